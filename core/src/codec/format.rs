@@ -1,0 +1,181 @@
+//! How one type is written, and how its older versions are read.
+
+use std::any::type_name;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::fingerprint::{self, Fault};
+use super::{Codec, Payload, Storable};
+use crate::{Error, Limit, Limits};
+
+type Read<T> = Arc<dyn Fn(&Payload) -> Result<T, Error> + Send + Sync>;
+type Write<T> = Arc<dyn Fn(&T, Codec, u32, &Limits) -> Result<Encoded<T>, Error> + Send + Sync>;
+
+/// How values of one type are stored: a codec, a version, and upcasters from older versions.
+///
+/// The default is JSON at version 1. A change that serde absorbs, such as a new field with a
+/// default, needs no new version.
+///
+/// ```
+/// # use redrive_core::Format;
+/// # use serde::{Deserialize, Serialize};
+/// #[derive(Deserialize)]
+/// struct PriceV1 { euros: u64 }
+///
+/// #[derive(Serialize, Deserialize)]
+/// struct Price { cents: u64 }
+///
+/// let format = Format::json().version(2).upcast(1, |old: PriceV1| Price { cents: old.euros * 100 });
+/// ```
+pub struct Format<T> {
+    codec: Codec,
+    version: u32,
+    upcasters: Vec<(u32, Read<T>)>,
+    adapter: Option<(Write<T>, Read<T>)>,
+}
+
+/// A value that is ready to be stored, and is known to read back.
+#[derive(Debug)]
+pub struct Encoded<T> {
+    /// What to store.
+    pub payload: Payload,
+    /// The value as recovery will see it.
+    pub decoded: T,
+    /// The name of its enum variant or struct, if serde gives one.
+    pub name: &'static str,
+}
+
+impl<T> Format<T> {
+    /// JSON, at version 1.
+    pub fn json() -> Self {
+        Self { codec: Codec::Json, version: 1, upcasters: Vec::new(), adapter: None }
+    }
+
+    /// postcard, at version 1. What is already stored as JSON stays readable.
+    pub fn postcard() -> Self {
+        Self { codec: Codec::Postcard, ..Self::json() }
+    }
+
+    /// Sets the version that is written. Each older one that is stored needs an upcaster.
+    #[must_use]
+    pub fn version(mut self, version: u32) -> Self {
+        self.version = version;
+        self
+    }
+}
+
+impl<T: Storable> Format<T> {
+    /// Reads what was stored at `version` as an `Old`, and converts it.
+    #[must_use]
+    pub fn upcast<Old: DeserializeOwned>(
+        mut self,
+        version: u32,
+        convert: impl Fn(Old) -> T + Send + Sync + 'static,
+    ) -> Self {
+        self.upcasters.retain(|(from, _)| *from != version);
+        self.upcasters.push((version, Arc::new(move |payload| payload.decode().map(&convert))));
+        self
+    }
+
+    /// Stores values in another shape: `wrap` on the way in, `unwrap` on the way out.
+    #[must_use]
+    pub fn adapt<Stored: Storable>(
+        mut self,
+        wrap: impl Fn(&T) -> Stored + Send + Sync + 'static,
+        unwrap: impl Fn(Stored) -> T + Send + Sync + 'static,
+    ) -> Self {
+        let unwrap = Arc::new(unwrap);
+        let unwrap_written = unwrap.clone();
+        let write: Write<T> = Arc::new(move |value, codec, version, limits| {
+            let Encoded { payload, decoded, name } = round_trip(&wrap(value), codec, version, limits)?;
+            Ok(Encoded { payload, decoded: unwrap_written(decoded), name })
+        });
+        self.adapter = Some((write, Arc::new(move |payload| payload.decode().map(&*unwrap))));
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn write(&self, value: &T, limits: &Limits) -> Result<Encoded<T>, Error> {
+        match &self.adapter {
+            Some((write, _)) => write(value, self.codec, self.version, limits),
+            None => round_trip(value, self.codec, self.version, limits),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn read(&self, payload: &Payload) -> Result<T, Error> {
+        let (found, current) = (payload.version, self.version);
+        if found == current {
+            return match &self.adapter {
+                Some((_, read)) => read(payload),
+                None => payload.decode(),
+            };
+        }
+        match self.upcasters.iter().find(|(from, _)| *from == found) {
+            Some((_, upcast)) => upcast(payload),
+            None if found > current => Err(Error::decode::<T>(format!(
+                "it has version {found}, but this build reads only up to {current}; run a build \
+                 that reads version {found}"
+            ))),
+            None => Err(Error::decode::<T>(format!(
+                "it has version {found}, and this build writes {current}; add \
+                 `.upcast({found}, ..)` to its `Format`"
+            ))),
+        }
+    }
+}
+
+fn round_trip<T: Storable>(
+    value: &T,
+    codec: Codec,
+    version: u32,
+    limits: &Limits,
+) -> Result<Encoded<T>, Error> {
+    let subject = format_args!("a value of type {}", type_name::<T>());
+    let nesting = limits.get(Limit::Nesting);
+    // First, because it is the one walk of the value that stops before the stack runs out.
+    let written = fingerprint::of(value, codec, nesting).map_err(|fault| match fault {
+        Fault::TooDeep => Error::Limit {
+            limit: Limit::Nesting,
+            subject: subject.to_string(),
+            found: nesting + 1,
+            max: nesting,
+        },
+        Fault::Other(cause) => Error::encode::<T>(cause),
+    })?;
+    let bytes = match codec {
+        Codec::Json => serde_json::to_vec(value).map_err(Error::encode::<T>)?,
+        Codec::Postcard => postcard::to_stdvec(value).map_err(Error::encode::<T>)?,
+    };
+    limits.check(Limit::PayloadBytes, bytes.len(), subject)?;
+    let payload = Payload::new(codec, version, bytes);
+    let decoded =
+        payload.parse().map_err(|cause| Error::encode::<T>(format!("it does not read back: {cause}")))?;
+    match fingerprint::of(&decoded, codec, nesting) {
+        Ok(read) if read.hash == written.hash => Ok(Encoded { payload, decoded, name: written.name }),
+        _ => Err(Error::encode::<T>(format!("as {codec:?} it reads back as a different value"))),
+    }
+}
+
+impl<T> Default for Format<T> {
+    fn default() -> Self {
+        Self::json()
+    }
+}
+
+impl<T> Clone for Format<T> {
+    fn clone(&self) -> Self {
+        Self { upcasters: self.upcasters.clone(), adapter: self.adapter.clone(), ..*self }
+    }
+}
+
+impl<T> fmt::Debug for Format<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Format")
+            .field("codec", &self.codec)
+            .field("version", &self.version)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,88 @@
+//! Users' values as stored bytes.
+
+mod fingerprint;
+mod format;
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::format::{Encoded, Format};
+use crate::Error;
+
+/// What the engine can store: any owned type with serde's two traits.
+pub trait Storable: Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Storable for T {}
+
+/// How a payload's bytes are laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Codec {
+    /// JSON, the default: readable by an operator, and tolerant of added and reordered fields.
+    Json,
+    /// postcard: smaller and faster, but positional, so any change to the type needs an upcaster.
+    Postcard,
+}
+
+/// A value as it is stored: bytes, their codec, and the version of the type that wrote them.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payload {
+    codec: Codec,
+    version: u32,
+    bytes: Bytes,
+}
+
+impl Payload {
+    /// A payload of bytes that are already encoded.
+    pub fn new(codec: Codec, version: u32, bytes: Vec<u8>) -> Self {
+        Self { codec, version, bytes: bytes.into() }
+    }
+
+    /// How the bytes are laid out.
+    pub fn codec(&self) -> Codec {
+        self.codec
+    }
+
+    /// The version that the writer's [`Format`] had.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// The encoded value.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Reads the bytes as a `T`, whatever their version.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.parse().map_err(|cause| {
+            Error::decode::<T>(format!(
+                "{cause}; run the build that wrote it, or raise the version of its `Format` and \
+                 add an upcaster from version {}",
+                self.version
+            ))
+        })
+    }
+
+    fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
+        match self.codec {
+            Codec::Json => serde_json::from_slice(&self.bytes).map_err(|cause| cause.to_string()),
+            Codec::Postcard => match postcard::take_from_bytes(&self.bytes) {
+                Ok((value, [])) => Ok(value),
+                Ok(_) => Err("bytes are left over".to_owned()),
+                Err(cause) => Err(cause.to_string()),
+            },
+        }
+    }
+}
+
+/// Shows no content, which keeps payloads out of logs.
+impl fmt::Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Payload({:?} v{}, {} bytes)", self.codec, self.version, self.bytes.len())
+    }
+}

@@ -1,0 +1,389 @@
+//! An entity on the host: from an input, through `decide`, to what the commit holds.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::effect::{Actions, Response, SideEffect};
+use super::retention::Expired;
+use super::{Context, Effect, Entity, EntityOptions};
+use crate::host::{
+    Behavior, Factory, Handled, Input, Lifecycle, Note, Passivation, Recover, Recovery, Turn, Value, no_reply,
+};
+use crate::message::{Answer, Content, ReplyTo};
+use crate::snapshot::Snapshot;
+use crate::store::{Event, Head, Marks};
+use crate::{Address, Error, Kind, Limit, Payload, Timestamp, panic};
+
+/// One registered entity type.
+pub struct EntityKind<E: Entity> {
+    entity: Arc<E>,
+    pub(super) options: Arc<EntityOptions<E>>,
+}
+
+impl<E: Entity> EntityKind<E> {
+    /// Checks the type's options.
+    pub fn new(entity: E) -> Result<Self, Error> {
+        let options = E::options();
+        options.check()?;
+        Ok(Self { entity: Arc::new(entity), options: Arc::new(options) })
+    }
+
+    /// The stored type.
+    pub fn kind(&self) -> Kind {
+        self.options.kind()
+    }
+}
+
+impl<E: Entity> Factory for EntityKind<E> {
+    fn create(&self, address: &Address) -> Box<dyn Behavior> {
+        Box::new(Instance {
+            entity: self.entity.clone(),
+            address: address.clone(),
+            fold: Fold::new(self.options.clone()),
+            side_effects: Vec::new(),
+            announcements: Vec::new(),
+        })
+    }
+
+    fn passivation(&self) -> Passivation {
+        self.options.passivation
+    }
+
+    fn check_payload(&self, content: &Content) -> Result<(), Error> {
+        match content {
+            Content::Command(command) => self.options.commands.read(command).map(drop),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A state, and how to rebuild it.
+pub(super) struct Fold<E: Entity> {
+    options: Arc<EntityOptions<E>>,
+    pub(super) recovery: Recovery,
+    pub(super) state: E::State,
+    /// The sequence number of the snapshot that it started from.
+    base: u64,
+    deleted: bool,
+}
+
+impl<E: Entity> Fold<E> {
+    pub(super) fn new(options: Arc<EntityOptions<E>>) -> Self {
+        Self { recovery: options.recovery, options, state: E::State::default(), base: 0, deleted: false }
+    }
+}
+
+impl<E: Entity> Recover for Fold<E> {
+    fn recovery(&self) -> Recovery {
+        self.recovery
+    }
+
+    fn restore(&mut self, snapshot: &Snapshot) -> Result<bool, Error> {
+        if snapshot.fold_version != self.options.fold_version {
+            return Ok(false);
+        }
+        (self.state, self.base) = (self.options.state.read(&snapshot.state)?, snapshot.sequence);
+        Ok(true)
+    }
+
+    fn replay(&mut self, event: &Event) -> Result<(), Error> {
+        self.options.events.read(&event.data, |event| E::apply(&mut self.state, &event))
+    }
+}
+
+/// A command, with what its sender wants back.
+pub(super) struct Request<E: Entity> {
+    command: E::Command,
+    reply_to: Option<ReplyTo>,
+    scheduled_for: Option<Timestamp>,
+    /// Whether a caller waits for the answer. If not, a refusal is logged.
+    awaited: bool,
+}
+
+impl<E: Entity> Request<E> {
+    pub(super) fn new(command: E::Command, awaited: bool) -> Self {
+        Self { command, reply_to: None, scheduled_for: None, awaited }
+    }
+}
+
+/// Looks at the state and its sequence number.
+pub(super) type Inspect<E> = Box<dyn FnOnce(&<E as Entity>::State, u64) -> Value + Send>;
+
+pub(super) enum Outcome<E: Entity> {
+    Reply(E::Reply),
+    Refusal(E::Refusal),
+    NoReply,
+    Unhandled,
+}
+
+struct Instance<E: Entity> {
+    entity: Arc<E>,
+    address: Address,
+    fold: Fold<E>,
+    side_effects: Vec<SideEffect<E>>,
+    /// Lifecycle events that are true once the commit is on disk.
+    announcements: Vec<Lifecycle>,
+}
+
+impl<E: Entity> Recover for Instance<E> {
+    fn recovery(&self) -> Recovery {
+        self.fold.recovery
+    }
+
+    fn begin(&mut self, head: &Head, note: &Note) -> Result<(), Error> {
+        (self.fold.deleted, self.fold.base) = (head.marks.contains(Marks::DELETED), note.erased);
+        Ok(())
+    }
+
+    fn restore(&mut self, snapshot: &Snapshot) -> Result<bool, Error> {
+        self.fold.restore(snapshot)
+    }
+
+    fn replay(&mut self, event: &Event) -> Result<(), Error> {
+        self.fold.replay(event)
+    }
+}
+
+impl<E: Entity> Behavior for Instance<E> {
+    fn handle(&mut self, input: Input, turn: &mut Turn<'_>) -> Result<Handled, Error> {
+        let stored = |command: &Payload| {
+            self.fold.options.commands.read(command).map(|command| Request::new(command, false))
+        };
+        let request = match input {
+            Input::RecoveryCompleted => return self.recovery_completed(turn),
+            Input::Interrupted => return no_reply(),
+            Input::Local(value) => {
+                match value.downcast::<Request<E>>().map_err(|other| other.downcast::<Inspect<E>>()) {
+                    Ok(request) => *request,
+                    Err(Ok(inspect)) => return Ok(Handled::Done(inspect(&self.fold.state, turn.sequence()))),
+                    Err(Err(_)) => return Err(Error::not_registered(self.address.kind())),
+                }
+            }
+            Input::Timer { due, payload: Some(command) } => {
+                Request { scheduled_for: Some(due), ..stored(&command)? }
+            }
+            Input::Letter(letter) if matches!(letter.content, Content::Command(_)) => {
+                let command = letter
+                    .content
+                    .payload()
+                    .ok_or_else(|| Error::refused(&self.address, "the command is empty"))?;
+                Request {
+                    scheduled_for: letter.scheduled_for,
+                    reply_to: letter.reply_to.clone(),
+                    ..stored(command)?
+                }
+            }
+            _ => return Err(Error::refused(&self.address, "it takes only commands, and can be erased")),
+        };
+        self.serve(request, turn)
+    }
+
+    fn committed(&mut self) {
+        for side_effect in std::mem::take(&mut self.side_effects) {
+            if let Err(message) = panic::catch(|| side_effect(&self.fold.state)) {
+                tracing::error!(address = %self.address, message, "a side effect panicked; its events are stored");
+            }
+        }
+        std::mem::take(&mut self.announcements).into_iter().for_each(|event| self.notify(event));
+    }
+
+    fn notify(&mut self, event: Lifecycle) {
+        self.entity.on_lifecycle(self.address.id(), &event);
+    }
+}
+
+impl<E: Entity> Instance<E> {
+    fn context(&self, turn: &Turn<'_>, scheduled_for: Option<Timestamp>) -> Context<E> {
+        Context {
+            address: self.address.clone(),
+            now: turn.now(),
+            sequence: turn.sequence(),
+            scheduled_for,
+            entity: PhantomData,
+        }
+    }
+
+    fn recovery_completed(&mut self, turn: &mut Turn<'_>) -> Result<Handled, Error> {
+        if let Some(expired) = self.fold.options.snapshots.due(self.fold.base, turn.sequence()) {
+            self.snapshot(expired, turn);
+        }
+        let Effect { actions, .. } =
+            self.entity.recovery_completed(&self.context(turn, None), &self.fold.state);
+        self.side_effects = self.carry_out(actions, turn)?;
+        no_reply()
+    }
+
+    fn serve(&mut self, request: Request<E>, turn: &mut Turn<'_>) -> Result<Handled, Error> {
+        let Request { command, reply_to, scheduled_for, awaited } = request;
+        let mut side_effects = Vec::new();
+        let outcome = if let Some(answer) = turn.remembered() {
+            self.read_answer(answer)?
+        } else {
+            let Effect { actions, response } =
+                self.entity.decide(&self.context(turn, scheduled_for), &self.fold.state, command);
+            side_effects = self.carry_out(actions, turn)?;
+            match response {
+                Response::Reply(reply) => Outcome::Reply(reply),
+                Response::ReplyWith(reply) => Outcome::Reply(reply(&self.fold.state)),
+                Response::NoReply => Outcome::NoReply,
+                Response::Refuse(refusal) => Outcome::Refusal(refusal),
+                Response::Unhandled => Outcome::Unhandled,
+                Response::Stash(command) => {
+                    turn.limits().check(
+                        Limit::Stash,
+                        turn.stashed() + 1,
+                        format_args!("the stash of {}", self.address),
+                    )?;
+                    return Ok(Handled::Stashed(Box::new(Request::<E> {
+                        command,
+                        reply_to,
+                        scheduled_for,
+                        awaited,
+                    })));
+                }
+            }
+        };
+        if reply_to.is_some() || turn.has_key() && turn.remembered().is_none() {
+            let answer = self.write_answer(&outcome, turn)?;
+            if let Some(reply_to) = &reply_to {
+                turn.send(reply_to.answer(answer.clone()));
+            }
+            turn.remember(answer);
+        }
+        if !awaited && reply_to.is_none() && matches!(outcome, Outcome::Refusal(_) | Outcome::Unhandled) {
+            tracing::warn!(address = %self.address, "a command that nobody awaits was refused");
+        }
+        self.side_effects.extend(side_effects);
+        Ok(Handled::Done(Box::new(outcome)))
+    }
+
+    fn write_answer(&self, outcome: &Outcome<E>, turn: &Turn<'_>) -> Result<Answer, Error> {
+        Ok(match outcome {
+            Outcome::Reply(reply) => {
+                Answer::Reply(self.fold.options.replies.write(reply, turn.limits())?.payload)
+            }
+            Outcome::Refusal(refusal) => {
+                Answer::Refusal(self.fold.options.refusals.write(refusal, turn.limits())?.payload)
+            }
+            Outcome::NoReply => Answer::Done,
+            Outcome::Unhandled => {
+                Answer::Declined(Error::Unhandled { address: self.address.clone() }.to_string())
+            }
+        })
+    }
+
+    fn read_answer(&self, answer: &Answer) -> Result<Outcome<E>, Error> {
+        Ok(match answer {
+            Answer::Reply(reply) => Outcome::Reply(self.fold.options.replies.read(reply)?),
+            Answer::Refusal(refusal) => Outcome::Refusal(self.fold.options.refusals.read(refusal)?),
+            Answer::Done => Outcome::NoReply,
+            Answer::Declined(_) => Outcome::Unhandled,
+        })
+    }
+
+    /// Everything that can be refused is checked before the first event is folded, so that a
+    /// refusal costs no reload. Returns the side effects.
+    fn carry_out(&mut self, actions: Actions<E>, turn: &mut Turn<'_>) -> Result<Vec<SideEffect<E>>, Error> {
+        let (options, address, limits) = (self.fold.options.clone(), turn.address(), turn.limits());
+        for (name, timer) in actions.timers {
+            limits.check_id(&name, format_args!("the name of a timer of {address}"))?;
+            match timer {
+                Some((when, command)) => turn.set_timer(
+                    name,
+                    when.resolve(turn.now()),
+                    Some(options.commands.write(&command, limits)?.payload),
+                ),
+                None => turn.cancel_timer(name),
+            }
+        }
+        actions.sends.into_iter().try_for_each(|message| turn.send_checked(message.into_letter()?))?;
+
+        let before = turn.sequence();
+        let asked = self.persist(&actions.events, &actions.metadata, turn)?;
+        let due = options.snapshots.due(before, turn.sequence());
+        if options.latest_only.is_some() {
+            turn.trim(if turn.sequence() > before { turn.sequence() - 1 } else { 0 });
+        } else if due.is_some() || (asked || actions.snapshot) && turn.sequence() > 0 {
+            self.snapshot(due.unwrap_or_default(), turn);
+        }
+        turn.set_marks(
+            Marks::UNCONFIRMED.when(E::has_unconfirmed_work(&self.fold.state))
+                | Marks::DELETED.when(self.fold.deleted),
+        );
+
+        for work in actions.pipes {
+            turn.spawn(async { Box::new(Request::<E>::new(work.await, false)) as Value });
+        }
+        if !actions.side_effects.is_empty() {
+            turn.commit_now();
+        }
+        if actions.unstash {
+            turn.unstash_all();
+        }
+        if actions.stop {
+            turn.stop();
+        }
+        Ok(actions.side_effects)
+    }
+
+    /// Appends and folds `events`. Returns whether the snapshot predicate held for one.
+    fn persist(
+        &mut self,
+        events: &[E::Event],
+        metadata: &[(String, String)],
+        turn: &mut Turn<'_>,
+    ) -> Result<bool, Error> {
+        let Fold { options, state, deleted, .. } = &mut self.fold;
+        let (address, limits) = (turn.address(), turn.limits());
+        limits.check(Limit::EventsPerCommand, events.len(), format_args!("a command of {address}"))?;
+        let metadata_bytes = metadata.iter().map(|(name, text)| name.len() + text.len()).sum();
+        limits.check(
+            Limit::PayloadBytes,
+            metadata_bytes,
+            format_args!("the metadata of an event of {address}"),
+        )?;
+        let (mut stored, mut decoded) = (Vec::with_capacity(events.len()), Vec::with_capacity(events.len()));
+        for event in events {
+            stored.push((options.events.write(event, limits, &mut decoded)?, decoded.len()));
+        }
+
+        let (mut asked, mut start) = (false, 0);
+        for (mut data, end) in stored {
+            turn.taint();
+            for event in &decoded[std::mem::replace(&mut start, end)..end] {
+                E::apply(state, event);
+                *deleted = options.latest_only.is_some_and(|is_deletion| is_deletion(event));
+                asked |= options.snapshot_when.as_ref().is_some_and(|predicate| predicate(state, event));
+                data.tags.extend(options.tagger.iter().flat_map(|tagger| tagger(state, event)));
+            }
+            data.tags.sort();
+            data.tags.dedup();
+            data.tags.iter().try_for_each(|tag| limits.check_id(tag, format_args!("a tag of {address}")))?;
+            data.metadata = metadata.to_vec();
+            turn.append(data);
+        }
+        Ok(asked)
+    }
+
+    /// Nothing is deleted unless the new snapshot is known to decode.
+    fn snapshot(&mut self, expired: Expired, turn: &mut Turn<'_>) {
+        match self.fold.options.state.write(&self.fold.state, turn.limits()) {
+            Ok(encoded) => turn.save_snapshot(self.fold.options.fold_version, encoded.payload),
+            Err(error) => {
+                tracing::warn!(address = %self.address, %error, "no snapshot was taken");
+                return self.announcements.push(Lifecycle::SnapshotFailed(error));
+            }
+        }
+        self.announcements.push(Lifecycle::SnapshotSaved { sequence: turn.sequence() });
+        if expired.events > 0 {
+            turn.trim(expired.events);
+            self.announcements.push(Lifecycle::EventsDeleted { sequence: expired.events });
+        }
+        if expired.snapshots > 0 {
+            turn.delete_snapshots(expired.snapshots);
+            self.announcements.push(Lifecycle::SnapshotsDeleted { sequence: expired.snapshots });
+        }
+    }
+}
+
+crate::opaque_debug!(EntityKind<E: Entity>);

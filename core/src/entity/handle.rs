@@ -1,0 +1,137 @@
+//! Calling one entity, and addressing a message to one.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::behavior::{Fold, Inspect, Outcome, Request};
+use super::{Entity, EntityKind};
+use crate::host::{Host, Input, Link, replay};
+use crate::message::{Action, Content, Letter, Message, Order};
+use crate::snapshot::SnapshotSelection;
+use crate::{Address, Error, Limits};
+
+/// A way to call one entity. It is cheap to make, and does nothing until it is used.
+///
+/// # Cancellation
+///
+/// Dropping a call's future does not take back a command that has reached the mailbox.
+pub struct EntityHandle<E> {
+    link: Link,
+    address: Address,
+    entity: PhantomData<fn() -> E>,
+}
+
+impl<E: Entity> EntityHandle<E> {
+    #[doc(hidden)]
+    pub fn new(link: Link, address: Address) -> Self {
+        Self { link, address, entity: PhantomData }
+    }
+
+    /// The entity's address.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    async fn host(&self) -> Result<Arc<Host>, Error> {
+        let host = self.link.host().await?;
+        host.factory::<EntityKind<E>>(self.address.kind())?;
+        Ok(host)
+    }
+
+    /// Sends a command, and returns its reply or refusal once its events are on disk.
+    pub async fn ask(&self, command: E::Command) -> Result<Result<E::Reply, E::Refusal>, Error> {
+        self.request(command, None).await
+    }
+
+    /// Like [`ask`](Self::ask), but safe to repeat after [`Error::OutcomeUnknown`]: the answer is
+    /// stored with the events, and every later call with this key gets it and changes nothing.
+    /// Keys are kept until the entity is erased.
+    pub async fn ask_once(
+        &self,
+        key: impl Into<String>,
+        command: E::Command,
+    ) -> Result<Result<E::Reply, E::Refusal>, Error> {
+        self.request(command, Some(key.into())).await
+    }
+
+    async fn request(
+        &self,
+        command: E::Command,
+        once: Option<String>,
+    ) -> Result<Result<E::Reply, E::Refusal>, Error> {
+        match self.host().await?.ask(&self.address, Request::<E>::new(command, true), once).await? {
+            Outcome::<E>::Reply(reply) => Ok(Ok(reply)),
+            Outcome::Refusal(refusal) => Ok(Err(refusal)),
+            Outcome::NoReply => Err(Error::NoReply { address: self.address.clone() }),
+            Outcome::Unhandled => Err(Error::Unhandled { address: self.address.clone() }),
+        }
+    }
+
+    /// Puts a command in the mailbox, waiting only for room. Nothing is stored yet, so a crash can
+    /// lose it; a refusal or a failure is logged.
+    pub async fn tell(&self, command: E::Command) -> Result<(), Error> {
+        self.host().await?.tell(&self.address, Request::<E>::new(command, false)).await
+    }
+
+    /// What `look` makes of the state and its sequence number, as of the commands sent before.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&E::State, u64) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let inspect: Inspect<E> = Box::new(|state, sequence| Box::new(look(state, sequence)));
+        self.host().await?.ask(&self.address, inspect, None).await
+    }
+
+    /// The state as of event `sequence`, rebuilt from the latest snapshot that `snapshots` allows.
+    /// The live entity is not affected.
+    pub async fn state_at(&self, sequence: u64, snapshots: SnapshotSelection) -> Result<E::State, Error> {
+        let host = self.link.host().await?;
+        host.check_address(&self.address)?;
+        let mut fold = Fold::new(host.factory::<EntityKind<E>>(self.address.kind())?.options.clone());
+        (fold.recovery.to_sequence, fold.recovery.snapshots) = (sequence, snapshots);
+        if let Some(head) = host.reader().head(&self.address).await? {
+            replay(host.reader(), &self.address, &head, &mut fold).await?;
+        }
+        Ok(fold.state)
+    }
+
+    /// Removes the entity's events, snapshots, timers and keys. Its state is empty again, and its
+    /// numbering goes on. It works even if the entity cannot be recovered.
+    pub async fn erase(&self) -> Result<(), Error> {
+        let order = Order { action: Action::Erase, reason: None };
+        self.link.host().await?.call(&self.address, Input::Order(order), None).await.map(drop)
+    }
+}
+
+impl<E> Clone for EntityHandle<E> {
+    fn clone(&self) -> Self {
+        Self { link: self.link.clone(), address: self.address.clone(), entity: PhantomData }
+    }
+}
+
+/// An entity or a durable state, as the target of a message.
+#[must_use]
+pub struct EntityTarget<E> {
+    id: String,
+    entity: PhantomData<fn() -> E>,
+}
+
+impl<E: Entity> EntityTarget<E> {
+    #[doc(hidden)]
+    pub fn new(id: &str) -> Self {
+        Self { id: id.to_owned(), entity: PhantomData }
+    }
+
+    /// The message that gives it `command`. Its reply goes nowhere, and a refusal is logged.
+    pub fn command(self, command: E::Command) -> Message {
+        let options = E::options();
+        let encoded = options.commands.write(&command, &Limits::widest());
+        Message::new(
+            encoded.map(|encoded| {
+                Letter::new(options.kind().address(&self.id), Content::Command(encoded.payload))
+            }),
+        )
+    }
+}
+
+crate::opaque_debug!(EntityHandle<E>, EntityTarget<E>);

@@ -1,0 +1,116 @@
+//! Pulling an address's stored messages, and holding back those behind one that fails.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::message::{Mail, Trouble};
+use crate::rows::{self, Space};
+use crate::store::{Epoch, Order, Reader, StoreError};
+use crate::{Address, Error, Timestamp, doubling, wire};
+
+const PULL: usize = 256;
+/// A message is parked after this many failures, which take about half a minute.
+const PARK_AFTER: u32 = 8;
+
+/// The record of one more failure of a message or a timer.
+pub(super) fn next_trouble(earlier: Option<&Trouble>, error: &Error, now: Timestamp) -> Trouble {
+    let failures = earlier.map_or(0, |trouble| trouble.failures).saturating_add(1);
+    let delay = doubling(Duration::from_millis(200), Duration::from_mins(5), failures);
+    Trouble { failures, error: error.to_string(), retry_at: now + delay, parked_by: None }
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    /// There may be rows that have not been looked at.
+    pub(super) unread: bool,
+    /// The last key that was looked at.
+    after: Option<Vec<u8>>,
+    /// Keys that were pulled and are not yet settled, such as those in the stash.
+    taken: BTreeSet<Vec<u8>>,
+    /// Senders with a failing message, whose later ones must wait.
+    held: BTreeSet<Address>,
+    /// When the first of the failing messages is to be tried again.
+    pub(super) retry_at: Option<Timestamp>,
+}
+
+impl Inbox {
+    /// Looks at every row again at the next pull.
+    pub(super) fn rewind(&mut self) {
+        *self = Self { unread: true, taken: std::mem::take(&mut self.taken), ..Self::default() };
+    }
+
+    pub(super) fn was_used(&self) -> bool {
+        self.unread || self.after.is_some()
+    }
+
+    pub(super) fn has_unsettled(&self) -> bool {
+        self.unread || self.retry_at.is_some() || !self.taken.is_empty()
+    }
+
+    pub(super) async fn pull(
+        &mut self,
+        store: &dyn Reader,
+        owner: &Address,
+        epoch: Epoch,
+        now: Timestamp,
+    ) -> Result<Vec<(Vec<u8>, Mail)>, StoreError> {
+        if self.retry_at.is_some_and(|retry_at| retry_at <= now) {
+            self.rewind();
+        }
+        let mut pulled = Vec::new();
+        if !self.unread {
+            return Ok(pulled);
+        }
+        let range = rows::all_owned(Space::Inbox, owner).after(self.after.as_deref().unwrap_or_default());
+        let page = store.rows(range, Order::Ascending, PULL).await?;
+        self.unread = page.more;
+        for row in page.items {
+            let mail: Mail = wire::decode(&row.value, "a message")?;
+            self.after = Some(row.key.clone());
+            match &mail.trouble {
+                _ if self.holds(&mail) || self.taken.contains(&row.key) => {}
+                Some(trouble) if trouble.parked_by.map_or(trouble.retry_at > now, |by| by == epoch) => {
+                    self.hold(&mail)
+                }
+                _ => {
+                    self.taken.insert(row.key.clone());
+                    pulled.push((row.key, mail));
+                }
+            }
+        }
+        Ok(pulled)
+    }
+
+    pub(super) fn holds(&self, mail: &Mail) -> bool {
+        mail.from.as_ref().is_some_and(|sender| self.held.contains(sender))
+    }
+
+    fn hold(&mut self, mail: &Mail) {
+        self.held.extend(mail.from.clone());
+        let retry_at = mail
+            .trouble
+            .as_ref()
+            .filter(|trouble| trouble.parked_by.is_none())
+            .map(|trouble| trouble.retry_at);
+        self.retry_at = self.retry_at.into_iter().chain(retry_at).min();
+    }
+
+    pub(super) fn settle(&mut self, key: &[u8]) {
+        self.taken.remove(key);
+    }
+
+    pub(super) fn is_taken(&self, key: &[u8]) -> bool {
+        self.taken.contains(key)
+    }
+
+    /// Notes in `mail` that it failed, and holds back its sender.
+    pub(super) fn fail(&mut self, mail: &mut Mail, error: &Error, epoch: Epoch, now: Timestamp) {
+        let mut trouble = next_trouble(mail.trouble.as_ref(), error, now);
+        if trouble.failures >= PARK_AFTER {
+            trouble.parked_by = Some(epoch);
+            metrics::counter!("redrive_messages_parked_total").increment(1);
+        }
+        mail.trouble = Some(trouble);
+        self.hold(mail);
+    }
+}

@@ -1,0 +1,295 @@
+//! The one message: a stored row for an address. Also the timer, which is a row to oneself.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::Epoch;
+use crate::{Address, Error, Kind, Limit, Limits, Payload, Timestamp};
+
+/// Something to deliver exactly once, made with the functions in `to`.
+///
+/// It is stored with the decision that sends it. If its content cannot be encoded, that decision
+/// fails with the reason.
+#[derive(Clone, Debug)]
+#[must_use = "a message does nothing until it is sent, or set on a timer"]
+pub struct Message(Result<Letter, Error>);
+
+#[doc(hidden)]
+impl Message {
+    pub fn new(letter: Result<Letter, Error>) -> Self {
+        Self(letter)
+    }
+
+    pub fn into_letter(self) -> Result<Letter, Error> {
+        self.0
+    }
+}
+
+/// A message whose content is encoded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Letter {
+    /// Its target. An empty id asks the sender to make one up.
+    pub to: Address,
+    /// What it says.
+    pub content: Content,
+    /// Where the answer goes.
+    pub reply_to: Option<ReplyTo>,
+    /// The target acts on only the first letter or call with this key.
+    pub once: Option<String>,
+    /// The instant that a timer sent it for.
+    pub scheduled_for: Option<Timestamp>,
+}
+
+impl Letter {
+    /// A letter that wants no answer.
+    pub fn new(to: Address, content: Content) -> Self {
+        Self { to, content, reply_to: None, once: None, scheduled_for: None }
+    }
+
+    /// Refuses a letter that exceeds `limits`, or that names a type which `knows` denies.
+    pub fn check(&self, limits: &Limits, knows: &dyn Fn(&Kind) -> bool) -> Result<(), Error> {
+        let kind = self.to.kind();
+        if !knows(kind) {
+            return Err(Error::not_registered(kind));
+        }
+        if !(self.to.id().is_empty() && matches!(self.content, Content::Start { .. })) {
+            limits.check_id(self.to.id(), format_args!("the id of {kind}"))?;
+        }
+        if let Some(key) = &self.once {
+            limits.check_id(key, format_args!("the key of a message to {kind}"))?;
+        }
+        if let Content::Start { on_completed, on_compensated, .. } = &self.content {
+            on_completed.iter().chain(on_compensated).try_for_each(|letter| letter.check(limits, knows))?;
+        }
+        let bytes = self.content.payload().map_or(0, |payload| payload.bytes().len());
+        limits.check(Limit::PayloadBytes, bytes, format_args!("a message to {kind}"))
+    }
+}
+
+/// What a letter says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content {
+    /// A command, which the target decodes.
+    Command(Payload),
+    /// Begin something at the address; a recurring sender gives each one an address of its own.
+    Start {
+        /// What to begin with.
+        input: Payload,
+        /// Whether the sender is its parent, which controls it.
+        owned: bool,
+        /// Sent when it has succeeded.
+        #[serde(with = "nested")]
+        on_completed: Vec<Letter>,
+        /// Sent when it has been undone.
+        #[serde(with = "nested")]
+        on_compensated: Vec<Letter>,
+    },
+    /// A named value for something that has begun.
+    Signal(String, Payload),
+    /// The answer to an earlier letter, with the token of its [`ReplyTo`].
+    Answer(#[serde(with = "serde_bytes")] Vec<u8>, Answer),
+    /// An order from an operator.
+    Order(Order),
+    /// Bytes that only the target's family understands.
+    Internal(#[serde(with = "serde_bytes")] Vec<u8>),
+}
+
+impl Content {
+    /// The user's value in it.
+    pub fn payload(&self) -> Option<&Payload> {
+        match self {
+            Self::Command(payload)
+            | Self::Start { input: payload, .. }
+            | Self::Signal(_, payload)
+            | Self::Answer(_, Answer::Reply(payload) | Answer::Refusal(payload))
+            | Self::Order(Order { action: Action::Signal { payload, .. }, .. }) => Some(payload),
+            _ => None,
+        }
+    }
+}
+
+/// Letters within letters, with a bound on the depth so that damaged bytes cannot exhaust the stack.
+mod nested {
+    use std::cell::Cell;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    use super::Letter;
+
+    thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
+
+    pub(super) fn serialize<S: Serializer>(letters: &[Letter], serializer: S) -> Result<S::Ok, S::Error> {
+        letters.serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Letter>, D::Error> {
+        let depth = DEPTH.get();
+        if depth > super::DEEPEST_NESTING {
+            return Err(de::Error::custom("messages are nested too deeply"));
+        }
+        DEPTH.set(depth + 1);
+        let letters = Vec::deserialize(deserializer);
+        DEPTH.set(depth);
+        letters
+    }
+}
+
+/// How many starts can be chained through their follow-up letters.
+pub const DEEPEST_NESTING: usize = 16;
+
+/// Who waits for an answer, and what it calls the question.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplyTo {
+    /// The asker.
+    pub address: Address,
+    /// Returned with the answer.
+    #[serde(with = "serde_bytes")]
+    pub token: Vec<u8>,
+}
+
+impl ReplyTo {
+    /// The letter that carries `answer`.
+    pub fn answer(&self, answer: Answer) -> Letter {
+        Letter::new(self.address.clone(), Content::Answer(self.token.clone(), answer))
+    }
+}
+
+/// What came of a request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// It was done, with this result.
+    Reply(Payload),
+    /// It was done, with no result.
+    Done,
+    /// It was not done, for this reason of the application's.
+    Refusal(Payload),
+    /// It was not done, for this reason of the engine's.
+    Declined(String),
+}
+
+/// An operator's action, and why it was taken.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    /// What to do.
+    pub action: Action,
+    /// The operator's reason.
+    pub reason: Option<String>,
+}
+
+/// What an operator can do to a run, a timer, a projection or an entity.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Action {
+    /// Try again now what a run is stuck on, or is waiting to retry.
+    Retry,
+    /// Go on as if the step or undo that a run is stuck on, or is retrying, had succeeded.
+    Skip,
+    /// Undo a run, or cancel a named timer.
+    Cancel,
+    /// Start nothing new in a run, a recurring timer or a projection.
+    Pause,
+    /// End a pause.
+    Resume,
+    /// Give a run a signal.
+    Signal {
+        /// The signal's name.
+        name: String,
+        /// Its value.
+        payload: Payload,
+    },
+    /// Remove a finished run and its children.
+    Forget,
+    /// Start a projection again from the first event, with its view emptied.
+    Rebuild,
+    /// Remove an entity's events, snapshots, timers and keys, and keep its numbering.
+    Erase,
+    /// Fire the owner's timer of this name now.
+    FireTimer(String),
+    /// Remove the owner's timer of this name.
+    CancelTimer(String),
+    /// Deliver the failing or parked message with this number again now.
+    RetryMessage(u64),
+    /// Remove the message with this number. If it asked for an answer, that is a refusal.
+    DiscardMessage(u64),
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Retry => f.write_str("retry"),
+            Self::Skip => f.write_str("skip"),
+            Self::Cancel => f.write_str("cancel"),
+            Self::Pause => f.write_str("pause"),
+            Self::Resume => f.write_str("resume"),
+            Self::Signal { name, .. } => write!(f, "signal {name:?}"),
+            Self::Forget => f.write_str("forget"),
+            Self::Rebuild => f.write_str("rebuild"),
+            Self::Erase => f.write_str("erase"),
+            Self::FireTimer(name) => write!(f, "fire timer {name:?}"),
+            Self::CancelTimer(name) => write!(f, "cancel timer {name:?}"),
+            Self::RetryMessage(number) => write!(f, "retry message {number}"),
+            Self::DiscardMessage(number) => write!(f, "discard message {number}"),
+        }
+    }
+}
+
+/// A letter in its target's inbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mail {
+    /// The sender, unless it came from outside the engine.
+    pub from: Option<Address>,
+    /// When it was sent.
+    pub sent: Timestamp,
+    /// The letter.
+    pub letter: Letter,
+    /// Its failed deliveries.
+    pub trouble: Option<Trouble>,
+}
+
+/// A timer in its owner's table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timer {
+    /// The instant that it was set for.
+    pub due: Timestamp,
+    /// What its owner is given.
+    pub payload: Option<Payload>,
+    /// Its failed firings.
+    pub trouble: Option<Trouble>,
+}
+
+impl Timer {
+    /// When it is next tried.
+    pub fn next_try(&self) -> Timestamp {
+        self.trouble.as_ref().map_or(self.due, |trouble| trouble.retry_at.max(self.due))
+    }
+}
+
+/// How the handling of a message or a timer has been failing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trouble {
+    /// Failures in a row.
+    pub failures: u32,
+    /// The last one.
+    pub error: String,
+    /// When to try again.
+    pub retry_at: Timestamp,
+    /// The engine that gave up. A later one, which may have mended code, tries once more.
+    pub parked_by: Option<Epoch>,
+}
+
+/// An operator's action, as the audit log keeps it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Audited {
+    /// When it was carried out or refused.
+    pub time: Timestamp,
+    /// What it was aimed at.
+    pub address: Address,
+    /// The action, in words, without any payload.
+    pub action: String,
+    /// The operator's reason.
+    pub reason: Option<String>,
+    /// Why it had no effect.
+    pub refusal: Option<String>,
+}

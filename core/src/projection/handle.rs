@@ -1,0 +1,116 @@
+//! Following a projection's progress, and reading a view.
+
+use std::marker::PhantomData;
+
+use super::behavior::address_of;
+use super::consumer::read_row;
+use super::{Progress, ProjectionKind, View};
+use crate::host::{Input, Link, Note};
+use crate::message::{Action, Order};
+use crate::query::Cursor;
+use crate::rows::{self, Space};
+use crate::store::KeyRange;
+use crate::{Address, Error};
+
+/// A way to follow and rebuild one projection or view.
+#[derive(Clone, Debug)]
+pub struct ProjectionHandle {
+    link: Link,
+    address: Address,
+}
+
+impl ProjectionHandle {
+    #[doc(hidden)]
+    pub fn new(link: Link, name: &str) -> Self {
+        Self { link, address: address_of(name) }
+    }
+
+    /// The projection's address.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// How far it has come, as stored.
+    pub async fn progress(&self) -> Result<Progress, Error> {
+        let head = self.link.host().await?.reader().head(&self.address).await?;
+        Ok(Progress::of(&Note::of(&head.unwrap_or_default())?)?)
+    }
+
+    /// Waits until it has handled every event that is stored now. While it is failing or paused,
+    /// that may be never.
+    pub async fn caught_up(&self) -> Result<(), Error> {
+        let host = self.link.host().await?;
+        let filter = &host.factory::<ProjectionKind>(self.address.kind())?.filter;
+        let (end, mut commits) = (host.reader().position().await?.offset, host.commits());
+        loop {
+            commits.mark_unchanged();
+            let next = Cursor::log(filter.clone(), self.progress().await?.offset).next(&host, false).await?;
+            if next.iter().flatten().all(|event| event.offset > end) {
+                return Ok(());
+            }
+            drop(host.while_open(commits.changed()).await?);
+        }
+    }
+
+    /// Starts it again from the first event. A view is emptied in the same commit.
+    pub async fn rebuild(&self) -> Result<(), Error> {
+        let order = Order { action: Action::Rebuild, reason: None };
+        self.link.host().await?.call(&self.address, Input::Order(order), None).await.map(drop)
+    }
+}
+
+/// A way to read one view. It lags the events a little; see [`ProjectionHandle::caught_up`].
+pub struct ViewHandle<V> {
+    projection: ProjectionHandle,
+    view: PhantomData<fn() -> V>,
+}
+
+impl<V: View> ViewHandle<V> {
+    #[doc(hidden)]
+    pub fn new(link: Link) -> Self {
+        Self { projection: ProjectionHandle::new(link, V::NAME), view: PhantomData }
+    }
+
+    /// The projection that fills the view.
+    pub fn projection(&self) -> &ProjectionHandle {
+        &self.projection
+    }
+
+    /// The row under `key`.
+    pub async fn get(&self, key: &str) -> Result<Option<V::Row>, Error> {
+        let host = self.projection.link.host().await?;
+        host.limits().check_id(key, format_args!("a key of view {:?}", V::NAME))?;
+        let stored = host.reader().row(&rows::owned(Space::View, &self.projection.address).text(key)).await?;
+        stored.map(|stored| read_row(&V::format(), &stored)).transpose()
+    }
+
+    /// Up to `limit` rows whose keys begin with `prefix` and come after `after`, in key order.
+    pub async fn list(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<(String, V::Row)>, Error> {
+        let (host, format) = (self.projection.link.host().await?, V::format());
+        let key = || rows::owned(Space::View, &self.projection.address);
+        let mut range = KeyRange::prefix(&key().text_prefix(prefix));
+        if let Some(after) = after {
+            range = range.after(&key().text(after));
+        }
+        let mut found = Vec::new();
+        while found.len() < limit && !range.is_empty() {
+            for row in host.reader().next_rows(&mut range, limit - found.len()).await? {
+                found.push((rows::owner_of(&row.key)?.1.text()?, read_row(&format, &row.value)?));
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl<V> Clone for ViewHandle<V> {
+    fn clone(&self) -> Self {
+        Self { projection: self.projection.clone(), view: PhantomData }
+    }
+}
+
+crate::opaque_debug!(ViewHandle<V>);

@@ -1,0 +1,89 @@
+//! Projections: consumers of one entity type's events that keep their place in the store.
+
+mod behavior;
+mod consumer;
+mod handle;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::behavior::ProjectionKind;
+pub use self::handle::{ProjectionHandle, ViewHandle};
+use crate::host::Note;
+use crate::query::Envelope;
+use crate::store::{Offset, StoreError};
+use crate::{BoxError, Entity, Format, Storable, wire};
+
+type EventOf<E> = Envelope<<E as Entity>::Event>;
+
+/// Hands events to something outside the store, in commit order, at least once.
+///
+/// The offset is stored after each page of events, so a crash repeats some. An envelope's id and
+/// sequence number are the same each time, and can serve as an idempotency key.
+pub trait Projection: Send + Sync + 'static {
+    /// The projection's name in the store, shared with no other projection or view.
+    const NAME: &'static str;
+    /// Only events with this tag.
+    const TAG: Option<&'static str> = None;
+
+    /// Whose events it reads.
+    type Source: Entity;
+
+    /// Handles one event. After an error or a panic it gets the same event again, with backoff.
+    fn handle(&self, event: &EventOf<Self::Source>) -> impl Future<Output = Result<(), BoxError>> + Send;
+}
+
+/// Folds events into rows that are kept in the store, in the commit of its offset, so that each
+/// event counts exactly once.
+pub trait View: Send + Sync + 'static {
+    /// The view's name in the store, shared with no other view or projection.
+    const NAME: &'static str;
+    /// Only events with this tag.
+    const TAG: Option<&'static str> = None;
+
+    /// Whose events it reads.
+    type Source: Entity;
+    /// The value under each key.
+    type Row: Storable;
+
+    /// The keys of the rows that `event` changes.
+    fn keys(&self, event: &EventOf<Self::Source>) -> Vec<String>;
+
+    /// Changes the row under `key`, which is `None` if there is none, or is to be deleted. After
+    /// an error or a panic, none of the page's changes is stored, and it is tried again.
+    fn fold(
+        &self,
+        key: &str,
+        row: &mut Option<Self::Row>,
+        event: &EventOf<Self::Source>,
+    ) -> Result<(), BoxError>;
+
+    /// How rows are stored.
+    fn format() -> Format<Self::Row> {
+        Format::json()
+    }
+}
+
+/// How far a projection or a view has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Every event up to here is handled.
+    pub offset: Offset,
+    /// Whether an operator has paused it.
+    pub paused: bool,
+    /// Its failures in a row.
+    pub failures: u32,
+    /// The last of them.
+    pub error: Option<String>,
+}
+
+impl Progress {
+    #[doc(hidden)]
+    pub fn of(note: &Note) -> Result<Self, StoreError> {
+        if note.detail.is_empty() {
+            Ok(Self::default())
+        } else {
+            wire::decode(&note.detail, "a projection's progress")
+        }
+    }
+}

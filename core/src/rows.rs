@@ -1,0 +1,69 @@
+//! The keys of the engine's rows.
+
+use crate::message::{Letter, Mail};
+use crate::store::{Key, KeyRange, KeyReader, RowChange, StoreError};
+use crate::{Address, Timestamp, wire};
+
+/// The first byte of a row's key, which says what follows and what the value is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Space {
+    /// Target and offset, to a [`Mail`].
+    Inbox = 1,
+    /// Owner and name, to a [`Timer`](crate::message::Timer).
+    Timer = 2,
+    /// Instant, owner and name, to nothing: every timer, in the order in which they come due.
+    Due = 3,
+    /// Owner and sequence number, to a [`Snapshot`](crate::snapshot::Snapshot).
+    Snapshot = 4,
+    /// Owner and key, to the [`Answer`](crate::message::Answer) that the key was first given.
+    Once = 5,
+    /// Type and number, to the shape of a plan.
+    Shape = 6,
+    /// Projection and key, to a [`Payload`](crate::Payload).
+    View = 7,
+    /// Offset, to an [`Audited`](crate::message::Audited) action.
+    Audit = 8,
+    /// Nothing, to nothing: an import or a copy into this store has not finished.
+    Loading = 9,
+}
+
+/// The start of every key in `space`.
+pub fn key(space: Space) -> Key {
+    Key::new().byte(space as u8)
+}
+
+/// The start of the keys in `space` that belong to `owner`.
+pub fn owned(space: Space, owner: &Address) -> Key {
+    key(space).address(owner)
+}
+
+/// The rows in `space` that belong to `owner`.
+pub fn all_owned(space: Space, owner: &Address) -> KeyRange {
+    KeyRange::prefix(&owned(space, owner))
+}
+
+/// The owner in a key that [`owned`] began, and a reader of the rest.
+pub fn owner_of(key: &[u8]) -> Result<(Address, KeyReader<'_>), StoreError> {
+    let mut reader = KeyReader::new(key);
+    reader.byte()?;
+    Ok((reader.address()?, reader))
+}
+
+/// The key that puts a timer in due order.
+pub fn due(time: Timestamp, owner: &Address, name: &str) -> Key {
+    key(Space::Due).time(time).address(owner).text(name)
+}
+
+/// The parts of a key that [`due`] made.
+pub fn parse_due(key: &[u8]) -> Result<(Timestamp, Address, String), StoreError> {
+    let mut reader = KeyReader::new(key);
+    reader.byte()?;
+    Ok((reader.time()?, reader.address()?, reader.text()?))
+}
+
+/// Puts `letter` at the end of its target's inbox.
+pub fn post(from: Option<Address>, sent: Timestamp, letter: Letter) -> RowChange {
+    let inbox = owned(Space::Inbox, &letter.to).into();
+    RowChange::Append(inbox, wire::encode(&Mail { from, sent, letter, trouble: None }))
+}

@@ -1,0 +1,50 @@
+//! The seam through which tests put a fake disk under the file store.
+
+use std::fmt::Debug;
+use std::io;
+use std::sync::Arc;
+
+use redb::{BackendError, StorageBackend};
+
+/// One file's worth of bytes.
+pub trait Disk: Debug + Send + Sync + 'static {
+    /// The length of the file.
+    fn size(&self) -> io::Result<u64>;
+
+    /// Shortens the file, or lengthens it with zeros.
+    fn resize(&self, size: u64) -> io::Result<()>;
+
+    /// Fills `buffer` from `offset`, or fails.
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+
+    /// Writes all of `bytes` at `offset`.
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// Makes everything written so far survive a power cut.
+    fn sync(&self) -> io::Result<()>;
+}
+
+#[derive(Debug)]
+pub(super) struct Backend(pub(super) Arc<dyn Disk>);
+
+impl StorageBackend for Backend {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.0.size()?)
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), BackendError> {
+        Ok(self.0.read(offset, buffer)?)
+    }
+
+    fn set_len(&self, size: u64) -> Result<(), BackendError> {
+        Ok(self.0.resize(size)?)
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(self.0.sync()?)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
+        Ok(self.0.write(offset, bytes)?)
+    }
+}

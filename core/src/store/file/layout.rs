@@ -1,0 +1,181 @@
+//! The file's tables, the keys of its index, and the records in them. See `docs/format.md`.
+
+use std::io::ErrorKind;
+
+use redb::TableDefinition;
+use serde::{Deserialize, Serialize};
+
+use crate::store::{Epoch, Event, EventData, Head, Key, Position, StoreError};
+use crate::{Address, Timestamp, panic, wire};
+
+/// `format`: the format version.
+pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("redrive");
+/// The offset of a [`Record`]'s last event, to that record.
+pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
+/// A commit's number, to its [`TailEntry`].
+pub(super) const TAIL: TableDefinition<u64, &[u8]> = TableDefinition::new("tail");
+/// Heads, chunks, marks, tags and rows, each under its own first byte.
+pub(super) const INDEX: TableDefinition<&[u8], &[u8]> = TableDefinition::new("index");
+
+pub(super) fn head_prefix() -> Key {
+    Key::new().byte(b'h')
+}
+
+/// Followed by the sequence number of the chunk's last event.
+pub(super) fn chunk_prefix(address: &Address) -> Key {
+    Key::new().byte(b'c').address(address)
+}
+
+/// Followed by the address.
+pub(super) fn mark_prefix(bit: u8) -> Key {
+    Key::new().byte(b'm').byte(bit)
+}
+
+/// Followed by the event's offset.
+pub(super) fn tag_prefix(tag: &str) -> Key {
+    Key::new().byte(b't').text(tag)
+}
+
+pub(super) fn row_prefix() -> Key {
+    Key::new().byte(b'r')
+}
+
+/// Where a record is: the sequence number and the offset of its last event.
+pub(super) type Locator = (u64, u64);
+
+/// A head with the locators of its latest records, so that a short stream is one index entry.
+/// Earlier locators are moved out to chunks.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct IndexedHead {
+    pub(super) head: Head,
+    /// The last sequence number that was moved to a chunk.
+    pub(super) chunked: u64,
+    pub(super) recent: Vec<Locator>,
+}
+
+/// Events of one write, whose sequence numbers and offsets both rise by one.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) address: Address,
+    pub(super) last_sequence: u64,
+    pub(super) writer: Epoch,
+    pub(super) time: Timestamp,
+    pub(super) events: Vec<EventData>,
+}
+
+impl Record {
+    pub(super) fn decode(last_offset: u64, sealed: &[u8]) -> Result<Self, StoreError> {
+        let record: Self = wire::decode(unseal_numbered("log record", last_offset, sealed)?, "a log record")?;
+        if record.events.len() as u64 > record.last_sequence.min(last_offset) {
+            return Err(StoreError::damaged(format!("log record {last_offset} has too many events")));
+        }
+        Ok(record)
+    }
+
+    pub(super) fn into_events(self, last_offset: u64) -> impl Iterator<Item = Event> {
+        let Self { address, last_sequence, writer, time, events } = self;
+        (0..events.len() as u64).rev().zip(events).map(move |(behind, data)| Event {
+            address: address.clone(),
+            sequence: last_sequence - behind,
+            offset: (last_offset - behind).into(),
+            writer,
+            time,
+            data,
+        })
+    }
+}
+
+/// What one commit did to the index: each key, with its value unless it was deleted.
+#[derive(Serialize, Deserialize)]
+pub(super) struct TailEntry<'a> {
+    pub(super) position: Position,
+    #[serde(borrow)]
+    pub(super) changes: Vec<(&'a serde_bytes::Bytes, Option<&'a serde_bytes::Bytes>)>,
+}
+
+/// The key is covered too, so that a value cannot pass as another key's.
+fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(key);
+    hasher.update(value);
+    hasher.finalize().to_le_bytes()
+}
+
+/// Ends `value` with its checksum.
+pub(super) fn seal(key: &[u8], value: &mut Vec<u8>) {
+    value.extend(checksum(key, value));
+}
+
+fn unseal<'a>(key: &[u8], sealed: &'a [u8]) -> Option<&'a [u8]> {
+    sealed.split_last_chunk().filter(|(value, sum)| checksum(key, value) == **sum).map(|(value, _)| value)
+}
+
+pub(super) fn unseal_numbered<'a>(what: &str, number: u64, sealed: &'a [u8]) -> Result<&'a [u8], StoreError> {
+    unseal(&number.to_be_bytes(), sealed)
+        .ok_or_else(|| StoreError::damaged(format!("{what} {number} fails its checksum")))
+}
+
+pub(super) fn unseal_indexed(key: &[u8], sealed: &[u8]) -> Result<Vec<u8>, StoreError> {
+    unseal(key, sealed).map(<[u8]>::to_vec).ok_or_else(|| {
+        // Texts in keys are shifted by one; shifting them back makes the id legible.
+        let legible: Vec<u8> = key.iter().skip(1).map(|byte| byte.saturating_sub(1)).collect();
+        StoreError::damaged(format!("the index entry \"{}\" fails its checksum", legible.escape_ascii()))
+    })
+}
+
+/// An error of redb or of this module, before it is known which file to name.
+#[derive(Debug)]
+pub(super) enum Fault {
+    Redb(redb::Error),
+    Store(StoreError),
+}
+
+impl<E: Into<redb::Error>> From<E> for Fault {
+    fn from(error: E) -> Self {
+        Self::Redb(error.into())
+    }
+}
+
+/// Lets `?` take a [`StoreError`] where it also takes redb's errors.
+pub(super) trait OrFault<T> {
+    fn or_fault(self) -> Result<T, Fault>;
+}
+
+impl<T> OrFault<T> for Result<T, StoreError> {
+    fn or_fault(self) -> Result<T, Fault> {
+        self.map_err(Fault::Store)
+    }
+}
+
+impl Fault {
+    pub(super) fn at(self, place: &str) -> StoreError {
+        let place = place.to_owned();
+        match self {
+            Self::Store(error) => error,
+            Self::Redb(redb::Error::DatabaseAlreadyOpen) => StoreError::Locked { place },
+            Self::Redb(redb::Error::Corrupted(detail)) if detail.contains("truncated") => {
+                StoreError::Truncated { place }
+            }
+            Self::Redb(redb::Error::Corrupted(detail)) => StoreError::damaged(format!("{place}: {detail}")),
+            Self::Redb(redb::Error::Io(cause)) => match cause.kind() {
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                    StoreError::Full { place }
+                }
+                ErrorKind::UnexpectedEof => StoreError::Truncated { place },
+                ErrorKind::InvalidData => StoreError::Foreign { place },
+                _ => StoreError::Unavailable { place, detail: cause.to_string() },
+            },
+            Self::Redb(cause) => StoreError::Unavailable { place, detail: cause.to_string() },
+        }
+    }
+}
+
+/// Runs `work` on the file at `place`. redb can panic on a damaged page.
+pub(super) fn guarded<T>(place: &str, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, StoreError> {
+    match panic::catch(work) {
+        Ok(result) => result.map_err(|fault| fault.at(place)),
+        Err(message) => {
+            Err(StoreError::damaged(format!("{place} holds a page that makes no sense ({message})")))
+        }
+    }
+}

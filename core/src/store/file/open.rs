@@ -1,0 +1,159 @@
+//! Making a store's file, and refusing one that is not ours without changing it.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use redb::backends::FileBackend;
+use redb::{Builder, Database, DatabaseError, ReadOnlyDatabase, ReadableDatabase, ReadableTable, TableError};
+
+use super::FileOptions;
+use super::disk::{Backend, Disk};
+use super::layout::{Fault, INDEX, LOG, META, TAIL};
+use crate::store::{FORMAT, StoreError};
+
+pub(super) enum Medium {
+    Path(PathBuf),
+    Disk(Arc<dyn Disk>),
+}
+
+pub(super) struct Source {
+    medium: Medium,
+    pub(super) options: FileOptions,
+    /// What errors call the file.
+    pub(super) place: String,
+    opened_before: bool,
+}
+
+impl Source {
+    pub(super) fn new(medium: Medium, options: FileOptions) -> Self {
+        let (place, medium) = match medium {
+            // Absolute, so that a reopening finds it whatever the working directory is by then.
+            Medium::Path(path) => {
+                (format!("{path:?}"), Medium::Path(std::path::absolute(&path).unwrap_or(path)))
+            }
+            Medium::Disk(_) => ("the injected disk".to_owned(), medium),
+        };
+        Self { medium, options, place, opened_before: false }
+    }
+
+    pub(super) fn open(&mut self) -> Result<Database, Fault> {
+        let mut unchecked = self.options.check_integrity;
+        if !self.opened_before {
+            self.create_if_missing()?;
+            // Opening for writing changes a file, so it is first looked at without.
+            unchecked &= !self.inspect()?;
+        }
+        let builder = self.builder(unchecked);
+        let database = match &self.medium {
+            Medium::Path(path) => builder.open(path)?,
+            Medium::Disk(disk) => builder.create_with_backend(Backend(disk.clone()))?,
+        };
+        self.check_format(&database)?;
+        self.opened_before = true;
+        Ok(database)
+    }
+
+    fn builder(&self, check_integrity: bool) -> Builder {
+        let mut builder = Builder::new();
+        builder.set_cache_size(self.options.cache_bytes / 2).set_check_integrity_on_open(check_integrity);
+        builder
+    }
+
+    fn create_if_missing(&self) -> Result<(), Fault> {
+        let place = self.place.clone();
+        match &self.medium {
+            Medium::Disk(disk) if disk.size()? == 0 => {
+                initialise(Builder::new().create_with_backend(Backend(disk.clone()))?)
+            }
+            Medium::Disk(_) => Ok(()),
+            Medium::Path(path) => match fs::metadata(path) {
+                Ok(found) if found.is_dir() => Err(Fault::Store(StoreError::Foreign { place })),
+                Ok(found) if found.len() == 0 => Err(Fault::Store(StoreError::Empty { place })),
+                Ok(_) => Ok(()),
+                Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause.into()),
+                Err(_) if self.options.create => create(path),
+                Err(_) => Err(Fault::Store(StoreError::Missing { place })),
+            },
+        }
+    }
+
+    /// Checks the file without writing to it. Returns false if it must be repaired first.
+    fn inspect(&self) -> Result<bool, Fault> {
+        let opened = match self.open_read_only(self.options.check_integrity) {
+            // The check calls a crashed file corrupt; only an open without it tells the two apart.
+            Err(damage @ DatabaseError::Storage(redb::StorageError::Corrupted(_))) => {
+                self.open_read_only(false).and(Err(damage))
+            }
+            other => other,
+        };
+        match opened {
+            Ok(database) => self.check_format(&database).map(|()| true),
+            Err(DatabaseError::RepairAborted) => Ok(false),
+            Err(DatabaseError::UpgradeRequired(_)) => {
+                Err(Fault::Store(StoreError::Foreign { place: self.place.clone() }))
+            }
+            Err(cause) => Err(cause.into()),
+        }
+    }
+
+    fn open_read_only(&self, check_integrity: bool) -> Result<ReadOnlyDatabase, DatabaseError> {
+        match &self.medium {
+            Medium::Path(path) => self.builder(check_integrity).open_read_only(path),
+            Medium::Disk(disk) => {
+                self.builder(check_integrity).open_read_only_with_backend(Backend(disk.clone()))
+            }
+        }
+    }
+
+    fn check_format(&self, database: &impl ReadableDatabase) -> Result<(), Fault> {
+        let found = match database.begin_read()?.open_table(META) {
+            Ok(meta) => meta.get("format")?.map(|format| format.value()),
+            Err(TableError::Storage(cause)) => return Err(cause.into()),
+            Err(_) => None,
+        };
+        let place = self.place.clone();
+        match found {
+            Some(FORMAT) => Ok(()),
+            Some(found) if found > FORMAT => {
+                Err(Fault::Store(StoreError::NewerFormat { place, found, supported: FORMAT }))
+            }
+            _ => Err(Fault::Store(StoreError::Foreign { place })),
+        }
+    }
+}
+
+/// Builds the file under another name, since a crash halfway leaves one that never opens.
+fn create(path: &Path) -> Result<(), Fault> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let draft =
+        tempfile::Builder::new().prefix(".redrive-").suffix(".new").tempfile_in(folder).map_err(|cause| {
+            io::Error::new(
+                cause.kind(),
+                format!(
+                    "no file can be made in {folder:?} ({}); create the folder, or check its permissions",
+                    cause.kind()
+                ),
+            )
+        })?;
+    initialise(Builder::new().create_with_backend(FileBackend::new(draft.reopen()?))?)?;
+    match draft.persist_noclobber(path) {
+        // Another process was first, and its file is as good.
+        Err(lost) if lost.error.kind() == ErrorKind::AlreadyExists => {}
+        published => drop(published.map_err(|failed| failed.error)?),
+    }
+    #[cfg(unix)]
+    fs::File::open(folder)?.sync_all()?;
+    Ok(())
+}
+
+fn initialise(database: Database) -> Result<(), Fault> {
+    let transaction = database.begin_write()?;
+    transaction.open_table(META)?.insert("format", FORMAT)?;
+    transaction.open_table(LOG)?;
+    transaction.open_table(TAIL)?;
+    transaction.open_table(INDEX)?;
+    transaction.commit()?;
+    Ok(database.close()?)
+}

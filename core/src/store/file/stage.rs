@@ -1,0 +1,246 @@
+//! Turning writes into log records and index changes, inside one transaction.
+
+use std::ops::Bound::Unbounded;
+
+use redb::Table;
+
+use super::layout::{self, Fault, IndexedHead, Locator, OrFault, Record};
+use super::overlay::{Change, Index, Overlay};
+use super::view::{self, View};
+use crate::store::{
+    Epoch, Event, EventData, Item, Key, KeyRange, Marks, Order, Position, RowChange, StoreError, StreamWrite,
+    Write,
+};
+use crate::{Address, wire};
+
+/// A write's events are split into records of about this size: a value that outgrows a page takes
+/// the next power of two, and reading one event means decoding its whole record.
+const RECORD_BYTES: usize = 3600;
+/// Locators kept in a head before they are moved to a chunk.
+const RECENT_LOCATORS: usize = 16;
+
+pub(super) struct Stage<'a, 't> {
+    view: &'a View,
+    log: Table<'t, u64, &'static [u8]>,
+    /// Records that go at the log's end, in one pass, which is faster and fills its pages.
+    appended: Vec<(u64, Vec<u8>)>,
+    changes: Overlay,
+    position: Position,
+}
+
+impl<'a, 't> Stage<'a, 't> {
+    pub(super) fn new(view: &'a View, log: Table<'t, u64, &'static [u8]>) -> Self {
+        Self { view, log, appended: Vec::new(), changes: Overlay::default(), position: view.position }
+    }
+
+    pub(super) fn finish(mut self) -> Result<(Overlay, Position), Fault> {
+        self.write_appended()?;
+        Ok((self.changes, self.position))
+    }
+
+    /// The outer error spoils the transaction; the inner one rejects this write alone.
+    pub(super) fn write(&mut self, writer: Epoch, write: Write) -> Result<Result<(), StoreError>, Fault> {
+        if let Some(stream) = write.stream
+            && let Err(rejection) = self.write_stream(writer, stream)?
+        {
+            return Ok(Err(rejection));
+        }
+        for change in write.rows {
+            let row = layout::row_prefix();
+            match change {
+                RowChange::Put(key, value) => self.put(&row.bytes(&key), value, false),
+                RowChange::Append(prefix, value) => {
+                    let offset = self.take_offsets(1);
+                    self.put(&row.bytes(&prefix).number(offset), value, true);
+                }
+                RowChange::Delete(key) => self.delete(&row.bytes(&key)),
+                RowChange::DeleteRange(range) => self.delete_range(&view::within(&row, &range))?,
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    pub(super) fn restore(&mut self, item: Item) -> Result<(), Fault> {
+        match item {
+            Item::Stream(address, head) => {
+                self.move_marks(&address, Marks::NONE, head.marks);
+                let indexed = IndexedHead { head, ..IndexedHead::default() };
+                self.put(&layout::head_prefix().address(&address), wire::encode(&indexed), false);
+            }
+            Item::Event(Event { address, sequence, offset, writer, time, data }) => {
+                let key = layout::head_prefix().address(&address);
+                let headless = || StoreError::damaged(format!("{address} has events and no head"));
+                let mut indexed = view::indexed_head(self.index(), &key)?.ok_or_else(headless).or_fault()?;
+                self.position.offset = offset;
+                let record = Record { address, last_sequence: sequence, writer, time, events: vec![data] };
+                self.append(&mut indexed, &record, offset.into());
+                self.put(&key, wire::encode(&indexed), false);
+            }
+            Item::Row(row) => self.put(&layout::row_prefix().bytes(&row.key), row.value, false),
+            Item::Position(position) => self.position = position,
+        }
+        Ok(())
+    }
+
+    fn write_stream(&mut self, writer: Epoch, write: StreamWrite) -> Result<Result<(), StoreError>, Fault> {
+        let key = layout::head_prefix().address(&write.address);
+        let found = view::indexed_head(self.index(), &key)?;
+        let head = match write.next_head(found.as_ref().map(|found| &found.head)) {
+            Ok(head) => head,
+            Err(rejection) => return Ok(Err(rejection)),
+        };
+        let (is_new, mut indexed) = (found.is_none(), found.unwrap_or_default());
+        let StreamWrite { address, time, expected, mut events, .. } = write;
+        if head.trimmed > indexed.head.trimmed {
+            self.trim(&address, &mut indexed, head.trimmed)?;
+        }
+        // Events that the same write deletes use up their numbers, and are never stored.
+        let stillborn = head.trimmed.saturating_sub(expected);
+        self.take_offsets(stillborn);
+        events.drain(..stillborn as usize);
+        let mut record =
+            Record { address, last_sequence: expected + stillborn, writer, time, events: Vec::new() };
+        for events in split(events) {
+            record.last_sequence += events.len() as u64;
+            let offset = self.take_offsets(events.len() as u64);
+            record.events = events;
+            self.append(&mut indexed, &record, offset);
+        }
+        self.move_marks(&record.address, indexed.head.marks, head.marks.when(!write.remove));
+        if write.remove {
+            self.delete(&key);
+        } else {
+            indexed.head = head;
+            self.put(&key, wire::encode(&indexed), is_new);
+        }
+        Ok(Ok(()))
+    }
+
+    fn append(&mut self, indexed: &mut IndexedHead, record: &Record, last_offset: u64) {
+        for (offset, event) in (0..=last_offset).rev().zip(record.events.iter().rev()) {
+            for tag in &event.tags {
+                self.put(&layout::tag_prefix(tag).number(offset), Vec::new(), true);
+            }
+        }
+        self.appended.push((last_offset, sealed(record, last_offset)));
+        indexed.recent.push((record.last_sequence, last_offset));
+        if indexed.recent.len() > RECENT_LOCATORS {
+            indexed.chunked = record.last_sequence;
+            let chunk = wire::encode(&std::mem::take(&mut indexed.recent));
+            self.put(&layout::chunk_prefix(&record.address).number(indexed.chunked), chunk, true);
+        }
+    }
+
+    /// Deletes the stored events up to `sequence`.
+    fn trim(&mut self, address: &Address, indexed: &mut IndexedHead, sequence: u64) -> Result<(), Fault> {
+        let first = indexed.head.trimmed + 1;
+        let mut locators: Vec<Locator> = Vec::new();
+        if first <= indexed.chunked {
+            let mut spent = Vec::new();
+            for chunk in view::chunks(self.index(), address, first)? {
+                let (key, chunk) = chunk?;
+                let outlives = chunk.last().is_some_and(|(last, _)| *last > sequence);
+                locators.extend(chunk);
+                if outlives {
+                    break;
+                }
+                spent.push(key);
+            }
+            spent.iter().for_each(|key| self.delete(key));
+        }
+        locators.extend(&indexed.recent);
+        indexed.recent.retain(|(last, _)| *last > sequence);
+        for (last, offset) in locators.into_iter().filter(|(last, _)| *last >= first) {
+            self.trim_record(offset, last.saturating_sub(sequence))?;
+            if last >= sequence {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes all but the last `keep` events of a record.
+    fn trim_record(&mut self, last_offset: u64, keep: u64) -> Result<(), Fault> {
+        if self.appended.first().is_some_and(|(first, _)| *first <= last_offset) {
+            self.write_appended()?;
+        }
+        let missing = || StoreError::damaged(format!("log record {last_offset} is missing"));
+        let removed = self.log.remove(last_offset)?.map(|sealed| Record::decode(last_offset, sealed.value()));
+        let mut record = removed.ok_or_else(missing).flatten().or_fault()?;
+        let count = record.events.len() as u64;
+        let deleted = record.events.drain(..count.saturating_sub(keep) as usize);
+        for (offset, event) in (last_offset - count + 1..).zip(deleted) {
+            event.tags.iter().for_each(|tag| self.delete(&layout::tag_prefix(tag).number(offset)));
+        }
+        if !record.events.is_empty() {
+            self.log.insert(last_offset, sealed(&record, last_offset).as_slice())?;
+        }
+        Ok(())
+    }
+
+    fn write_appended(&mut self) -> Result<(), Fault> {
+        if self.appended.is_empty() {
+            return Ok(());
+        }
+        let mut end = self.log.upper_bound_mut(Unbounded::<u64>)?;
+        for (offset, sealed) in self.appended.drain(..) {
+            end.insert_before(offset, sealed.as_slice())?;
+        }
+        Ok(end.close()?)
+    }
+
+    fn move_marks(&mut self, address: &Address, old: Marks, new: Marks) {
+        for bit in Marks(old.0 ^ new.0).bits() {
+            let key: Key = layout::mark_prefix(bit).address(address);
+            if new.contains(Marks::bit(bit)) {
+                self.put(&key, Vec::new(), true);
+            } else {
+                self.delete(&key);
+            }
+        }
+    }
+
+    /// Uses up `count` offsets, and returns the last.
+    fn take_offsets(&mut self, count: u64) -> u64 {
+        self.position.offset = (u64::from(self.position.offset) + count).into();
+        self.position.offset.into()
+    }
+
+    fn index(&self) -> Index<'_> {
+        Index { staged: Some(&self.changes), ..self.view.index() }
+    }
+
+    fn put(&mut self, key: &[u8], value: Vec<u8>, known_absent: bool) {
+        self.changes.set(key.into(), Change { value: Some(value.as_slice().into()), fresh: known_absent });
+    }
+
+    fn delete(&mut self, key: &[u8]) {
+        self.changes.set(key.into(), Change { value: None, fresh: false });
+    }
+
+    fn delete_range(&mut self, range: &KeyRange) -> Result<(), Fault> {
+        let keys = self.index().scan(range, Order::Ascending)?.map(|entry| entry.map(|(key, _)| key));
+        keys.collect::<Result<Vec<_>, _>>()?.iter().for_each(|key| self.delete(key));
+        Ok(())
+    }
+}
+
+fn sealed(record: &Record, last_offset: u64) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(128 + record.events.iter().map(EventData::size).sum::<usize>());
+    wire::append(record, &mut bytes);
+    layout::seal(&last_offset.to_be_bytes(), &mut bytes);
+    bytes
+}
+
+fn split(events: Vec<EventData>) -> impl Iterator<Item = Vec<EventData>> {
+    let mut events = events.into_iter().peekable();
+    std::iter::from_fn(move || {
+        let mut record = vec![events.next()?];
+        let mut bytes = record[0].size();
+        while let Some(event) = events.next_if(|event| bytes + event.size() <= RECORD_BYTES) {
+            bytes += event.size();
+            record.push(event);
+        }
+        Some(record)
+    })
+}

@@ -1,0 +1,212 @@
+//! A store in memory: the plainest reading of the [`Store`] contract.
+
+use std::collections::BTreeMap;
+use std::future::ready;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::{
+    Epoch, Event, Found, Head, Item, Key, KeyRange, LogPage, Offset, Order, Page, Position, Read, Reader,
+    Row, RowChange, Store, StoreError, StoreFuture, StreamWrite, Verdicts, Write,
+};
+use crate::Address;
+
+/// A store that keeps nothing past the process, for tests.
+///
+/// Clones share their content, and closing keeps it, so a test can open one again and again. An
+/// engine that opens a clone while another engine is running becomes its standby.
+#[derive(Debug, Default)]
+pub struct MemoryStore {
+    content: Arc<Mutex<Content>>,
+    /// The lease, while this clone has it.
+    lease: Mutex<Option<Arc<()>>>,
+}
+
+impl Clone for MemoryStore {
+    fn clone(&self) -> Self {
+        Self { content: self.content.clone(), lease: Mutex::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Content {
+    position: Position,
+    lease: Weak<()>,
+    streams: BTreeMap<Vec<u8>, Stream>,
+    log: BTreeMap<Offset, Event>,
+    rows: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+#[derive(Clone, Debug)]
+struct Stream {
+    address: Address,
+    head: Head,
+    offsets: BTreeMap<u64, Offset>,
+}
+
+impl MemoryStore {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+fn within<'a, T>(
+    map: &'a BTreeMap<Vec<u8>, T>,
+    range: &KeyRange,
+) -> impl DoubleEndedIterator<Item = (&'a Vec<u8>, &'a T)> + use<'a, T> {
+    map.range(range.start.clone()..range.end.clone().max(range.start.clone()))
+}
+
+impl Content {
+    fn stream(&self, address: &Address) -> Option<&Stream> {
+        self.streams.get(&*Key::new().address(address))
+    }
+
+    fn next_offset(&mut self) -> Offset {
+        self.position.offset = (u64::from(self.position.offset) + 1).into();
+        self.position.offset
+    }
+
+    fn read(&self, read: Read) -> Result<Found, StoreError> {
+        Ok(match read {
+            Read::Head(address) => Found::Head(self.stream(&address).map(|stream| stream.head.clone())),
+            Read::Heads { range, mark, limit } => {
+                let heads = within(&self.streams, &range)
+                    .filter(|(_, stream)| mark.is_none_or(|mark| stream.head.marks.contains(mark)))
+                    .map(|(_, stream)| Ok((stream.address.clone(), stream.head.clone())));
+                Found::Heads(Page::fill(heads, limit, |(_, head)| head.note.len())?)
+            }
+            Read::Events { address, sequences, limit } => {
+                let stream = self.stream(&address).filter(|_| !sequences.is_empty());
+                let offsets = stream.into_iter().flat_map(|stream| stream.offsets.range(sequences.clone()));
+                let events = offsets.map(|(_, offset)| Ok(self.log[offset].clone()));
+                Found::Events(Page::fill(events, limit, |event| event.data.size())?)
+            }
+            Read::Log { filter, after, limit } => {
+                let events = self.log.range((Excluded(after), Unbounded)).map(|(_, event)| event);
+                let events = events.filter(|event| filter.matches(event)).cloned().map(Ok);
+                let Page { items: events, more } = Page::fill(events, limit, |event| event.data.size())?;
+                let end = self.position.offset;
+                let reached = if more { events.last().map_or(after, |event| event.offset) } else { end };
+                Found::Log(LogPage { events, reached, end })
+            }
+            Read::Rows { range, order, limit } => {
+                let rows = within(&self.rows, &range)
+                    .map(|(key, value)| Ok(Row { key: key.clone(), value: value.clone() }));
+                let size = |row: &Row| row.value.len();
+                Found::Rows(match order {
+                    Order::Ascending => Page::fill(rows, limit, size)?,
+                    Order::Descending => Page::fill(rows.rev(), limit, size)?,
+                })
+            }
+            Read::Position => Found::Position(self.position),
+        })
+    }
+
+    fn write(&mut self, writer: Epoch, write: Write) -> Result<(), StoreError> {
+        if let Some(stream) = write.stream {
+            self.write_stream(writer, stream)?;
+        }
+        for change in write.rows {
+            match change {
+                RowChange::Put(key, value) => drop(self.rows.insert(key, value)),
+                RowChange::Append(prefix, value) => {
+                    let key = Key::new().bytes(&prefix).number(self.next_offset().into());
+                    self.rows.insert(key.into(), value);
+                }
+                RowChange::Delete(key) => drop(self.rows.remove(&key)),
+                RowChange::DeleteRange(range) if range.is_empty() => {}
+                RowChange::DeleteRange(range) => {
+                    self.rows.extract_if(range.start..range.end, |_, _| true).for_each(drop)
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_stream(&mut self, writer: Epoch, write: StreamWrite) -> Result<(), StoreError> {
+        let head = write.next_head(self.stream(&write.address).map(|stream| &stream.head))?;
+        let StreamWrite { address, time, .. } = write;
+        let key = Vec::from(Key::new().address(&address));
+        let mut offsets = self.streams.remove(&key).map(|stream| stream.offsets).unwrap_or_default();
+        for (sequence, data) in (write.expected + 1..).zip(write.events) {
+            let offset = self.next_offset();
+            offsets.insert(sequence, offset);
+            self.log.insert(offset, Event { address: address.clone(), sequence, offset, writer, time, data });
+        }
+        for (_, offset) in offsets.extract_if(..=head.trimmed, |_, _| true) {
+            self.log.remove(&offset);
+        }
+        if !write.remove {
+            self.streams.insert(key, Stream { address, head, offsets });
+        }
+        Ok(())
+    }
+
+    fn restore(&mut self, item: Item) -> Result<(), StoreError> {
+        match item {
+            Item::Stream(address, head) => {
+                self.streams.insert(
+                    Key::new().address(&address).into(),
+                    Stream { address, head, offsets: BTreeMap::new() },
+                );
+            }
+            Item::Event(event) => {
+                let stream = self.streams.get_mut(&*Key::new().address(&event.address));
+                let stream = stream.ok_or_else(|| {
+                    StoreError::damaged(format!("{} has events and no head", event.address))
+                })?;
+                stream.offsets.insert(event.sequence, event.offset);
+                self.log.insert(event.offset, event);
+            }
+            Item::Row(row) => drop(self.rows.insert(row.key, row.value)),
+            Item::Position(position) => self.position = position,
+        }
+        Ok(())
+    }
+}
+
+impl Reader for MemoryStore {
+    fn read(&self, read: Read) -> StoreFuture<'_, Found> {
+        Box::pin(ready(self.content.lock().read(read)))
+    }
+}
+
+impl Store for MemoryStore {
+    fn acquire(&self) -> StoreFuture<'_, Option<Epoch>> {
+        let mut content = self.content.lock();
+        let mut lease = self.lease.lock();
+        if lease.is_none() && content.lease.strong_count() > 0 {
+            return Box::pin(ready(Ok(None)));
+        }
+        content.lease = Arc::downgrade(lease.insert(Arc::new(())));
+        content.position.epoch.0 += 1;
+        Box::pin(ready(Ok(Some(content.position.epoch))))
+    }
+
+    fn commit(&self, epoch: Epoch, writes: Vec<Write>) -> StoreFuture<'_, Verdicts> {
+        let mut content = self.content.lock();
+        if epoch != Epoch::VISITOR && epoch != content.position.epoch {
+            return Box::pin(ready(Err(StoreError::Fenced)));
+        }
+        Box::pin(ready(Ok(writes.into_iter().map(|write| content.write(epoch, write)).collect())))
+    }
+
+    fn freeze(&self) -> StoreFuture<'_, Arc<dyn Reader>> {
+        let content = Arc::new(Mutex::new(self.content.lock().clone()));
+        Box::pin(ready(Ok(Arc::new(Self { content, lease: Mutex::default() }) as Arc<dyn Reader>)))
+    }
+
+    fn restore(&self, items: Vec<Item>) -> StoreFuture<'_, ()> {
+        let mut content = self.content.lock();
+        Box::pin(ready(items.into_iter().try_for_each(|item| content.restore(item))))
+    }
+
+    fn close(&self) -> StoreFuture<'_, ()> {
+        *self.lease.lock() = None;
+        Box::pin(ready(Ok(())))
+    }
+}
