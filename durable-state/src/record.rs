@@ -1,0 +1,184 @@
+//! Plain data under a revision check, with no handler.
+
+use std::sync::Arc;
+
+use redrive_core::host::{Behavior, Factory, Handled, Input, Link, Recover, Recovery, Turn, no_reply};
+use redrive_core::message::{Action, Order};
+use redrive_core::query::{self, Query};
+use redrive_core::store::{Event, Marks};
+use redrive_core::{
+    Address, Error, EventCodec, Family, Format, Kind, Limits, Payload, Storable, opaque_debug,
+};
+
+use crate::change::{self, Changes};
+
+/// Plain data that is stored by id. It needs no registration.
+pub trait Record: Storable {
+    /// The type's name in the store. Never change it once something is stored.
+    const NAME: &'static str;
+
+    /// How it is stored.
+    fn format() -> Format<Self> {
+        Format::json()
+    }
+}
+
+/// A record's value and its revision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Revised<T> {
+    /// The value, unless there is none or it was deleted.
+    pub value: Option<T>,
+    /// How many writes and deletions there have been.
+    pub revision: u64,
+}
+
+/// The records of one type.
+///
+/// # Cancellation
+///
+/// Dropping a write's future does not take it back once it has reached the record's mailbox.
+pub struct Records<R> {
+    link: Link,
+    kind: Kind,
+    format: Arc<Format<R>>,
+}
+
+impl<R: Record> Records<R> {
+    #[doc(hidden)]
+    pub fn new(link: Link) -> Self {
+        Self { link, kind: Kind::new(Family::Record, R::NAME), format: Arc::new(R::format()) }
+    }
+
+    /// The value under `id`, and its revision.
+    pub async fn get(&self, id: &str) -> Result<Revised<R>, Error> {
+        let (value, revision): (Option<Payload>, u64) =
+            self.link.host().await?.ask(&self.kind.address(id), Request::Get, None).await?;
+        Ok(Revised { value: value.map(|value| self.format.read(&value)).transpose()?, revision })
+    }
+
+    /// Stores `value` if the record is still at `revision`, which is 0 for a new id, and returns
+    /// the new revision. Otherwise it fails with [`Error::Conflict`], which has the present one.
+    pub async fn put(&self, id: &str, value: &R, revision: u64) -> Result<u64, Error> {
+        let host = self.link.host().await?;
+        let value = Some(self.format.write(value, host.limits())?.payload);
+        host.ask(&self.kind.address(id), Request::Set { value, seen: revision }, None).await
+    }
+
+    /// Changes the value, starting from `Default` if there is none, and returns the new revision.
+    /// Updates of one id run in turn, so none conflicts and `change` runs once.
+    pub async fn update(&self, id: &str, change: impl FnOnce(&mut R) + Send + 'static) -> Result<u64, Error>
+    where
+        R: Default,
+    {
+        let format = self.format.clone();
+        let update = Box::new(move |stored: Option<&Payload>, limits: &Limits| {
+            let mut value = stored.map(|stored| format.read(stored)).transpose()?.unwrap_or_default();
+            change(&mut value);
+            Ok(format.write(&value, limits)?.payload)
+        });
+        self.link.host().await?.ask(&self.kind.address(id), Request::Update(update), None).await
+    }
+
+    /// Deletes the value if the record is still at `revision`, and returns the new revision.
+    pub async fn delete(&self, id: &str, revision: u64) -> Result<u64, Error> {
+        self.link
+            .host()
+            .await?
+            .ask(&self.kind.address(id), Request::Set { value: None, seen: revision }, None)
+            .await
+    }
+
+    /// Deletes the value at whatever revision it is, and notes that in the audit log.
+    pub async fn erase(&self, id: &str) -> Result<(), Error> {
+        let order = Input::Order(Order { action: Action::Erase, reason: None });
+        self.link.host().await?.call(&self.kind.address(id), order, None).await.map(drop)
+    }
+
+    /// Up to `limit` ids that have a value, begin with `prefix` and come after `after`.
+    pub async fn ids(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<String>, Error> {
+        query::ids(&self.link, &self.kind, prefix, after, limit).await
+    }
+
+    /// The latest change of each id, in commit order: its value, or `None` if it was deleted. A
+    /// reader that lags skips the values that were replaced meanwhile.
+    pub fn changes(&self) -> Query<Option<R>> {
+        let changes = Changes(R::format());
+        Query::new(
+            self.link.clone(),
+            self.kind.clone(),
+            Arc::new(move |stored, each| changes.read(stored, each)),
+        )
+    }
+}
+
+impl<R> Clone for Records<R> {
+    fn clone(&self) -> Self {
+        Self { link: self.link.clone(), kind: self.kind.clone(), format: self.format.clone() }
+    }
+}
+
+type Update = Box<dyn FnOnce(Option<&Payload>, &Limits) -> Result<Payload, Error> + Send>;
+
+enum Request {
+    Get,
+    Set { value: Option<Payload>, seen: u64 },
+    Update(Update),
+}
+
+/// Makes the behaviour of every record, whatever its type: the host only handles bytes.
+#[derive(Debug)]
+pub struct RecordKind;
+
+impl Factory for RecordKind {
+    fn create(&self, _: &Address) -> Box<dyn Behavior> {
+        Box::new(Slot::default())
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    value: Option<Payload>,
+}
+
+impl Recover for Slot {
+    fn recovery(&self) -> Recovery {
+        Recovery { starts_anywhere: true, ..Recovery::default() }
+    }
+
+    fn replay(&mut self, event: &Event) -> Result<(), Error> {
+        self.value = change::value(&event.data).cloned();
+        Ok(())
+    }
+}
+
+impl Behavior for Slot {
+    fn handle(&mut self, input: Input, turn: &mut Turn<'_>) -> Result<Handled, Error> {
+        let (address, revision) = (turn.address(), turn.sequence());
+        self.value = match input {
+            Input::RecoveryCompleted => return no_reply(),
+            Input::Order(Order { action: Action::Erase, .. }) if self.value.is_none() => return no_reply(),
+            Input::Order(Order { action: Action::Erase, .. }) => None,
+            Input::Local(request) => {
+                match *request.downcast().map_err(|_| Error::not_registered(address.kind()))? {
+                    Request::Get => return Ok(Handled::Done(Box::new((self.value.clone(), revision)))),
+                    Request::Set { value, seen } if seen == revision => value,
+                    Request::Set { seen, .. } => {
+                        let reason = format!(
+                            "it is at revision {revision}, not {seen}; read it again, or use `update`"
+                        );
+                        return Err(Error::conflict(address, revision, reason));
+                    }
+                    Request::Update(update) => Some(update(self.value.as_ref(), turn.limits())?),
+                }
+            }
+            _ => return Err(Error::refused(address, "a record can only be erased")),
+        };
+        turn.append(change::event(self.value.clone()));
+        turn.trim(revision);
+        turn.set_marks(Marks::DELETED.when(self.value.is_none()));
+        Ok(Handled::Done(Box::new(revision + 1)))
+    }
+}
+
+opaque_debug!(Records<R>);

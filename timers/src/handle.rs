@@ -1,0 +1,149 @@
+//! Setting, reading and cancelling named timers.
+
+use redrive_core::host::Link;
+use redrive_core::message::{Content, Message};
+use redrive_core::store::{Reader, StoreError};
+use redrive_core::{Address, Error, Limit, Timestamp, When, query};
+
+use crate::behavior::{self, Request, TimerKind};
+use crate::named::Named;
+use crate::schedule::{Schedule, Timing};
+
+/// The most that a tick adds to the id of the run that it starts.
+const TICK_SUFFIX_BYTES: usize = "@2027-03-01T09:00:00.123456Z#01234567".len();
+
+/// A named timer as it stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TimerInfo {
+    /// Its name.
+    pub name: String,
+    /// Its schedule.
+    pub schedule: Schedule,
+    /// The first instant that it has not fired for.
+    pub next: Timestamp,
+    /// Whom it sends to. The id is empty for a job.
+    pub target: Address,
+    /// Whether it is paused.
+    pub paused: bool,
+}
+
+impl TimerInfo {
+    pub(crate) fn new(address: &Address, named: &Named) -> Self {
+        Self {
+            name: address.id().to_owned(),
+            schedule: Schedule(
+                named.recurrence.clone().map_or(Timing::Once(When::At(named.next)), Timing::Recurring),
+            ),
+            next: named.next,
+            target: named.letter.to.clone(),
+            paused: named.paused,
+        }
+    }
+
+    /// The next `count` instants at which it fires, starting with [`next`](Self::next).
+    pub fn upcoming(&self, count: usize) -> Vec<Timestamp> {
+        let later = self.schedule.upcoming(self.next, count).into_iter().filter(|tick| *tick > self.next);
+        std::iter::once(self.next).chain(later).take(count).collect()
+    }
+
+    #[doc(hidden)]
+    pub async fn load(store: &dyn Reader, address: &Address) -> Result<Option<Self>, StoreError> {
+        let latest = store.events(address, 1..=u64::MAX, 1).await?.items.pop();
+        latest.map(|event| Ok(Self::new(address, &behavior::decode(&event)?))).transpose()
+    }
+}
+
+/// The engine's named timers. A timer is never early, and fires once.
+///
+/// # Cancellation
+///
+/// Dropping a call's future does not take it back once it has reached the timer's mailbox.
+#[derive(Clone, Debug)]
+pub struct Timers {
+    link: Link,
+}
+
+impl Timers {
+    #[doc(hidden)]
+    pub fn new(link: Link) -> Self {
+        Self { link }
+    }
+
+    async fn ask<T: 'static>(&self, name: &str, request: Request) -> Result<T, Error> {
+        self.link.host().await?.ask(&TimerKind::kind().address(name), request, None).await
+    }
+
+    /// Has `message` sent on `schedule`, in place of any timer of this name. It is on disk when
+    /// this returns.
+    ///
+    /// A recurring timer whose interval, or expression and zone, is unchanged keeps its place, so
+    /// an application can set it at each start. Each of its ticks starts a run of its own, with
+    /// `@` and the tick's instant added to the id.
+    pub async fn set(
+        &self,
+        name: &str,
+        schedule: impl Into<Schedule>,
+        message: impl Into<Message>,
+    ) -> Result<(), Error> {
+        let (schedule, letter) = (schedule.into(), message.into().into_letter()?);
+        schedule.check()?;
+        let host = self.link.host().await?;
+        host.check_address(&TimerKind::kind().address(name))?;
+        host.check_letter(&letter)?;
+        let recurring = matches!(schedule.0, Timing::Recurring(_));
+        if recurring && letter.once.is_some() {
+            return Err(Error::invalid(
+                format!("timer {name:?}"),
+                "its signal has a key, so only the first tick would count; drop the key",
+            ));
+        }
+        if matches!(letter.content, Content::Start { .. }) && (recurring || letter.to.id().is_empty()) {
+            let base = if letter.to.id().is_empty() { name } else { letter.to.id() };
+            host.limits().check(
+                Limit::IdBytes,
+                base.len() + TICK_SUFFIX_BYTES,
+                "the id of a timer's run, with its instant,",
+            )?;
+        }
+        self.ask::<bool>(name, Request::Set(schedule, Box::new(letter))).await.map(drop)
+    }
+
+    /// Removes a timer. Returns true if that was in time, so that it will never fire again; false
+    /// if it has already fired, or was never set.
+    pub async fn cancel(&self, name: &str) -> Result<bool, Error> {
+        self.ask(name, Request::Cancel).await
+    }
+
+    /// Holds a timer until [`resume`](Self::resume). Ticks that pass meanwhile count as missed.
+    pub async fn pause(&self, name: &str) -> Result<(), Error> {
+        self.ask::<bool>(name, Request::Pause(true)).await.map(drop)
+    }
+
+    /// Ends a pause.
+    pub async fn resume(&self, name: &str) -> Result<(), Error> {
+        self.ask::<bool>(name, Request::Pause(false)).await.map(drop)
+    }
+
+    /// The timer of this name, unless it has fired, was cancelled or was never set.
+    pub async fn get(&self, name: &str) -> Result<Option<TimerInfo>, Error> {
+        self.ask(name, Request::Get).await
+    }
+
+    /// Up to `limit` timers whose names begin with `prefix` and come after `after`, by name.
+    pub async fn list(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<TimerInfo>, Error> {
+        let (host, mut timers) = (self.link.host().await?, Vec::new());
+        let mut range = query::id_range(&TimerKind::kind(), prefix, after);
+        while timers.len() < limit && !range.is_empty() {
+            for (address, _) in host.reader().next_heads(&mut range, None, limit - timers.len()).await? {
+                timers.extend(TimerInfo::load(host.reader(), &address).await?);
+            }
+        }
+        Ok(timers)
+    }
+}

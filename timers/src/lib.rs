@@ -1,0 +1,15 @@
+//! The scheduler, named timers and cron of redrive.
+//!
+//! Applications depend on the `redrive` crate instead of this one.
+
+mod behavior;
+mod cron;
+mod handle;
+mod named;
+mod schedule;
+mod scheduler;
+
+pub use crate::behavior::TimerKind;
+pub use crate::handle::{TimerInfo, Timers};
+pub use crate::schedule::{Missed, Overlap, Schedule};
+pub use crate::scheduler::run_scheduler;
