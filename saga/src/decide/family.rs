@@ -1,0 +1,170 @@
+//! A run's dealings with its children, its parent, and the entities that it asks.
+
+use redrive_core::message::{Answer, Content, Letter, ReplyTo};
+use redrive_core::{Address, Codec, Error, Payload, wire};
+
+use super::Decider;
+use crate::journal::{Control, Entry, ThreadId, Token};
+use crate::machine::Mode;
+use crate::{Cause, Failure, Outcome, Role, Trigger};
+
+impl Control {
+    pub(crate) fn letter(&self, to: Address) -> Letter {
+        Letter::new(to, Content::Internal(wire::encode(self)))
+    }
+}
+
+impl Decider<'_> {
+    pub(super) fn token(&self, id: ThreadId) -> Vec<u8> {
+        let (instance, undo) =
+            self.thread(id).work.as_ref().map_or((0, false), |work| (work.instance, work.undo.is_some()));
+        wire::encode(&Token { uid: self.machine.identity.uid, thread: id, instance, undo })
+    }
+
+    /// The thread whose call in flight has `token`.
+    fn caller(&self, token: &[u8]) -> Option<ThreadId> {
+        let id = wire::decode::<Token>(token, "a token").ok()?.thread;
+        let thread = self.machine.threads.get(&id)?;
+        (thread.work.as_ref()?.flight.is_some() && !self.machine.is_step(thread) && self.token(id) == token)
+            .then_some(id)
+    }
+
+    pub(crate) fn answered(&mut self, token: &[u8], answer: Answer) -> Result<(), Error> {
+        let Some(id) = self.caller(token) else { return Ok(()) };
+        let is_child = self.machine.shape.node(self.thread(id).at).role == Role::Child;
+        let result = match answer {
+            Answer::Reply(reply) => Ok(Some(reply)),
+            Answer::Done => Ok(None),
+            Answer::Declined(reason) => Err(self.failure(id, reason, false)),
+            Answer::Refusal(cause) if is_child => {
+                let cause: Cause = wire::decode(cause.bytes(), "a child's outcome")?;
+                let failure =
+                    self.failure(id, format!("its child was compensated: {}", cause.trigger), false);
+                if !cause.not_undone.is_empty() {
+                    self.record(Entry::ChildLeft(
+                        cause.not_undone.iter().map(|step| format!("{}/{step}", failure.step)).collect(),
+                    ));
+                }
+                let detail = cause.failure().and_then(|failure| failure.detail.clone());
+                if failure.undo { Ok(None) } else { Err(Failure { detail, ..failure }) }
+            }
+            Answer::Refusal(refusal) => {
+                let detail = (refusal.codec() == Codec::Json)
+                    .then(|| String::from_utf8_lossy(refusal.bytes()).into_owned());
+                let message = format!(
+                    "the entity refused{}",
+                    detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default()
+                );
+                Err(Failure { detail, ..self.failure(id, message, false) })
+            }
+        };
+        match result {
+            Ok(output) => self.record(Entry::Confirmed(id, output)),
+            Err(failure) => self.give_up(id, failure),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn controlled(&mut self, control: Control, reply_to: Option<ReplyTo>) -> Result<(), Error> {
+        match (control, &self.machine.mode, reply_to) {
+            (Control::Abort, Mode::Forward, _) if !self.machine.sealed => {
+                self.record(Entry::CompensationBegun(Trigger::Cancelled))
+            }
+            (Control::Abort, ..) => {}
+            (Control::Undo, Mode::Completed(_), Some(reply_to))
+                if !self.machine.sealed && self.machine.identity.round == 0 =>
+            {
+                self.record(Entry::Recalled(reply_to));
+            }
+            (Control::Undo, ..) => {
+                return Err(Error::refused(
+                    self.address,
+                    "it cannot be undone any more; undo its work by hand, then skip",
+                ));
+            }
+            (Control::Forget, ..) => self.forget(),
+            (Control::Trouble(token, trouble), ..) => {
+                if let Some(id) = self.caller(&token) {
+                    let child = self.machine.child_of(self.address, self.thread(id));
+                    let trouble = trouble.zip(child).map(|(trouble, child)| {
+                        self.failure(id, format!("{child} needs attention: {trouble}"), false)
+                    });
+                    self.record(Entry::ChildTrouble(id, trouble));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells a child that is still going forward to stop. Returns whether there was one.
+    pub(super) fn abort_child(&mut self, id: ThreadId) -> bool {
+        let thread = self.thread(id);
+        let going = thread
+            .work
+            .as_ref()
+            .is_some_and(|work| work.flight.is_some() && work.undo.is_none() && !work.abort_sent);
+        let Some(child) = going.then(|| self.machine.child_of(self.address, thread)).flatten() else {
+            return false;
+        };
+        self.decided.letters.push(Control::Abort.letter(child));
+        self.record(Entry::AbortSent(id));
+        true
+    }
+
+    pub(super) fn announce_end(&mut self) {
+        let identity = &self.machine.identity;
+        let (follow_ups, answer) = match self.machine.outcome() {
+            Some(Outcome::Compensated(cause)) => (
+                &identity.on_compensated,
+                Answer::Refusal(Payload::new(Codec::Postcard, 1, wire::encode(&cause))),
+            ),
+            _ if identity.owned => (&identity.on_completed, Answer::Reply(self.machine.root_data().clone())),
+            _ => (&identity.on_completed, Answer::Done),
+        };
+        self.decided.letters.extend(
+            follow_ups
+                .iter()
+                .cloned()
+                .chain(identity.reply_to.iter().map(|reply_to| reply_to.answer(answer.clone()))),
+        );
+    }
+
+    /// Tells the parent when this run becomes stuck or blocked, and when that is over.
+    pub(crate) fn report_trouble(&mut self) {
+        let machine = &*self.machine;
+        let Some(parent) = machine.identity.reply_to.as_ref().filter(|_| machine.identity.owned) else {
+            return;
+        };
+        let trouble = match machine.outcome() {
+            Some(Outcome::Stuck { failure, .. }) => Some(failure),
+            Some(Outcome::Blocked(message)) => {
+                let step = machine.position().pop().unwrap_or_default();
+                Some(Failure {
+                    step,
+                    undo: false,
+                    message: format!("it is blocked: {message}"),
+                    outcome_unknown: false,
+                    detail: None,
+                })
+            }
+            _ => None,
+        };
+        if trouble != machine.reported {
+            self.decided
+                .letters
+                .push(Control::Trouble(parent.token.clone(), trouble.clone()).letter(parent.address.clone()));
+            self.record(Entry::Reported(trouble));
+        }
+    }
+
+    pub(crate) fn forget_children(&mut self) {
+        self.decided
+            .letters
+            .extend(self.machine.all_children(self.address).map(|child| Control::Forget.letter(child)));
+    }
+
+    pub(crate) fn forget(&mut self) {
+        self.forget_children();
+        self.decided.forget = true;
+    }
+}

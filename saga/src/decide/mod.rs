@@ -1,0 +1,98 @@
+//! Deciding what a run does next. It has no I/O and no clock: it is given the time, and yields
+//! entries to record, letters to send and attempts to launch once those entries are on disk.
+
+mod advance;
+mod family;
+mod orders;
+mod results;
+
+use std::time::Duration;
+
+use redrive_core::message::Letter;
+use redrive_core::{Address, Error, Limits, Timestamp, panic};
+
+pub(crate) use self::advance::{Permits, Progress};
+use crate::Failure;
+use crate::code::Attempt;
+use crate::journal::{Entry, ThreadId};
+use crate::machine::{Machine, Stamp, Thread};
+use crate::outcome::clipped;
+use crate::shape::NodeId;
+
+/// An attempt whose start has been recorded.
+pub(crate) struct Launch {
+    pub(crate) thread: ThreadId,
+    pub(crate) node: NodeId,
+    pub(crate) undo: bool,
+    pub(crate) number: u32,
+    pub(crate) attempt: Attempt,
+    pub(crate) timeout: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(crate) struct Decided {
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) letters: Vec<Letter>,
+    pub(crate) launches: Vec<Launch>,
+    /// The run is to be removed.
+    pub(crate) forget: bool,
+}
+
+pub(crate) struct Decider<'a> {
+    pub(crate) machine: &'a mut Machine,
+    pub(crate) address: &'a Address,
+    pub(crate) stamp: Stamp,
+    pub(crate) limits: &'a Limits,
+    pub(crate) random: &'a dyn Fn() -> u128,
+    pub(crate) decided: Decided,
+}
+
+/// Why this build cannot take the run further.
+pub(crate) struct Blocked(pub(crate) String);
+
+impl Decider<'_> {
+    fn now(&self) -> Timestamp {
+        self.stamp.time
+    }
+
+    /// Live entries go through the same fold as recovered ones, so the two cannot differ.
+    pub(crate) fn record(&mut self, entry: Entry) {
+        let applied = self.machine.apply(&entry, self.stamp);
+        assert!(applied.is_some(), "redrive decided on an entry that its own machine refuses: {entry:?}");
+        self.decided.entries.push(entry);
+    }
+
+    fn thread(&self, id: ThreadId) -> &Thread {
+        &self.machine.threads[&id]
+    }
+
+    fn name(&self, id: ThreadId) -> &str {
+        &self.machine.shape.node(self.thread(id).at).name
+    }
+
+    fn failure(&self, id: ThreadId, message: String, unknown: bool) -> Failure {
+        let work = self.thread(id).work.as_ref();
+        Failure {
+            step: self.name(id).to_owned(),
+            undo: work.is_some_and(|work| work.undo.is_some()),
+            message: clipped(message),
+            outcome_unknown: unknown || work.is_some_and(|work| work.unknown),
+            detail: None,
+        }
+    }
+
+    /// A step that gives up has failed; an undo that gives up needs a person.
+    fn give_up(&mut self, id: ThreadId, failure: Failure) {
+        self.record(if failure.undo { Entry::Stuck(id, failure) } else { Entry::Failed(id, failure) });
+    }
+}
+
+/// Runs the user's code for the node called `name`.
+fn guarded<T>(name: &str, code: impl FnOnce() -> Result<T, Error>) -> Result<T, Blocked> {
+    match panic::catch(code) {
+        Ok(result) => result.map_err(|error| Blocked(clipped(format!("at {name:?}: {error}")))),
+        Err(message) => Err(Blocked(clipped(format!(
+            "the code of {name:?} panicked: {message}; deploy a build that mends it"
+        )))),
+    }
+}

@@ -1,0 +1,99 @@
+//! What follows when an attempt ends, or is found never to have.
+
+use std::time::Duration;
+
+use redrive_core::{Payload, doubling};
+
+use super::Decider;
+use crate::code::Code;
+use crate::journal::{Entry, ThreadId};
+use crate::machine::Mode;
+use crate::outcome::clipped;
+use crate::retry::fraction;
+use crate::step::Setback;
+use crate::{Failure, StepError};
+
+const DELAY_AFTER_CRASHES: u32 = 3;
+const AFTER_OUTAGE: Duration = Duration::from_secs(1);
+
+impl Decider<'_> {
+    /// While the engine is `closing`, errors are likely its own doing and use up no attempt.
+    pub(crate) fn attempt_ended(
+        &mut self,
+        id: ThreadId,
+        code: &Code,
+        result: Result<Option<Payload>, StepError>,
+        closing: bool,
+    ) {
+        let setback = match result {
+            Ok(output) => return self.record(Entry::Confirmed(id, output)),
+            Err(StepError(setback)) => setback,
+        };
+        let Some(work) = &self.thread(id).work else { return };
+        let retry = if work.undo.is_some() { code.undo_retry } else { code.retry };
+        let draining = matches!(self.machine.mode, Mode::Draining(_));
+        let (error, unknown, counted, delay) = match setback {
+            Setback::Rejected { message, detail } if !draining => {
+                let detail = detail
+                    .filter(|detail| detail.len() <= self.limits.get(redrive_core::Limit::PayloadBytes));
+                return self.give_up(id, Failure { detail, ..self.failure(id, message, false) });
+            }
+            Setback::Unstorable(error) if !draining => {
+                let message = format!("it succeeded, but its output was refused: {error}");
+                return self.record(Entry::Stuck(id, self.failure(id, message, true)));
+            }
+            Setback::Rejected { message, .. } => (Some(message), false, true, Duration::ZERO),
+            Setback::RetryAfter(delay) => (None, false, false, delay),
+            Setback::Unknown(error) if !closing => {
+                (Some(error), true, true, retry.delay(work.failures.saturating_add(1), (self.random)()))
+            }
+            Setback::Unknown(error) | Setback::Outage(error) | Setback::Unstorable(error) => {
+                (Some(error), true, false, AFTER_OUTAGE)
+            }
+        };
+        let (error, retry_at) = (error.map(clipped), self.now() + delay);
+        let spent =
+            counted && retry.attempts.is_some_and(|attempts| work.failures.saturating_add(1) >= attempts);
+        let is_outage = unknown && !counted;
+        let late = !is_outage
+            && retry
+                .deadline
+                .zip(work.first_started)
+                .is_some_and(|(deadline, first)| retry_at >= first + deadline);
+        let left_to_operator = unknown && code.at_most_once && work.undo.is_none();
+        let (attempts, last_error) = (work.attempts, error.clone().or_else(|| work.error.clone()));
+        self.record(Entry::AttemptFailed { thread: id, error, unknown, counted, retry_at: Some(retry_at) });
+        if (spent || late) && !left_to_operator && !draining {
+            let last_error = last_error.unwrap_or_else(|| "it kept asking to be retried later".to_owned());
+            let limit = if spent { "out of attempts" } else { "out of time" };
+            self.give_up(
+                id,
+                self.failure(id, format!("{last_error} ({limit} after attempt {attempts})"), false),
+            );
+        }
+    }
+
+    /// Records that every step in flight was cut off, which frees it to be driven again. It counts
+    /// as a crash if an earlier engine began it, since one that shuts down records this itself.
+    pub(crate) fn interrupt_steps(&mut self) {
+        let machine = &*self.machine;
+        let flights = machine.threads.iter().filter(|(_, thread)| machine.is_step(thread)).filter_map(
+            |(id, thread)| {
+                let work = thread.work.as_ref()?;
+                Some((*id, work.flight? != self.stamp.writer, work.crashes.saturating_add(1)))
+            },
+        );
+        for (thread, crash, crashes) in flights.collect::<Vec<_>>() {
+            // A random delay parts a step that kills the process from those that ran beside it.
+            let retry_at = (crash && crashes >= DELAY_AFTER_CRASHES).then(|| {
+                let longest = doubling(
+                    Duration::from_secs(1),
+                    Duration::from_mins(1),
+                    crashes - DELAY_AFTER_CRASHES + 1,
+                );
+                self.now() + longest / 2 + fraction(longest / 2, (self.random)())
+            });
+            self.record(Entry::Interrupted { thread, crash, retry_at });
+        }
+    }
+}

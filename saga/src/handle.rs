@@ -1,0 +1,193 @@
+//! Starting, signalling and following one run.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use redrive_core::host::{Host, Link};
+use redrive_core::{Address, Error, Storable};
+
+use crate::driver::Request;
+use crate::saga::kind_of;
+use crate::watchers::{Report, Subscription};
+use crate::{Outcome, Saga, SagaKind, Signal, Status};
+
+/// What [`Run::start`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Started {
+    /// This call made the run.
+    Created,
+    /// A run with this id and an equal input was there already. It may have finished.
+    Existing,
+}
+
+/// A run as it stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RunView<D> {
+    /// Its status.
+    pub status: Status,
+    /// The nodes that it is at: several in a fork, and none once it has finished.
+    pub position: Vec<String>,
+    /// Its data.
+    pub data: D,
+}
+
+/// A way to reach one run of a saga or a job. It is cheap to make, and does nothing until used.
+///
+/// # Cancellation
+///
+/// Dropping a call's future never cancels the run, and does not take back a start or a signal
+/// that has reached its mailbox.
+pub struct Run<S> {
+    link: Link,
+    address: Address,
+    saga: PhantomData<fn() -> S>,
+}
+
+impl<S: Saga> Run<S> {
+    #[doc(hidden)]
+    pub fn new(link: Link, id: &str) -> Self {
+        Self { link, address: kind_of::<S>().address(id), saga: PhantomData }
+    }
+
+    /// The run's address.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    async fn host(&self) -> Result<Arc<Host>, Error> {
+        let host = self.link.host().await?;
+        host.factory::<SagaKind>(self.address.kind())?;
+        Ok(host)
+    }
+
+    /// Starts the run, which is on disk when this returns. It is safe to repeat: with an equal
+    /// input it returns [`Started::Existing`], and with another [`Error::Conflict`].
+    pub async fn start(&self, input: S::Input) -> Result<Started, Error> {
+        let host = self.host().await?;
+        let input = S::options().input.write(&input, host.limits())?.payload;
+        host.ask(&self.address, Request::Start(input), None).await
+    }
+
+    /// Gives the run a signal, which is on disk when this returns and is kept until the run reads
+    /// it. Fails with [`Error::NotFound`] or [`Error::Finished`] if there is no run to read it.
+    pub async fn signal<T: Storable>(&self, signal: Signal<T>, value: T) -> Result<(), Error> {
+        self.send(signal, value, None).await
+    }
+
+    /// Like [`signal`](Self::signal), but safe to repeat: of the signals to this run that share a
+    /// `key`, only the first counts. Use a webhook's delivery id, for instance.
+    pub async fn signal_once<T: Storable>(
+        &self,
+        key: impl Into<String>,
+        signal: Signal<T>,
+        value: T,
+    ) -> Result<(), Error> {
+        self.send(signal, value, Some(key.into())).await
+    }
+
+    async fn send<T: Storable>(&self, signal: Signal<T>, value: T, key: Option<String>) -> Result<(), Error> {
+        let host = self.link.host().await?;
+        let value = (signal.format)().write(&value, host.limits())?.payload;
+        host.ask(&self.address, Request::Signal(signal.name(), value), key).await
+    }
+
+    /// Has the run undone. Attempts in flight end first, and undos are never interrupted. It is
+    /// refused for a child, after a point of no return, and once the run has completed.
+    pub async fn cancel(&self) -> Result<(), Error> {
+        self.link.host().await?.ask(&self.address, Request::Cancel, None).await
+    }
+
+    /// Where the run stands now.
+    pub async fn view(&self) -> Result<RunView<S::Data>, Error> {
+        view::<S>(&self.link.host().await?.ask(&self.address, Request::View, None).await?)
+    }
+
+    /// Waits until the run has finished, or is stuck or blocked. If the engine shuts down first,
+    /// it fails with [`Error::ShuttingDown`], and the run goes on at the next `open`.
+    pub async fn outcome(&self) -> Result<Outcome<S::Data>, Error> {
+        let mut watch = self.follow(false).await?;
+        loop {
+            let report = watch.next_report().await?;
+            return Ok(match report.outcome.clone() {
+                None => continue,
+                Some(Outcome::Completed(())) => Outcome::Completed(S::options().data.read(&report.data)?),
+                Some(Outcome::Compensated(cause)) => Outcome::Compensated(cause),
+                Some(Outcome::Stuck { failure, compensating }) => Outcome::Stuck { failure, compensating },
+                Some(Outcome::Blocked(reason)) => Outcome::Blocked(reason),
+            });
+        }
+    }
+
+    /// Follows the run: first where it stands, then each change.
+    pub async fn watch(&self) -> Result<Watch<S>, Error> {
+        self.follow(true).await
+    }
+
+    async fn follow(&self, every_change: bool) -> Result<Watch<S>, Error> {
+        let host = self.link.host().await?;
+        // Subscribed before the first look, so that no change falls between the two.
+        let subscription =
+            host.factory::<SagaKind>(self.address.kind())?.0.watchers.subscribe(&self.address, every_change);
+        let first: Report = host.ask(&self.address, Request::View, None).await?;
+        Ok(Watch {
+            _link: self.link.clone(),
+            host,
+            subscription,
+            seen: first.sequence,
+            first: Some(Arc::new(first)),
+            ended: false,
+            saga: PhantomData,
+        })
+    }
+}
+
+fn view<S: Saga>(report: &Report) -> Result<RunView<S::Data>, Error> {
+    Ok(RunView {
+        status: report.status,
+        position: report.position.clone(),
+        data: S::options().data.read(&report.data)?,
+    })
+}
+
+impl<S> Clone for Run<S> {
+    fn clone(&self) -> Self {
+        Self { link: self.link.clone(), address: self.address.clone(), saga: PhantomData }
+    }
+}
+
+/// The changes of one run. It holds only the latest, so a slow reader skips some and costs the
+/// engine nothing.
+pub struct Watch<S> {
+    _link: Link,
+    host: Arc<Host>,
+    subscription: Subscription,
+    first: Option<Arc<Report>>,
+    seen: u64,
+    ended: bool,
+    saga: PhantomData<fn() -> S>,
+}
+
+impl<S: Saga> Watch<S> {
+    async fn next_report(&mut self) -> Result<Arc<Report>, Error> {
+        let report = match self.first.take() {
+            Some(first) => first,
+            None => self.host.while_open(self.subscription.after(self.seen)).await?,
+        };
+        self.seen = report.sequence;
+        Ok(report)
+    }
+
+    /// The next view, or `None` after the one that shows the run finished, or after an error.
+    /// Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Option<Result<RunView<S::Data>, Error>> {
+        if self.ended {
+            return None;
+        }
+        let next = self.next_report().await.and_then(|report| view::<S>(&report));
+        self.ended = !next.as_ref().is_ok_and(|view| !view.status.is_finished());
+        Some(next)
+    }
+}
+
+redrive_core::opaque_debug!(Run<S>, Watch<S>);

@@ -1,0 +1,102 @@
+//! Jobs: sagas of one step.
+
+use std::time::Duration;
+
+use redrive_core::{Format, Storable};
+
+use crate::{Plan, Retry, Saga, SagaOptions, StepContext, StepError};
+
+/// One async function that is run now or later, at least once, with retries.
+///
+/// A job is a saga of one step called `run`, so its runs are listed, awaited and mended like any
+/// others. One that rejects or runs out of attempts ends as compensated.
+pub trait Job: Send + Sync + Sized + 'static {
+    /// The type's name in the store, shared with no saga.
+    const NAME: &'static str;
+
+    /// What it is given.
+    type Input: Storable + PartialEq;
+
+    /// Does the work. Implement it as an `async fn`.
+    fn run(
+        &self,
+        cx: &StepContext,
+        input: &Self::Input,
+    ) -> impl Future<Output = Result<(), StepError>> + Send;
+
+    /// Retries, concurrency and retention.
+    fn options() -> JobOptions<Self> {
+        JobOptions::default()
+    }
+}
+
+/// What [`Job::options`] returns. Start from `JobOptions::default()`.
+#[must_use]
+pub struct JobOptions<J: Job> {
+    retry: Retry,
+    timeout: Option<Duration>,
+    max_concurrent: Option<usize>,
+    saga: SagaOptions<JobSaga<J>>,
+}
+
+impl<J: Job> Default for JobOptions<J> {
+    fn default() -> Self {
+        Self { retry: Retry::default(), timeout: None, max_concurrent: None, saga: SagaOptions::default() }
+    }
+}
+
+impl<J: Job> JobOptions<J> {
+    /// How it is retried.
+    pub fn retry(self, retry: Retry) -> Self {
+        Self { retry, ..self }
+    }
+
+    /// Cuts off an attempt after this long.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Lets at most this many of these jobs run at once.
+    pub fn max_concurrent(self, count: usize) -> Self {
+        Self { max_concurrent: Some(count), ..self }
+    }
+
+    /// Removes each run this long after it finishes. By default they are kept, so a recurring job
+    /// should set it.
+    pub fn forget_after(self, retention: Duration) -> Self {
+        Self { saga: self.saga.forget_after(retention), ..self }
+    }
+
+    /// How the input is stored.
+    pub fn input_format(self, format: Format<J::Input>) -> Self {
+        Self { saga: self.saga.input_format(format.clone()).data_format(format), ..self }
+    }
+}
+
+/// A [`Job`] seen as a [`Saga`].
+pub struct JobSaga<J>(pub J);
+
+impl<J: Job> JobSaga<J> {
+    async fn run(&self, cx: &StepContext, input: &J::Input) -> Result<(), StepError> {
+        self.0.run(cx, input).await
+    }
+}
+
+impl<J: Job> Saga for JobSaga<J> {
+    const NAME: &'static str = J::NAME;
+    type Input = J::Input;
+    type Data = J::Input;
+
+    fn plan(&self, plan: &mut Plan<Self>) {
+        let options = J::options();
+        let step = plan.step("run", Self::run).retry(options.retry);
+        let step = options.timeout.into_iter().fold(step, |step, timeout| step.timeout(timeout));
+        options.max_concurrent.into_iter().fold(step, |step, count| step.max_concurrent(count));
+    }
+
+    fn options() -> SagaOptions<Self> {
+        J::options().saga
+    }
+}
+
+redrive_core::opaque_debug!(JobOptions<J: Job>, JobSaga<J>);

@@ -1,0 +1,144 @@
+//! What a run records. Each stored event holds the entries of one decision.
+//!
+//! These types are stored with postcard: variants are only ever added at the end.
+
+use redrive_core::message::{Letter, ReplyTo};
+use redrive_core::store::{Event, EventData, StoreError};
+use redrive_core::{Codec, Payload, Timestamp, wire};
+use serde::{Deserialize, Serialize};
+
+use crate::shape::NodeId;
+use crate::{Failure, Trigger};
+
+/// One line of execution: the root, a branch or an item.
+pub(crate) type ThreadId = u64;
+
+/// New data, or `None` if it did not change.
+pub(crate) type NewData = Option<Payload>;
+
+/// What stays the same through a run, or through one round of it if it restarts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) uid: [u8; 16],
+    pub(crate) shape: u32,
+    pub(crate) input: Payload,
+    pub(crate) deadline: Option<Timestamp>,
+    pub(crate) scheduled_for: Option<Timestamp>,
+    /// Whether `reply_to` is its parent.
+    pub(crate) owned: bool,
+    pub(crate) reply_to: Option<ReplyTo>,
+    pub(crate) on_completed: Vec<Letter>,
+    pub(crate) on_compensated: Vec<Letter>,
+    /// How many times it has restarted.
+    pub(crate) round: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Received {
+    pub(crate) signal: String,
+    pub(crate) value: Payload,
+    pub(crate) time: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Entry {
+    /// `data` is `None` if it is the same as the input.
+    Started {
+        identity: Box<Identity>,
+        data: NewData,
+        unread: Vec<Received>,
+    },
+    /// A step or an undo is about to run, or a call's letter is sent.
+    AttemptStarted(ThreadId),
+    Confirmed(ThreadId, Option<Payload>),
+    /// The attempt did not succeed. `counted` says whether it used up one of the allowed ones.
+    AttemptFailed {
+        thread: ThreadId,
+        error: Option<String>,
+        unknown: bool,
+        counted: bool,
+        retry_at: Option<Timestamp>,
+    },
+    Interrupted {
+        thread: ThreadId,
+        crash: bool,
+        retry_at: Option<Timestamp>,
+    },
+    /// The node has failed for good.
+    Failed(ThreadId, Failure),
+    Stuck(ThreadId, Failure),
+    /// The node is over, and the thread moves on.
+    Passed(ThreadId, NewData),
+    /// The thread enters an arm or a loop's body, or passes if there is none.
+    Chose(ThreadId, Option<NodeId>),
+    WaitBegun(ThreadId, Option<Timestamp>),
+    SignalReceived(String, Payload),
+    /// A wait took the first unread value of its signal.
+    SignalTaken(ThreadId, NewData),
+    /// `on_signal` took it.
+    SignalFolded(String, NewData),
+    Forked {
+        thread: ThreadId,
+        items: Vec<Payload>,
+        concurrency: u32,
+    },
+    /// The run has passed its point of no return.
+    Sealed,
+    CompensationBegun(Trigger),
+    /// Nothing is in flight any more, and the undoing can start.
+    Unwinding,
+    /// While unwinding, for the latest step that is not undone; else for the thread's own.
+    UndoBegun {
+        thread: ThreadId,
+        not_before: Option<Timestamp>,
+    },
+    /// The latest step that is not undone has no undo.
+    UndoPassed,
+    Finished,
+    AbortSent(ThreadId),
+    /// The thread's child is stuck or blocked, or no longer is.
+    ChildTrouble(ThreadId, Option<Failure>),
+    /// A child left these steps not undone.
+    ChildLeft(Vec<String>),
+    /// The parent has been told of this trouble, or that it is over.
+    Reported(Option<Failure>),
+    /// The parent wants this completed run undone, and the answer sent here.
+    Recalled(ReplyTo),
+    Blocked(Option<String>),
+    /// An operator's action, in words, and the reason for it. Its effects follow.
+    Ordered(String, Option<String>),
+    Retried(ThreadId),
+    Skipped(ThreadId),
+    Paused(bool),
+    /// An operator fired the run's timer, so deadlines up to this instant count as reached.
+    Hastened(Timestamp),
+}
+
+pub(crate) fn encode(entries: &[Entry]) -> EventData {
+    EventData::new("", Payload::new(Codec::Postcard, 1, wire::encode(entries)))
+}
+
+pub(crate) fn decode(event: &Event) -> Result<Vec<Entry>, StoreError> {
+    wire::decode(event.data.payload.bytes(), "a run's journal")
+}
+
+/// What runs say to their children and parents, besides starts and answers.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Control {
+    /// Compensate, unless you have finished.
+    Abort,
+    /// Compensate though you have completed.
+    Undo,
+    Forget,
+    /// From the child that was sent this token.
+    Trouble(Vec<u8>, Option<Failure>),
+}
+
+/// Tells a call's answer from that of any other call, and of any other run with the same id.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Token {
+    pub(crate) uid: [u8; 16],
+    pub(crate) thread: ThreadId,
+    pub(crate) instance: u64,
+    pub(crate) undo: bool,
+}

@@ -1,0 +1,129 @@
+//! Moving threads through the shape. None of this is recorded, since it follows from what is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use redrive_core::Payload;
+
+use super::{Machine, Mode, Past, Phase, ROOT, Thread, Work};
+use crate::Role;
+use crate::journal::{Identity, NewData, Received, ThreadId};
+use crate::shape::{NodeId, Shape};
+
+impl Thread {
+    fn new(parent: Option<(ThreadId, u32)>, scope: ThreadId, data: Option<Payload>) -> Self {
+        Self { parent, scope, data, at: 0, phase: Phase::Idle, work: None, stuck: None, checked: None }
+    }
+}
+
+impl Machine {
+    pub(super) fn start(shape: Arc<Shape>, identity: &Identity, data: &NewData, unread: &[Received]) -> Self {
+        let root = Thread::new(None, ROOT, Some(data.as_ref().unwrap_or(&identity.input).clone()));
+        let mut machine = Self {
+            shape,
+            identity: identity.clone(),
+            mode: Mode::Forward,
+            threads: BTreeMap::from([(ROOT, root)]),
+            counter: 0,
+            unread: BTreeMap::new(),
+            children: BTreeMap::new(),
+            not_undone: Vec::new(),
+            sealed: false,
+            paused: false,
+            blocked: None,
+            reported: None,
+            past: Some(Past::default()),
+        };
+        unread.iter().for_each(|received| machine.receive(received.clone()));
+        machine.arrive(ROOT, 0);
+        machine
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.counter = self.counter.wrapping_add(1);
+        self.counter
+    }
+
+    pub(super) fn receive(&mut self, received: Received) {
+        let number = self.next_number();
+        self.unread.entry(received.signal.clone()).or_default().push_back((number, received));
+    }
+
+    fn arrive(&mut self, id: ThreadId, node: NodeId) -> Option<()> {
+        let work = self
+            .shape
+            .node(node)
+            .role
+            .works()
+            .then(|| Work { instance: self.next_number(), ..Work::default() });
+        let thread = self.threads.get_mut(&id)?;
+        (thread.at, thread.phase, thread.work, thread.stuck, thread.checked) =
+            (node, Phase::Ready, work, None, None);
+        Some(())
+    }
+
+    /// Moves a thread to the first node of `body`, an arm or a loop.
+    pub(super) fn enter(&mut self, id: ThreadId, body: NodeId) -> Option<()> {
+        let first = self.shape.children(body).next();
+        match first {
+            Some(first) => self.arrive(id, first),
+            None => self.pass(id),
+        }
+    }
+
+    /// Moves a thread to whatever comes after its node.
+    pub(super) fn pass(&mut self, id: ThreadId) -> Option<()> {
+        let mut node = self.threads.get(&id)?.at;
+        loop {
+            if let Some(next) = self.shape.sibling(node) {
+                return self.arrive(id, next);
+            }
+            let Some(parent) = self.shape.node(node).parent else {
+                let thread = self.threads.get_mut(&id)?;
+                (thread.phase, thread.work, thread.stuck) = (Phase::Idle, None, None);
+                return Some(());
+            };
+            match self.shape.node(parent).role {
+                Role::Repeat => return self.arrive(id, parent),
+                Role::Branch | Role::ForEach => return self.end(id),
+                _ => node = self.shape.node(parent).parent?,
+            }
+        }
+    }
+
+    fn end(&mut self, id: ThreadId) -> Option<()> {
+        let (parent, index) = self.threads.get(&id)?.parent?;
+        let data = self.threads.remove(&id)?.data;
+        let Phase::Forked(fork) = &mut self.threads.get_mut(&parent)?.phase else { return None };
+        fork.open = fork.open.checked_sub(1)?;
+        if let Some(data) = data {
+            *fork.items.get_mut(index as usize)? = data.clone();
+            self.past.iter_mut().for_each(|past| drop(past.items.insert(id, data.clone())));
+        }
+        self.fill(parent)
+    }
+
+    /// Starts a fork's next branches or items, as far as its concurrency allows.
+    pub(super) fn fill(&mut self, parent: ThreadId) -> Option<()> {
+        loop {
+            let Thread { phase: Phase::Forked(fork), at, scope, .. } = self.threads.get_mut(&parent)? else {
+                return None;
+            };
+            if fork.open >= fork.concurrency || fork.begun >= fork.total {
+                return Some(());
+            }
+            let (index, outer_scope) = (fork.begun, *scope);
+            let item = fork.items.get(index as usize).cloned();
+            let body = if item.is_some() { *at } else { self.shape.children(*at).nth(index as usize)? };
+            fork.begun += 1;
+            let Some(first) = self.shape.children(body).next() else { continue };
+            fork.open += 1;
+            let id = self.next_number();
+            self.threads.insert(
+                id,
+                Thread::new(Some((parent, index)), if item.is_some() { id } else { outer_scope }, item),
+            );
+            self.arrive(id, first)?;
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Where a run stands, and how it ended.
+
+use std::fmt;
+use std::str::FromStr;
+
+use redrive_core::Error;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// How a run ended, or why it cannot go on for now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome<D> {
+    /// Every step succeeded. This is the data at the end.
+    Completed(D),
+    /// It failed or was cancelled, and has been undone.
+    Compensated(Cause),
+    /// It needs an operator to retry or skip a step or an undo.
+    #[non_exhaustive]
+    Stuck {
+        /// What it is stuck on.
+        failure: Failure,
+        /// Why it was being undone, if it was.
+        compensating: Option<Trigger>,
+    },
+    /// This build cannot run it, for this reason. It goes on by itself under one that can.
+    Blocked(String),
+}
+
+/// Why a run was undone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cause {
+    /// What set off the compensation.
+    pub trigger: Trigger,
+    /// Steps that may have taken effect and were not undone: those of unknown outcome that have
+    /// no undo, and those whose undo an operator skipped.
+    pub not_undone: Vec<String>,
+}
+
+impl Cause {
+    /// The failure, unless the run was cancelled or ran out of time.
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.trigger {
+            Trigger::Failed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.trigger)?;
+        if !self.not_undone.is_empty() {
+            write!(f, "; not undone: {}", self.not_undone.join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+/// What sets off compensation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Trigger {
+    /// A node of the plan failed.
+    Failed(Failure),
+    /// The application, an operator or the run's parent cancelled it.
+    Cancelled,
+    /// The run's deadline passed.
+    Deadline,
+}
+
+impl fmt::Display for Trigger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed(failure) => failure.fmt(f),
+            Self::Cancelled => f.write_str("cancelled"),
+            Self::Deadline => f.write_str("the run's deadline passed"),
+        }
+    }
+}
+
+/// The failure of one node of a plan.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The node's name.
+    pub step: String,
+    /// Whether it was the node's undo that failed.
+    pub undo: bool,
+    /// What went wrong.
+    pub message: String,
+    /// Whether some attempt may have taken effect.
+    pub outcome_unknown: bool,
+    /// As JSON.
+    pub(crate) detail: Option<String>,
+}
+
+impl Failure {
+    /// The value given to [`StepError::reject_with`](crate::StepError::reject_with), or an
+    /// entity's refusal that is stored as JSON, if there is one and it is a `T`.
+    pub fn detail<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.detail.as_ref()?).ok()
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?} failed: {}", if self.undo { "the undo of " } else { "" }, self.step, self.message)
+    }
+}
+
+/// Keeps an error's text from making a journal large.
+pub(crate) fn clipped(mut text: String) -> String {
+    const LONGEST: usize = 2000;
+    if text.len() > LONGEST {
+        text.truncate(text.floor_char_boundary(LONGEST));
+        text.push('…');
+    }
+    text
+}
+
+/// Where a run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// A step is running, or waits to be tried again.
+    Running,
+    /// It waits for a time, a signal, an entity or a child.
+    Waiting,
+    /// It is being undone.
+    Compensating,
+    /// It needs an operator.
+    Stuck,
+    /// It needs another build.
+    Blocked,
+    /// An operator has paused it.
+    Paused,
+    /// It failed or was cancelled, and has been undone.
+    Compensated,
+    /// Every step succeeded.
+    Completed,
+}
+
+impl Status {
+    /// Every status.
+    pub const ALL: &[Self] = &[
+        Self::Running,
+        Self::Waiting,
+        Self::Compensating,
+        Self::Stuck,
+        Self::Blocked,
+        Self::Paused,
+        Self::Compensated,
+        Self::Completed,
+    ];
+
+    /// The status in lower case.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Compensating => "compensating",
+            Self::Stuck => "stuck",
+            Self::Blocked => "blocked",
+            Self::Paused => "paused",
+            Self::Compensated => "compensated",
+            Self::Completed => "completed",
+        }
+    }
+
+    /// Whether the run has ended.
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Completed | Self::Compensated)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl FromStr for Status {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::ALL.iter().copied().find(|status| status.as_str().eq_ignore_ascii_case(text.trim())).ok_or_else(
+            || {
+                let names: Vec<_> = Self::ALL.iter().map(|status| status.as_str()).collect();
+                Error::invalid(format!("status {text:?}"), format!("use one of {}", names.join(", ")))
+            },
+        )
+    }
+}

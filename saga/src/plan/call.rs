@@ -1,0 +1,130 @@
+//! Calls: requests to entities and child sagas, which stay inside the engine and so happen
+//! exactly once.
+
+use redrive_core::message::{Content, Letter};
+use redrive_core::{Entity, Format, Kind, Storable};
+
+use super::Plan;
+use super::erase::Late;
+use crate::code::Code;
+use crate::saga::kind_of;
+use crate::shape::NodeId;
+use crate::{Failure, Role, Saga};
+
+fn calls(code: &mut Code, kind: &Kind) {
+    code.subject = Some(format!("{} {}", kind.family(), kind.name()));
+    code.callee = Some(kind.clone());
+}
+
+impl<S: Saga, D: Storable> Plan<S, D> {
+    /// Gives a command to an entity and waits for its answer. `request` returns the entity's id
+    /// and the command. It is sent once and never times out, and a refusal fails the node.
+    ///
+    /// To ask a durable state `T`, name the entity `Latest<T>`.
+    pub fn ask<E: Entity>(
+        &mut self,
+        name: &str,
+        request: impl Fn(&D) -> (String, E::Command) + Send + Sync + 'static,
+    ) -> AskBuilder<'_, S, D, E> {
+        let options = E::options();
+        let (kind, (commands, replies)) = (options.kind(), options.formats());
+        let (data, commands, replies) =
+            (self.data.clone(), Late::new(commands.clone()), Late::new(replies.clone()));
+        let format = commands.clone();
+        let node = self.add(name, Role::Ask, |code| {
+            calls(code, &kind);
+            code.request = Some(Box::new(move |stored, _, limits| {
+                let (id, command) = request(&data.read(stored)?);
+                Ok(Letter::new(kind.address(&id), Content::Command(format.write(&command, limits)?)))
+            }));
+        });
+        AskBuilder { plan: self, node, commands, replies }
+    }
+
+    /// Runs another saga, which must be registered, and waits for it. If it is compensated, this
+    /// node fails; if this saga is compensated, so is the child. It is cancelled and forgotten
+    /// through its root, and while it is stuck its parent is too.
+    pub fn child<C: Saga>(
+        &mut self,
+        name: &str,
+        input: impl Fn(&D) -> C::Input + Send + Sync + 'static,
+    ) -> ChildBuilder<'_, S, D, C> {
+        let (kind, options, data) = (kind_of::<C>(), C::options(), self.data.clone());
+        let (inputs, result): (Format<C::Input>, _) = (options.input, Late::new(options.data));
+        let node = self.add(name, Role::Child, |code| {
+            calls(code, &kind);
+            code.request = Some(Box::new(move |stored, _, limits| {
+                let input = inputs.write(&input(&data.read(stored)?), limits)?.payload;
+                let start = Content::Start {
+                    input,
+                    owned: true,
+                    on_completed: Vec::new(),
+                    on_compensated: Vec::new(),
+                };
+                Ok(Letter::new(kind.address(""), start))
+            }));
+        });
+        ChildBuilder { plan: self, node, result }
+    }
+}
+
+/// The options of an [`ask`](Plan::ask).
+pub struct AskBuilder<'p, S: Saga, D, E: Entity> {
+    plan: &'p mut Plan<S, D>,
+    node: NodeId,
+    commands: Late<E::Command>,
+    replies: Late<E::Reply>,
+}
+
+impl<S: Saga, D: Storable, E: Entity> AskBuilder<'_, S, D, E> {
+    /// Folds the reply into the data. It is passed over if the entity chose `no_reply`.
+    pub fn keep(self, keep: impl Fn(&mut D, E::Reply) + Send + Sync + 'static) -> Self {
+        self.plan.draft.code(self.node).keep = Some(self.plan.data.keep(&self.replies, keep));
+        self
+    }
+
+    /// The id and the command that reverse this one, made from the current data and the reply, if
+    /// there was one. A refusal of it leaves the run stuck.
+    pub fn undo(
+        self,
+        request: impl Fn(&D, Option<E::Reply>) -> (String, E::Command) + Send + Sync + 'static,
+    ) -> Self {
+        let (kind, data, commands, replies) =
+            (E::options().kind(), self.plan.data.clone(), self.commands.clone(), self.replies.clone());
+        self.plan.draft.code(self.node).undo_request = Some(Box::new(move |stored, reply, limits| {
+            let (id, command) =
+                request(&data.read(stored)?, reply.map(|reply| replies.read(reply)).transpose()?);
+            Ok(Letter::new(kind.address(&id), Content::Command(commands.write(&command, limits)?)))
+        }));
+        self
+    }
+
+    /// If the entity refuses, folds the failure into the data and goes on instead of compensating.
+    pub fn or_else(self, recover: impl Fn(&mut D, &Failure) + Send + Sync + 'static) -> Self {
+        self.plan.draft.code(self.node).or_else = Some(self.plan.data.or_else(recover));
+        self
+    }
+}
+
+/// The options of a [`child`](Plan::child).
+pub struct ChildBuilder<'p, S: Saga, D, C: Saga> {
+    plan: &'p mut Plan<S, D>,
+    node: NodeId,
+    result: Late<C::Data>,
+}
+
+impl<S: Saga, D: Storable, C: Saga> ChildBuilder<'_, S, D, C> {
+    /// Folds the child's final data into the data.
+    pub fn keep(self, keep: impl Fn(&mut D, C::Data) + Send + Sync + 'static) -> Self {
+        self.plan.draft.code(self.node).keep = Some(self.plan.data.keep(&self.result, keep));
+        self
+    }
+
+    /// If the child is compensated, folds the failure into the data and goes on.
+    pub fn or_else(self, recover: impl Fn(&mut D, &Failure) + Send + Sync + 'static) -> Self {
+        self.plan.draft.code(self.node).or_else = Some(self.plan.data.or_else(recover));
+        self
+    }
+}
+
+redrive_core::opaque_debug!(AskBuilder<'p, S: Saga, D, E: Entity>, ChildBuilder<'p, S: Saga, D, C: Saga>);

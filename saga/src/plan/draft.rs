@@ -1,0 +1,183 @@
+//! A plan's nodes as they are declared, and the checks that turn them into a shape and a library.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use redrive_core::{Error, Kind, Limit, Limits, Payload};
+
+use crate::Role;
+use crate::code::{Code, Fold, Library, SignalCheck};
+use crate::shape::{Node, NodeId, Shape};
+
+/// Deeper than any limit allows. Bodies below it are not built, so that a plan which recurses
+/// without end is refused instead of exhausting the stack.
+const DEEPEST: usize = 256;
+
+pub(crate) struct Compiled {
+    pub(crate) shape: Shape,
+    pub(crate) library: Library,
+    /// The types that it asks or starts as children, each with the node that does.
+    pub(crate) callees: Vec<(String, Kind)>,
+}
+
+#[derive(Default)]
+pub(super) struct Draft {
+    nodes: Vec<(Node, Code)>,
+    handlers: Vec<(String, Fold<[Payload]>)>,
+    retired_nodes: Vec<(Node, Code)>,
+    retired_handlers: Vec<(String, Fold<[Payload]>)>,
+    pub(super) signals: Vec<(String, SignalCheck)>,
+    parent: Option<NodeId>,
+    deepest: Option<(usize, String)>,
+    /// The first mistake: a node's name, and what is wrong with it.
+    fault: Option<(String, String)>,
+}
+
+impl Draft {
+    pub(super) fn fail(&mut self, name: &str, reason: &str) {
+        self.fault.get_or_insert_with(|| (name.to_owned(), reason.to_owned()));
+    }
+
+    pub(super) fn fail_at(&mut self, node: NodeId, reason: &str) {
+        let name = self.nodes[node as usize].0.name.clone();
+        self.fail(&name, reason);
+    }
+
+    pub(super) fn code(&mut self, node: NodeId) -> &mut Code {
+        &mut self.nodes[node as usize].1
+    }
+
+    pub(super) fn code_named(&mut self, name: &str) -> Option<&mut Code> {
+        self.nodes
+            .iter_mut()
+            .chain(&mut self.retired_nodes)
+            .find(|(node, code)| node.name == name && code.run.is_some())
+            .map(|(_, code)| code)
+    }
+
+    fn open_nodes(&self) -> impl Iterator<Item = &Node> {
+        let node = |id: Option<NodeId>| id.map(|id| &self.nodes[id as usize].0);
+        std::iter::successors(node(self.parent), move |inner| node(inner.parent))
+    }
+
+    pub(super) fn is_inside(&self, roles: &[Role]) -> bool {
+        self.open_nodes().any(|node| roles.contains(&node.role))
+    }
+
+    pub(super) fn add(&mut self, name: &str, role: Role) -> NodeId {
+        let id = self.nodes.len() as NodeId;
+        let scope = self.open_nodes().find(|node| node.role == Role::ForEach).map(|node| node.name.clone());
+        let depth = self.open_nodes().filter(|node| node.role.class().is_some()).count() + 1;
+        if self.deepest.as_ref().is_none_or(|(deepest, _)| depth > *deepest) {
+            self.deepest = Some((depth, name.to_owned()));
+        }
+        let node = Node {
+            name: name.to_owned(),
+            role,
+            parent: self.parent,
+            end: id + 1,
+            has_undo: false,
+            subject: None,
+        };
+        self.nodes.push((node, Code::new(role, scope)));
+        id
+    }
+
+    /// Adds an arm to `parent`, whose earlier arms are complete.
+    pub(super) fn add_arm(&mut self, parent: NodeId, name: &str, role: Role) -> NodeId {
+        let outer = self.parent.replace(parent);
+        let arm = self.add(name, role);
+        self.parent = outer;
+        arm
+    }
+
+    pub(super) fn add_handler(&mut self, signal: &str, fold: Fold<[Payload]>) {
+        self.handlers.push((signal.to_owned(), fold));
+    }
+
+    /// Makes `parent` the parent of new nodes, and returns what [`leave`](Self::leave) needs.
+    pub(super) fn enter(&mut self, parent: NodeId) -> Option<Option<NodeId>> {
+        (self.open_nodes().count() < DEEPEST).then(|| self.parent.replace(parent))
+    }
+
+    pub(super) fn leave(&mut self, outer: Option<NodeId>) {
+        self.parent = outer;
+    }
+
+    pub(super) fn mark(&self) -> (usize, usize) {
+        (self.nodes.len(), self.handlers.len())
+    }
+
+    pub(super) fn retire(&mut self, (nodes, handlers): (usize, usize)) {
+        self.retired_nodes.extend(self.nodes.drain(nodes..));
+        self.retired_handlers.extend(self.handlers.drain(handlers..));
+    }
+
+    pub(super) fn compile(mut self, saga: &str, limits: &Limits) -> Result<Compiled, Error> {
+        if let Some((depth, name)) = &self.deepest {
+            limits.check(Limit::Nesting, *depth, format_args!("the plan of saga {saga:?}, at {name:?},"))?;
+        }
+        if self.nodes.is_empty() {
+            return Err(Error::invalid(format!("plan of saga {saga:?}"), "it has no steps; add one"));
+        }
+        for id in (0..self.nodes.len()).rev() {
+            let (node, code) = &mut self.nodes[id];
+            (node.has_undo, node.subject) = (code.has_undo(), code.subject.clone());
+            let end = node.end;
+            if let Some(parent) = node.parent {
+                let parent = &mut self.nodes[parent as usize].0;
+                parent.end = parent.end.max(end);
+            }
+        }
+        if let Some((name, reason)) = self.fault.take().or_else(|| self.find_fault(limits)) {
+            return Err(Error::invalid(format!("plan of saga {saga:?}, at {name:?}"), reason));
+        }
+        let shape = Shape {
+            nodes: self.nodes.iter().map(|(node, _)| node.clone()).collect(),
+            handlers: self.handlers.iter().map(|(signal, _)| signal.clone()).collect(),
+        };
+        let all = || self.nodes.iter().chain(&self.retired_nodes);
+        let callees =
+            all().filter_map(|(node, code)| Some((node.name.clone(), code.callee.clone()?))).collect();
+        let coded = self.nodes.into_iter().chain(self.retired_nodes).filter(|(node, _)| node.role.has_code());
+        let library = Library {
+            nodes: coded.map(|(node, code)| (node.name, Arc::new(code))).collect(),
+            handlers: self.handlers.into_iter().chain(self.retired_handlers).collect(),
+            signals: self.signals.into_iter().collect(),
+        };
+        Ok(Compiled { shape, library, callees })
+    }
+
+    fn find_fault(&self, limits: &Limits) -> Option<(String, String)> {
+        let mut handled = HashSet::new();
+        if let Some((signal, _)) =
+            self.handlers.iter().chain(&self.retired_handlers).find(|(signal, _)| !handled.insert(signal))
+        {
+            return Some((signal.clone(), "this signal has two `on_signal`s; merge them".to_owned()));
+        }
+        if let Some((signal, error)) = self
+            .signals
+            .iter()
+            .find_map(|(signal, _)| Some((signal, limits.check_id(signal, "signal name").err()?)))
+        {
+            return Some((signal.clone(), error.to_string()));
+        }
+        let mut names = HashSet::new();
+        (0..).zip(&self.nodes).map(|(id, entry)| (Some(id), entry)).chain(self.retired_nodes.iter().map(|entry| (None, entry))).find_map(|(id, (node, code))| {
+            let is_empty = id.is_some_and(|id: NodeId| node.end == id + 1);
+            // `when` names its choice and its one arm alike, and nameless arms borrow a name.
+            let is_named = !matches!(node.role, Role::Choose | Role::Otherwise | Role::Branch);
+            let reason = match node.role {
+                _ if node.name.trim().is_empty() => "a name cannot be empty",
+                _ if is_named && !names.insert(&node.name) => "two nodes have this name; rename one",
+                Role::Choose | Role::Parallel | Role::Repeat | Role::ForEach if is_empty => "it has nothing in it; add a step or a branch",
+                Role::Wait if id.is_some() && self.handlers.iter().any(|(signal, _)| Some(signal) == code.subject.as_ref()) => {
+                    "`on_signal` takes every value of its signal, so it would wait for ever; use `wait_until`"
+                }
+                Role::Wait | Role::WaitUntil if code.or_else.is_some() && code.deadline.is_none() => "`or_else` needs a deadline; add `within`",
+                _ => code.retry.fault().or(code.undo_retry.fault())?,
+            };
+            Some((node.name.clone(), reason.to_owned()))
+        })
+    }
+}

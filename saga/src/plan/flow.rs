@@ -1,0 +1,193 @@
+//! Choices, loops and forks.
+
+use redrive_core::{Format, Limit, Payload, Storable};
+
+use super::Plan;
+use super::erase::Late;
+use crate::shape::NodeId;
+use crate::{Role, Saga};
+
+impl<S: Saga, D: Storable> Plan<S, D> {
+    fn add_test(
+        &mut self,
+        name: &str,
+        role: Role,
+        condition: impl Fn(&D) -> bool + Send + Sync + 'static,
+    ) -> NodeId {
+        let condition = self.data.look(condition);
+        self.add(name, role, |code| code.condition = Some(condition))
+    }
+
+    fn forbid_in_fork(&mut self, name: &str) {
+        if self.draft.is_inside(&[Role::Parallel, Role::ForEach]) {
+            self.draft.fail(name, "it concerns the whole run; move it out of the `parallel` or `for_each`");
+        }
+    }
+
+    /// Runs `body` if `condition` holds. Chain more arms for an "else".
+    pub fn when(
+        &mut self,
+        name: &str,
+        condition: impl Fn(&D) -> bool + Send + Sync + 'static,
+        body: impl FnOnce(&mut Self),
+    ) -> ChoiceBuilder<'_, S, D> {
+        self.choose(name).when(name, condition, body)
+    }
+
+    /// Runs the first of its arms whose condition holds, if any. The choice is recorded.
+    pub fn choose(&mut self, name: &str) -> ChoiceBuilder<'_, S, D> {
+        let node = self.draft.add(name, Role::Choose);
+        ChoiceBuilder { plan: self, node }
+    }
+
+    /// Runs `body` again and again while `condition` holds. It is checked before each turn.
+    pub fn repeat(
+        &mut self,
+        name: &str,
+        condition: impl Fn(&D) -> bool + Send + Sync + 'static,
+        body: impl FnOnce(&mut Self),
+    ) {
+        let node = self.add_test(name, Role::Repeat, condition);
+        self.nest(node, self.data.clone(), body);
+    }
+
+    /// Runs its branches at once, on the same data, and goes on when all have ended. A failure in
+    /// one stops the others from starting anything more.
+    pub fn parallel(&mut self, name: &str) -> ParallelBuilder<'_, S, D> {
+        let node = self.draft.add(name, Role::Parallel);
+        ParallelBuilder { plan: self, node }
+    }
+
+    /// Runs `body` for each of `items`, 16 at a time unless told otherwise. The list is recorded
+    /// once, and inside `body` the item is the data.
+    pub fn for_each<Item: Storable>(
+        &mut self,
+        name: &str,
+        items: impl Fn(&D) -> Vec<Item> + Send + Sync + 'static,
+        body: impl FnOnce(&mut Plan<S, Item>),
+    ) -> ForEachBuilder<'_, S, D, Item> {
+        let (data, item, label) = (self.data.clone(), Late::unset(), format!("`for_each` {name:?}"));
+        let format = item.clone();
+        let node = self.add(name, Role::ForEach, |code| {
+            code.items = Some(Box::new(move |stored, limits| {
+                let items = items(&data.read(stored)?);
+                limits.check(Limit::Items, items.len(), &label)?;
+                items.iter().map(|item| format.write(item, limits)).collect()
+            }));
+        });
+        self.nest(node, item.clone(), body);
+        ForEachBuilder { plan: self, node, item }
+    }
+
+    /// Changes the data.
+    pub fn set(&mut self, name: &str, change: impl Fn(&mut D) + Send + Sync + 'static) {
+        let change = self.data.fold(move |data, _: &[Payload]| {
+            change(data);
+            Ok(())
+        });
+        self.add(name, Role::Set, |code| code.keep = Some(change));
+    }
+
+    /// Fails unless `condition` holds.
+    pub fn ensure(&mut self, name: &str, condition: impl Fn(&D) -> bool + Send + Sync + 'static) {
+        self.add_test(name, Role::Ensure, condition);
+    }
+
+    /// From here on nothing is undone: a failure leaves the run stuck, `cancel` is refused, and
+    /// the run's deadline no longer counts. Not allowed in a fork or in a child.
+    pub fn point_of_no_return(&mut self, name: &str) {
+        self.forbid_in_fork(name);
+        self.draft.add(name, Role::PointOfNoReturn);
+    }
+
+    /// If `condition` holds, begins again at the top of the current build's plan, with the same
+    /// data and unread signals, and nothing to undo. The history so far and its children are
+    /// removed, which keeps a run that lasts years small. Not allowed in a fork or in a child.
+    pub fn restart_if(&mut self, name: &str, condition: impl Fn(&D) -> bool + Send + Sync + 'static) {
+        self.forbid_in_fork(name);
+        self.add_test(name, Role::RestartIf, condition);
+    }
+}
+
+/// The arms of a [`choose`](Plan::choose) or a [`when`](Plan::when).
+pub struct ChoiceBuilder<'p, S: Saga, D> {
+    plan: &'p mut Plan<S, D>,
+    node: NodeId,
+}
+
+impl<S: Saga, D: Storable> ChoiceBuilder<'_, S, D> {
+    /// Runs `body` if `condition` holds and no earlier arm's did. The name is unique in the plan.
+    pub fn when(
+        self,
+        name: &str,
+        condition: impl Fn(&D) -> bool + Send + Sync + 'static,
+        body: impl FnOnce(&mut Plan<S, D>),
+    ) -> Self {
+        let arm = self.plan.draft.add_arm(self.node, name, Role::When);
+        self.plan.draft.code(arm).condition = Some(self.plan.data.look(condition));
+        self.plan.nest(arm, self.plan.data.clone(), body);
+        self
+    }
+
+    /// Runs `body` if no arm's condition holds.
+    pub fn otherwise(self, body: impl FnOnce(&mut Plan<S, D>)) {
+        let arm = self.plan.draft.add_arm(self.node, "otherwise", Role::Otherwise);
+        self.plan.nest(arm, self.plan.data.clone(), body);
+    }
+}
+
+/// The branches of a [`parallel`](Plan::parallel).
+pub struct ParallelBuilder<'p, S: Saga, D> {
+    plan: &'p mut Plan<S, D>,
+    node: NodeId,
+}
+
+impl<S: Saga, D: Storable> ParallelBuilder<'_, S, D> {
+    /// Adds a branch.
+    pub fn branch(self, body: impl FnOnce(&mut Plan<S, D>)) -> Self {
+        let arm = self.plan.draft.add_arm(self.node, "branch", Role::Branch);
+        self.plan.nest(arm, self.plan.data.clone(), body);
+        self
+    }
+}
+
+/// The options of a [`for_each`](Plan::for_each).
+pub struct ForEachBuilder<'p, S: Saga, D, Item> {
+    plan: &'p mut Plan<S, D>,
+    node: NodeId,
+    item: Late<Item>,
+}
+
+impl<S: Saga, D: Storable, Item: Storable> ForEachBuilder<'_, S, D, Item> {
+    /// How many items are in progress at once, from 1 to 1,024. A run keeps the number that its
+    /// `for_each` began with.
+    pub fn concurrency(self, count: usize) -> Self {
+        if !(1..=1024).contains(&count) {
+            self.plan.draft.fail_at(self.node, "give a `concurrency` from 1 to 1,024");
+        }
+        self.plan.draft.code(self.node).concurrency = count;
+        self
+    }
+
+    /// Folds the items, as their bodies left them and in their first order, into the data.
+    pub fn keep(self, keep: impl Fn(&mut D, Vec<Item>) + Send + Sync + 'static) -> Self {
+        let item = self.item.clone();
+        self.plan.draft.code(self.node).keep = Some(self.plan.data.fold(move |data, items: &[Payload]| {
+            keep(data, items.iter().map(|stored| item.read(stored)).collect::<Result<_, _>>()?);
+            Ok(())
+        }));
+        self
+    }
+
+    /// How items are stored.
+    pub fn item_format(self, format: Format<Item>) -> Self {
+        self.item.set(format);
+        self
+    }
+}
+
+redrive_core::opaque_debug!(
+    ChoiceBuilder<'p, S: Saga, D>,
+    ParallelBuilder<'p, S: Saga, D>,
+    ForEachBuilder<'p, S: Saga, D, Item>
+);

@@ -1,0 +1,113 @@
+//! Waits: for a time, a signal or a condition. A run that waits is not in memory.
+
+use std::time::Duration;
+
+use redrive_core::{Storable, Timestamp};
+
+use super::Plan;
+use super::erase::Late;
+use crate::code::Deadline;
+use crate::shape::NodeId;
+use crate::{Role, Saga, Signal};
+
+impl<S: Saga, D: Storable> Plan<S, D> {
+    /// Waits for `delay`. The deadline is recorded when the wait begins, so a restart neither
+    /// shortens nor lengthens it.
+    pub fn sleep(&mut self, name: &str, delay: Duration) {
+        self.add(name, Role::Sleep, |code| code.deadline = Some(Deadline::After(delay)));
+    }
+
+    /// Waits until an instant that is computed from the data, once.
+    pub fn sleep_until<T: Into<Timestamp>>(
+        &mut self,
+        name: &str,
+        instant: impl Fn(&D) -> T + Send + Sync + 'static,
+    ) {
+        let instant = self.data.look(move |data| instant(data).into());
+        self.add(name, Role::Sleep, |code| code.deadline = Some(Deadline::At(instant)));
+    }
+
+    /// Takes the next value of `signal`. Values that come earlier are kept, in order.
+    pub fn wait<T: Storable>(&mut self, name: &str, signal: Signal<T>) -> WaitBuilder<'_, S, D, T> {
+        let value = self.declare(signal);
+        let node = self.add(name, Role::Wait, |code| code.subject = Some(signal.name().to_owned()));
+        WaitBuilder { plan: self, node, value }
+    }
+
+    /// Waits until `condition` holds. It is checked when the wait begins and whenever the data
+    /// changes, through [`on_signal`](Self::on_signal) or another branch.
+    pub fn wait_until(
+        &mut self,
+        name: &str,
+        condition: impl Fn(&D) -> bool + Send + Sync + 'static,
+    ) -> WaitBuilder<'_, S, D, ()> {
+        let condition = self.data.look(condition);
+        let node = self.add(name, Role::WaitUntil, |code| code.condition = Some(condition));
+        WaitBuilder { plan: self, node, value: Late::unset() }
+    }
+
+    /// Folds each value of `signal` into the data whenever it comes, wherever the run is, until it
+    /// ends or starts to compensate. Not allowed in a `for_each`.
+    pub fn on_signal<T: Storable>(
+        &mut self,
+        signal: Signal<T>,
+        fold: impl Fn(&mut D, T) + Send + Sync + 'static,
+    ) {
+        if self.draft.is_inside(&[Role::ForEach]) {
+            self.draft.fail(
+                signal.name(),
+                "`on_signal` changes the run's data, not an item; move it out of the `for_each`",
+            );
+        }
+        let value = self.declare(signal);
+        self.draft.add_handler(signal.name(), self.data.keep(&value, fold));
+    }
+
+    fn declare<T: Storable>(&mut self, signal: Signal<T>) -> Late<T> {
+        let value = Late::new((signal.format)());
+        let format = value.clone();
+        self.draft
+            .signals
+            .push((signal.name().to_owned(), Box::new(move |payload| format.read(payload).map(drop))));
+        value
+    }
+}
+
+/// The options of a wait that ends with a `T`.
+pub struct WaitBuilder<'p, S: Saga, D, T> {
+    plan: &'p mut Plan<S, D>,
+    node: NodeId,
+    value: Late<T>,
+}
+
+impl<S: Saga, D: Storable, T: Storable> WaitBuilder<'_, S, D, T> {
+    /// Fails the node if it has waited this long.
+    pub fn within(self, limit: Duration) -> Self {
+        self.plan.draft.code(self.node).deadline = Some(Deadline::After(limit));
+        self
+    }
+
+    /// Fails the node at an instant that is computed from the data when the wait begins.
+    pub fn until<I: Into<Timestamp>>(self, instant: impl Fn(&D) -> I + Send + Sync + 'static) -> Self {
+        self.plan.draft.code(self.node).deadline =
+            Some(Deadline::At(self.plan.data.look(move |data| instant(data).into())));
+        self
+    }
+
+    /// Folds the signal's value into the data. A `wait_until` has none.
+    pub fn keep(self, keep: impl Fn(&mut D, T) + Send + Sync + 'static) -> Self {
+        if self.plan.draft.code(self.node).role == Role::WaitUntil {
+            self.plan.draft.fail_at(self.node, "`wait_until` has no value to `keep`; put a `set` after it");
+        }
+        self.plan.draft.code(self.node).keep = Some(self.plan.data.keep(&self.value, keep));
+        self
+    }
+
+    /// If the deadline passes, changes the data and goes on instead of compensating.
+    pub fn or_else(self, recover: impl Fn(&mut D) + Send + Sync + 'static) -> Self {
+        self.plan.draft.code(self.node).or_else = Some(self.plan.data.or_else(move |data, _| recover(data)));
+        self
+    }
+}
+
+redrive_core::opaque_debug!(WaitBuilder<'p, S: Saga, D, T>);

@@ -1,0 +1,74 @@
+//! The trait that a saga implements, and its settings.
+
+use std::time::Duration;
+
+use redrive_core::{Family, Format, Kind, Storable};
+
+use crate::Plan;
+
+/// Work in steps that either completes, is undone, or says that it needs a person.
+///
+/// The value that implements the trait holds services, is shared by every run, and is never
+/// stored. See the guide in `docs/sagas.md`.
+pub trait Saga: Send + Sync + Sized + 'static {
+    /// The type's name in the store. Never change it once a run is stored.
+    const NAME: &'static str;
+
+    /// What a run is started with. Starting an id again compares it with the stored one.
+    type Input: Storable + PartialEq;
+    /// What a run knows: at first its input, and then whatever `keep` folds in.
+    type Data: Storable + From<Self::Input>;
+
+    /// Lays out the steps. It is called once, when the saga is registered.
+    fn plan(&self, plan: &mut Plan<Self>);
+
+    /// The deadline, retention and formats.
+    fn options() -> SagaOptions<Self> {
+        SagaOptions::default()
+    }
+}
+
+pub(crate) fn kind_of<S: Saga>() -> Kind {
+    Kind::new(Family::Saga, S::NAME)
+}
+
+/// What [`Saga::options`] returns. Start from `SagaOptions::default()`.
+#[must_use]
+pub struct SagaOptions<S: Saga> {
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) forget_after: Option<Duration>,
+    pub(crate) input: Format<S::Input>,
+    pub(crate) data: Format<S::Data>,
+}
+
+impl<S: Saga> Default for SagaOptions<S> {
+    fn default() -> Self {
+        Self { deadline: None, forget_after: None, input: Format::json(), data: Format::json() }
+    }
+}
+
+impl<S: Saga> SagaOptions<S> {
+    /// Undoes a run that has not completed this long after its start, or its last restart, unless
+    /// it has passed a point of no return. Each run keeps the deadline that it began with.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    /// Removes every row of a run, and of its children, this long after it finishes. Its id can
+    /// then be used again. By default finished runs are kept.
+    pub fn forget_after(self, retention: Duration) -> Self {
+        Self { forget_after: Some(retention), ..self }
+    }
+
+    /// How the input is stored.
+    pub fn input_format(self, input: Format<S::Input>) -> Self {
+        Self { input, ..self }
+    }
+
+    /// How the data is stored.
+    pub fn data_format(self, data: Format<S::Data>) -> Self {
+        Self { data, ..self }
+    }
+}
+
+redrive_core::opaque_debug!(SagaOptions<S: Saga>);

@@ -1,0 +1,46 @@
+//! What a run keeps in its stream's head, so that listings replay nothing.
+
+use redrive_core::host::Note;
+use redrive_core::store::{Head, Marks, StoreError};
+use redrive_core::wire;
+
+use crate::Status;
+
+/// A run at a glance.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    /// Where it stands.
+    pub status: Status,
+    /// The number of its shape.
+    pub shape: u32,
+    /// Why it needs attention, if it does.
+    pub problem: Option<String>,
+}
+
+impl Summary {
+    /// The flag by which runs with `status` are listed. Completed runs, which are most, have
+    /// none, and so cost the store no index entry.
+    pub fn mark(status: Status) -> Option<Marks> {
+        (status != Status::Completed).then(|| Marks::bit(4 + status as u8))
+    }
+
+    /// The status in `head`.
+    pub fn status(head: &Head) -> Status {
+        let marked = |status: &Status| Self::mark(*status).is_some_and(|mark| head.marks.contains(mark));
+        Status::ALL.iter().copied().find(marked).unwrap_or(Status::Completed)
+    }
+
+    /// The summary in `head`.
+    pub fn of(head: &Head) -> Result<Self, StoreError> {
+        let (shape, problem) = wire::decode(&Note::of(head)?.detail, "a run's summary")?;
+        Ok(Self { status: Self::status(head), shape, problem })
+    }
+
+    pub(crate) fn marks(&self) -> Marks {
+        Self::mark(self.status).unwrap_or_default() | Marks::ATTENTION.when(self.problem.is_some())
+    }
+
+    pub(crate) fn detail(&self) -> Vec<u8> {
+        wire::encode(&(self.shape, &self.problem))
+    }
+}

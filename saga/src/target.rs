@@ -1,0 +1,114 @@
+//! Messages that start or signal a run.
+
+use std::marker::PhantomData;
+
+use redrive_core::message::{Content, DEEPEST_NESTING, Letter, Message};
+use redrive_core::{Address, Error, Limits, Storable};
+
+use crate::saga::kind_of;
+use crate::{Saga, Signal};
+
+/// A run, as the target of a message.
+#[must_use]
+pub struct SagaTarget<S> {
+    address: Result<Address, Error>,
+    saga: PhantomData<fn() -> S>,
+}
+
+impl<S: Saga> SagaTarget<S> {
+    /// The run `id`, or with `None` a new one whose id the sender makes up.
+    #[doc(hidden)]
+    pub fn new(id: Option<&str>) -> Self {
+        let checked = id
+            .map_or(Ok(()), |id| Limits::widest().check_id(id, format_args!("the id of {}", kind_of::<S>())));
+        Self { address: checked.map(|()| kind_of::<S>().address(id.unwrap_or_default())), saga: PhantomData }
+    }
+
+    /// The message that starts it. If the id is taken, the message is dropped with a warning.
+    pub fn start(self, input: S::Input) -> StartMessage {
+        StartMessage(self.address.and_then(|address| {
+            let input = S::options().input.write(&input, &Limits::widest())?.payload;
+            Ok(Letter::new(
+                address,
+                Content::Start { input, owned: false, on_completed: Vec::new(), on_compensated: Vec::new() },
+            ))
+        }))
+    }
+
+    /// The message that signals it. If it has finished or never began, the message is dropped with
+    /// a warning.
+    pub fn signal<T: Storable>(self, signal: Signal<T>, value: T) -> SignalMessage {
+        SignalMessage(self.address.and_then(|address| {
+            let value = (signal.format)().write(&value, &Limits::widest())?.payload;
+            Ok(Letter::new(address, Content::Signal(signal.name().to_owned(), value)))
+        }))
+    }
+}
+
+/// A [`Message`] that starts a run, and can have the run report its outcome.
+#[derive(Clone, Debug)]
+#[must_use = "a message does nothing until it is sent, or set on a timer"]
+pub struct StartMessage(Result<Letter, Error>);
+
+fn depth(letter: &Letter) -> usize {
+    match &letter.content {
+        Content::Start { on_completed, on_compensated, .. } => {
+            1 + on_completed.iter().chain(on_compensated).map(depth).max().unwrap_or(0)
+        }
+        _ => 0,
+    }
+}
+
+impl StartMessage {
+    /// Sends `message` in the commit in which the run completes.
+    pub fn on_completed(self, message: impl Into<Message>) -> Self {
+        self.follow_up(true, message.into())
+    }
+
+    /// Sends `message` in the commit in which the run ends compensated.
+    pub fn on_compensated(self, message: impl Into<Message>) -> Self {
+        self.follow_up(false, message.into())
+    }
+
+    fn follow_up(self, completed: bool, message: Message) -> Self {
+        Self(self.0.and_then(|mut letter| {
+            let follow_up = message.into_letter()?;
+            if depth(&follow_up) >= DEEPEST_NESTING {
+                return Err(Error::invalid(
+                    "message",
+                    format!("it chains more than {DEEPEST_NESTING} starts; put them in one plan"),
+                ));
+            }
+            if let Content::Start { on_completed, on_compensated, .. } = &mut letter.content {
+                if completed { on_completed } else { on_compensated }.push(follow_up);
+            }
+            Ok(letter)
+        }))
+    }
+}
+
+/// A [`Message`] that signals a run.
+#[derive(Clone, Debug)]
+#[must_use = "a message does nothing until it is sent, or set on a timer"]
+pub struct SignalMessage(Result<Letter, Error>);
+
+impl SignalMessage {
+    /// Of the signals to the run that share `key`, only the first counts.
+    pub fn once(self, key: impl Into<String>) -> Self {
+        Self(self.0.map(|letter| Letter { once: Some(key.into()), ..letter }))
+    }
+}
+
+impl From<StartMessage> for Message {
+    fn from(message: StartMessage) -> Self {
+        Self::new(message.0)
+    }
+}
+
+impl From<SignalMessage> for Message {
+    fn from(message: SignalMessage) -> Self {
+        Self::new(message.0)
+    }
+}
+
+redrive_core::opaque_debug!(SagaTarget<S>);
