@@ -1,0 +1,52 @@
+//! An order saga that survives `kill -9`.
+//!
+//! ```sh
+//! cargo run --release --example orders                           # the demonstration
+//! cargo run --release --example orders -- --dir D --count 5000   # the worker; run it again to resume
+//! ```
+
+mod checkout;
+mod demo;
+mod worker;
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+
+const USAGE: &str = "usage: orders [--dir FOLDER --count NUMBER]";
+
+fn settings() -> anyhow::Result<Option<worker::Settings>> {
+    let (mut dir, mut count, mut args) = (None, None, env::args_os().skip(1));
+    while let Some(flag) = args.next() {
+        match (flag.to_str(), args.next()) {
+            (Some("--dir"), Some(value)) => dir = Some(value.into()),
+            (Some("--count"), Some(value)) => {
+                let number = value.to_string_lossy().trim().parse();
+                count = Some(number.with_context(|| format!("--count takes a whole number, not {value:?}"))?);
+            }
+            _ => bail!("{flag:?} is not an option with a value\n{USAGE}"),
+        }
+    }
+    match (dir, count) {
+        (Some(dir), Some(count)) => Ok(Some(worker::Settings { dir, count })),
+        (None, None) => Ok(None),
+        _ => bail!("--dir and --count go together\n{USAGE}"),
+    }
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let result = match settings() {
+        Ok(Some(settings)) => worker::run(settings).await,
+        Ok(None) => demo::run(),
+        Err(error) => Err(error),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("orders: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

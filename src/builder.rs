@@ -1,0 +1,224 @@
+//! Registering an application's types, and opening an engine.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use redrive_core::host::{Factory, Interceptor, Link, Surroundings};
+use redrive_core::store::{FileStore, Store};
+use redrive_core::{EntityKind, Limits, ProjectionKind, SystemClock, SystemEntropy, panic};
+use redrive_saga::Definition;
+
+use crate::supervisor::{self, Application};
+use crate::{
+    Clock, DurableState, Engine, Entity, Entropy, Error, FileOptions, Job, JobSaga, Kind, Latest, Limit,
+    Plan, Projection, Role, Saga, View,
+};
+
+type Registration = Box<dyn FnOnce(&mut Application, &Limits) -> Result<(), Error> + Send>;
+
+/// Gathers an application's types and settings, and opens an [`Engine`] with them. Mistakes in
+/// any of them are reported by `open`, before the store is touched.
+#[must_use = "a builder does nothing until it is opened"]
+pub struct Builder {
+    link: Unopened,
+    registrations: Vec<Registration>,
+    limits: Vec<(Limit, usize)>,
+    clock: Arc<dyn Clock>,
+    entropy: Arc<dyn Entropy>,
+    file: FileOptions,
+    interceptor: Option<Interceptor>,
+}
+
+/// Fails the calls that wait for an `open` which never succeeds.
+struct Unopened(Link);
+
+impl Drop for Unopened {
+    fn drop(&mut self) {
+        if self.0.role() == Role::Opening {
+            self.0.set(Role::Stopped, None);
+        }
+    }
+}
+
+impl Application {
+    fn claim(&self, kind: &Kind) -> Result<(), Error> {
+        if self.has(kind) {
+            return Err(Error::invalid(
+                format!("registration of {kind}"),
+                "the name is registered twice; give each type its own `NAME`",
+            ));
+        }
+        kind.check()
+    }
+
+    fn add(&mut self, kind: Kind, factory: impl Factory) -> Result<(), Error> {
+        self.claim(&kind)?;
+        self.factories.insert(kind, Arc::new(factory));
+        Ok(())
+    }
+
+    fn add_projection(&mut self, projection: ProjectionKind) -> Result<(), Error> {
+        self.projections.push(projection.address().clone());
+        self.add(projection.address().kind().clone(), projection)
+    }
+}
+
+impl Builder {
+    pub(crate) fn new() -> Self {
+        Self {
+            link: Unopened(Link::default()),
+            registrations: Vec::new(),
+            limits: Vec::new(),
+            clock: Arc::new(SystemClock),
+            entropy: Arc::new(SystemEntropy),
+            file: FileOptions::default(),
+            interceptor: None,
+        }
+    }
+
+    fn register(
+        mut self,
+        name: &'static str,
+        add: impl FnOnce(&mut Application, &Limits) -> Result<(), Error> + Send + 'static,
+    ) -> Self {
+        self.registrations.push(Box::new(move |application, limits| {
+            let panicked = |message| {
+                Error::invalid(
+                    format!("type {name:?}"),
+                    format!("its `plan` or `options` panicked: {message}"),
+                )
+            };
+            panic::catch(|| add(application, limits)).map_err(panicked)?
+        }));
+        self
+    }
+
+    /// Registers a saga.
+    pub fn saga<S: Saga>(self, saga: S) -> Self {
+        self.edited_saga(saga, |_| Ok(()))
+    }
+
+    /// Registers a saga whose plan the test kit changes.
+    #[doc(hidden)]
+    pub fn edited_saga<S: Saga>(
+        self,
+        saga: S,
+        edit: impl FnOnce(&mut Plan<S>) -> Result<(), Error> + Send + 'static,
+    ) -> Self {
+        self.register(S::NAME, |application, limits| {
+            let definition = Definition::new(saga, edit, limits)?;
+            application.claim(&definition.kind())?;
+            application.sagas.push(Arc::new(definition));
+            Ok(())
+        })
+    }
+
+    /// Registers a job.
+    pub fn job<J: Job>(self, job: J) -> Self {
+        self.saga(JobSaga(job))
+    }
+
+    /// Registers an event-sourced entity.
+    pub fn entity<E: Entity>(self, entity: E) -> Self {
+        self.register(E::NAME, |application, _| {
+            let factory = EntityKind::new(entity)?;
+            application.add(factory.kind(), factory)
+        })
+    }
+
+    /// Registers a durable state.
+    pub fn state<S: DurableState>(self, state: S) -> Self {
+        self.entity(Latest(state))
+    }
+
+    /// Registers a projection, which runs from `open` on.
+    pub fn projection<P: Projection>(self, projection: P) -> Self {
+        let link = self.link.0.clone();
+        self.register(P::NAME, |application, _| {
+            application.add_projection(ProjectionKind::projection(link, projection))
+        })
+    }
+
+    /// Registers a view, which is kept up to date from `open` on.
+    pub fn view<V: View>(self, view: V) -> Self {
+        let link = self.link.0.clone();
+        self.register(V::NAME, |application, _| application.add_projection(ProjectionKind::view(link, view)))
+    }
+
+    /// Changes a limit.
+    pub fn limit(mut self, limit: Limit, value: usize) -> Self {
+        self.limits.push((limit, value));
+        self
+    }
+
+    /// Replaces the wall clock.
+    pub fn clock(self, clock: impl Clock) -> Self {
+        Self { clock: Arc::new(clock), ..self }
+    }
+
+    /// Replaces the source of randomness.
+    pub fn entropy(self, entropy: impl Entropy) -> Self {
+        Self { entropy: Arc::new(entropy), ..self }
+    }
+
+    /// How [`open`](Self::open) opens the file.
+    pub fn file_options(self, file: FileOptions) -> Self {
+        Self { file, ..self }
+    }
+
+    /// Gives every message to the test kit instead of its target.
+    #[doc(hidden)]
+    pub fn intercept(self, interceptor: Interceptor) -> Self {
+        Self { interceptor: Some(interceptor), ..self }
+    }
+
+    /// The engine to come, for the services of sagas and entities to hold. It does not keep the
+    /// engine running, and its calls wait until `open` has returned.
+    pub fn handle(&self) -> Engine {
+        Engine::new(self.link.0.clone())
+    }
+
+    fn prepare(&mut self) -> Result<(Application, Limits), Error> {
+        let (mut application, mut limits) = (Application::default(), Limits::default());
+        self.limits.iter().try_for_each(|(limit, value)| limits.set(*limit, *value))?;
+        self.registrations.drain(..).try_for_each(|register| register(&mut application, &limits))?;
+        application
+            .sagas
+            .iter()
+            .try_for_each(|saga| saga.check_callees(&application.sagas, |kind| application.has(kind)))?;
+        Ok((application, limits))
+    }
+
+    /// Opens the store in the file at `path`, making it if it is missing, and starts the engine on
+    /// the current tokio runtime. Unconfirmed work is driven again in the background.
+    pub async fn open(mut self, path: impl AsRef<Path>) -> Result<Engine, Error> {
+        let prepared = self.prepare()?;
+        let store = FileStore::open(path, self.file.clone()).await?;
+        self.start(prepared, Arc::new(store)).await
+    }
+
+    /// Like [`open`](Self::open), on any store. If another engine holds it, this one starts as a
+    /// [standby](Role::Standby).
+    pub async fn open_store(mut self, store: impl Store) -> Result<Engine, Error> {
+        let prepared = self.prepare()?;
+        self.start(prepared, Arc::new(store)).await
+    }
+
+    async fn start(
+        self,
+        (application, limits): (Application, Limits),
+        store: Arc<dyn Store>,
+    ) -> Result<Engine, Error> {
+        let surroundings = Surroundings {
+            store,
+            clock: self.clock,
+            entropy: self.entropy,
+            limits,
+            interceptor: self.interceptor,
+        };
+        supervisor::start(application, surroundings, self.link.0.clone()).await?;
+        Ok(Engine::new(self.link.0.keeping()))
+    }
+}
+
+redrive_core::opaque_debug!(Builder);

@@ -1,0 +1,129 @@
+//! The handle from which everything else is reached.
+
+use std::time::Duration;
+
+use redrive_core::host::Link;
+
+use crate::admin::Admin;
+use crate::{
+    Address, Builder, DurableState, Entity, EntityHandle, Error, Events, Family, Job, JobSaga, Projection,
+    ProjectionHandle, Record, Records, Role, Run, Saga, StateHandle, States, StoreError, Timers, View,
+    ViewHandle,
+};
+
+/// A running engine. Clones are cheap, and share it.
+///
+/// End it with [`shutdown`](Self::shutdown). If the last clone, and the last handle made from one,
+/// is dropped instead, it shuts down in the background with no grace period.
+#[derive(Clone, Debug)]
+pub struct Engine {
+    link: Link,
+}
+
+/// Whether an engine can do its work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    /// Its role.
+    pub role: Role,
+    /// Why its last commit failed, unless one has succeeded since. It keeps trying by itself.
+    pub problem: Option<StoreError>,
+}
+
+impl Health {
+    /// Whether it is active, and its store takes writes.
+    pub fn is_healthy(&self) -> bool {
+        self.role == Role::Active && self.problem.is_none()
+    }
+}
+
+impl Engine {
+    pub(crate) fn new(link: Link) -> Self {
+        Self { link }
+    }
+
+    /// Begins the making of an engine.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// The run `id` of a saga.
+    pub fn saga<S: Saga>(&self, id: impl AsRef<str>) -> Run<S> {
+        Run::new(self.link.clone(), id.as_ref())
+    }
+
+    /// The run `id` of a job. Starting it runs the job now; for later, set a [timer](Self::timers).
+    pub fn job<J: Job>(&self, id: impl AsRef<str>) -> Run<JobSaga<J>> {
+        self.saga(id)
+    }
+
+    /// The entity `id`.
+    pub fn entity<E: Entity>(&self, id: impl AsRef<str>) -> EntityHandle<E> {
+        EntityHandle::new(self.link.clone(), E::options().kind().address(id.as_ref()))
+    }
+
+    /// The queries on an entity type's events.
+    pub fn events<E: Entity>(&self) -> Events<E> {
+        Events::new(self.link.clone())
+    }
+
+    /// The durable state `id`.
+    pub fn state<S: DurableState>(&self, id: impl AsRef<str>) -> StateHandle<S> {
+        StateHandle::new(self.link.clone(), Address::new(Family::State, S::NAME, id.as_ref()))
+    }
+
+    /// The queries on a durable state type.
+    pub fn states<S: DurableState>(&self) -> States<S> {
+        States::new(self.link.clone())
+    }
+
+    /// The records of a type.
+    pub fn records<R: Record>(&self) -> Records<R> {
+        Records::new(self.link.clone())
+    }
+
+    /// The named timers.
+    pub fn timers(&self) -> Timers {
+        Timers::new(self.link.clone())
+    }
+
+    /// A projection, to follow or rebuild.
+    pub fn projection<P: Projection>(&self) -> ProjectionHandle {
+        ProjectionHandle::new(self.link.clone(), P::NAME)
+    }
+
+    /// A view, to read.
+    pub fn view<V: View>(&self) -> ViewHandle<V> {
+        ViewHandle::new(self.link.clone())
+    }
+
+    /// The operator's interface.
+    pub fn admin(&self) -> Admin {
+        Admin::of_engine(self.link.clone())
+    }
+
+    /// The engine's role, and what ails its store.
+    pub fn health(&self) -> Health {
+        Health { role: self.link.role(), problem: self.link.current().and_then(|host| host.problem()) }
+    }
+
+    /// Waits until the engine has `role`. Fails with [`Error::ShuttingDown`] if it stops first.
+    pub async fn wait_for_role(&self, role: Role) -> Result<(), Error> {
+        if self.link.wait_for(|reached| reached == role).await == role {
+            Ok(())
+        } else {
+            Err(Error::ShuttingDown)
+        }
+    }
+
+    /// Refuses new calls, serves those that are queued, gives running steps `grace` to end, and
+    /// closes the store. A step that is cut off runs again at the next `open`; nothing is undone.
+    ///
+    /// When it returns, the file can be opened again, and every handle fails with
+    /// [`Error::ShuttingDown`]. Dropping the future does not stop the shutdown.
+    pub async fn shutdown(&self, grace: Duration) -> Result<(), Error> {
+        self.link.request_stop(grace);
+        self.link.wait_for(|_| false).await;
+        Ok(())
+    }
+}

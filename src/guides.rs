@@ -1,0 +1,28 @@
+//! Has `cargo test` compile and run the code in the manual.
+
+#[doc = include_str!("../docs/sagas.md")]
+mod sagas {}
+
+#[doc = include_str!("../docs/deploys.md")]
+mod deploys {}
+
+#[doc = include_str!("../docs/entities.md")]
+mod entities {}
+
+#[doc = include_str!("../docs/durable-state.md")]
+mod durable_state {}
+
+#[doc = include_str!("../docs/queries.md")]
+mod queries {}
+
+#[doc = include_str!("../docs/evolution.md")]
+mod evolution {}
+
+#[doc = include_str!("../docs/timers.md")]
+mod timers {}
+
+#[doc = include_str!("../docs/testing.md")]
+mod testing {}
+
+#[doc = include_str!("../docs/operating.md")]
+mod operating {}

@@ -1,0 +1,49 @@
+#![doc = include_str!("../README.md")]
+
+pub mod admin;
+mod builder;
+mod engine;
+#[cfg(doctest)]
+mod guides;
+mod supervisor;
+pub mod to;
+
+pub use redrive_core::host::{Lifecycle, ReplayFilter, Role};
+pub use redrive_core::message::Message;
+pub use redrive_core::query::{Envelope, EventStream, Events, Query};
+pub use redrive_core::snapshot::SnapshotSelection;
+pub use redrive_core::store::{EventData, FileOptions, MemoryStore, Offset, StoreError};
+pub use redrive_core::{
+    Address, BoxError, Clock, Codec, Context, Effect, Entity, EntityHandle, EntityOptions, Entropy, Error,
+    Family, Format, Kind, Limit, NeedsReply, Payload, Progress, Projection, ProjectionHandle, Snapshots,
+    Storable, Timestamp, View, ViewHandle, When,
+};
+pub use redrive_durable_state::{
+    DurableState, Latest, Record, Records, Revised, StateContext, StateEffect, StateHandle, StateOptions,
+    States,
+};
+pub use redrive_saga::{
+    Cause, Failure, Job, JobOptions, JobSaga, Outcome, Plan, Retry, Run, RunView, Saga, SagaOptions, Signal,
+    Started, Status, StepContext, StepError, Trigger, Watch,
+};
+pub use redrive_timers::{Missed, Overlap, Schedule, TimerInfo, Timers};
+
+pub use crate::builder::Builder;
+pub use crate::engine::{Engine, Health};
+
+/// What the methods of a [`Plan`] take and return. Programs rarely need to name these.
+pub mod plan {
+    pub use redrive_saga::{
+        AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, StepBuilder, StepFn,
+        UndoFn, WaitBuilder,
+    };
+}
+
+/// The storage interface, for those who wrap a store or write one, and the file store.
+pub mod store {
+    pub use redrive_core::store::{
+        Disk, Epoch, Event, EventData, FORMAT, FileOptions, FileStore, Found, Head, Item, Key, KeyRange,
+        LogFilter, LogPage, Marks, MemoryStore, Offset, Order, PAGE_BYTES, Page, Position, Read, Reader, Row,
+        RowChange, Store, StoreError, StoreFuture, StreamWrite, Verdicts, Write, copy, dump, load,
+    };
+}
