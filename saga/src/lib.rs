@@ -10,6 +10,7 @@ mod code;
 mod decide;
 mod driver;
 mod handle;
+mod history;
 mod inspect;
 mod job;
 mod journal;

@@ -1,38 +1,26 @@
 //! A run on the host: it hands each input to the decider, and what was decided to the commit.
 
+mod inputs;
+mod reload;
+
 use std::sync::Arc;
 
-use redrive_core::host::{Behavior, Handled, Input, Recover, Recovery, Turn, Value, no_reply};
-use redrive_core::message::{Action, Answer, Content, Letter, Order};
-use redrive_core::snapshot::Snapshot;
-use redrive_core::store::{Event, Marks};
-use redrive_core::{Address, Error, Payload, Timestamp, panic, wire};
+use redrive_core::host::{Behavior, Handled, Input, Turn, Value, no_reply};
+use redrive_core::store::Marks;
+use redrive_core::{Address, Error, Payload, Timestamp};
 use tracing::Span;
 
-use crate::attempt::{Ended, Gate, Granted};
+pub(crate) use self::inputs::Request;
+use crate::Status;
+use crate::attempt::Gate;
 use crate::decide::{Blocked, Decided, Decider, Progress};
 use crate::journal::{self, Entry, Identity};
 use crate::kind::{Definition, Runtime};
-use crate::machine::{Journal, Machine, Mode, Phase, Stamp};
+use crate::machine::{Journal, Machine, Stamp};
 use crate::watchers::Report;
-use crate::{Started, Status};
 
 /// The run's one timer, which is set for its earliest deadline.
 const WAKE: &str = "wake";
-/// A journal of fewer events is quicker to replay than a snapshot is to write.
-const SNAPSHOT_FROM: u64 = 12;
-/// A run whose reload would cost this many items or events stays in memory while it works through
-/// them. Reloading it for each would make the whole quadratic.
-const PIN_FROM: u64 = 256;
-
-pub(crate) enum Request {
-    Start(Payload),
-    Signal(&'static str, Payload),
-    Cancel,
-    View,
-    /// From the run to itself: there was too much to do for one commit.
-    Continue,
-}
 
 pub(crate) struct Driver {
     runtime: Arc<Runtime>,
@@ -134,12 +122,6 @@ impl Driver {
         self.sequence = turn.sequence();
     }
 
-    fn drop_snapshots(&mut self, turn: &mut Turn<'_>) {
-        if std::mem::take(&mut self.snapshot_bytes) > 0 {
-            turn.delete_snapshots(u64::MAX);
-        }
-    }
-
     /// Begins a run, or its next round, under this build's shape.
     fn begin(
         &mut self,
@@ -162,27 +144,6 @@ impl Driver {
         Ok(())
     }
 
-    fn start(&mut self, identity: Identity, turn: &mut Turn<'_>) -> Result<Started, Error> {
-        let (definition, address) = (&self.definition()?.0, &self.address);
-        // Caught here, since a panic that reached the host would cut short a run that exists.
-        let panicked = |message| Error::panicked(address, message);
-        let Some(machine) = &self.journal.machine else {
-            let data = panic::catch(|| (definition.first_data)(&identity.input, turn.limits()))
-                .map_err(panicked)??;
-            return self.begin(identity, data, Vec::new(), turn).map(|()| Started::Created);
-        };
-        match panic::catch(|| (definition.same_input)(&machine.identity.input, &identity.input))
-            .map_err(panicked)??
-        {
-            true => Ok(Started::Existing),
-            false => Err(Error::conflict(
-                address,
-                0,
-                "a run with this id has another input; use a new id, or the same input",
-            )),
-        }
-    }
-
     fn restart(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
         self.act(turn, |decider| decider.forget_children())?;
         let machine = self.machine()?;
@@ -195,110 +156,6 @@ impl Driver {
         self.drop_snapshots(turn);
         turn.trim(turn.sequence());
         self.begin(identity, data, unread.into_iter().map(|(_, received)| received).collect(), turn)
-    }
-
-    fn signal(&mut self, signal: String, value: Payload, turn: &mut Turn<'_>) -> Result<(), Error> {
-        if turn.remembered().is_none() {
-            self.check_signal(&signal, &value)?;
-            self.decide(turn, |decider, _, _| decider.signal(signal, value))?;
-            turn.remember(Answer::Done);
-        }
-        Ok(())
-    }
-
-    fn check_signal(&self, signal: &str, value: &Payload) -> Result<(), Error> {
-        panic::catch(|| self.runtime.check_signal(signal, value))
-            .map_err(|message| Error::panicked(&self.address, message))?
-    }
-
-    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
-        if let Action::Signal { name, payload } = &order.action {
-            let misfit = |error| {
-                Error::refused(&self.address, format!("the value does not fit signal {name:?}: {error}"))
-            };
-            self.check_signal(name, payload).map_err(misfit)?;
-        }
-        self.decide(turn, |decider, _, _| decider.obey(order))
-    }
-
-    fn receive(&mut self, letter: Letter, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let Letter { content, reply_to, scheduled_for, .. } = letter;
-        match content {
-            Content::Start { input, owned, on_completed, on_compensated } => {
-                let identity = Identity {
-                    scheduled_for,
-                    owned,
-                    reply_to,
-                    on_completed,
-                    on_compensated,
-                    ..identity(input)
-                };
-                match self.start(identity, turn)? {
-                    Started::Created => Ok(()),
-                    Started::Existing => {
-                        Err(Error::refused(&self.address, "a run with this id and input exists already"))
-                    }
-                }
-            }
-            Content::Signal(signal, value) => self.signal(signal, value, turn),
-            Content::Answer(token, answer) => {
-                self.decide(turn, |decider, _, _| decider.answered(&token, answer))
-            }
-            Content::Internal(control) => self.decide(turn, |decider, _, _| {
-                decider.controlled(wire::decode(&control, "a run's message")?, reply_to)
-            }),
-            Content::Order(order) => self.obey(order, turn),
-            Content::Command(_) => Err(Error::refused(&self.address, "a run takes signals, not commands")),
-        }
-    }
-
-    fn local(&mut self, value: Value, turn: &mut Turn<'_>) -> Result<Handled, Error> {
-        let request = match value
-            .downcast::<Ended>()
-            .map_err(|other| other.downcast::<Granted>().map_err(|other| other.downcast::<Request>()))
-        {
-            Ok(ended) => {
-                let closing = turn.is_closing();
-                self.decide(turn, |decider, runtime, _| {
-                    if let Some(Ok(binding)) = runtime.bindings.get(&decider.machine.identity.shape) {
-                        decider.attempt_ended(ended.thread, binding.code(ended.node), ended.result, closing);
-                    }
-                    Ok(())
-                })?;
-                Request::Continue
-            }
-            Err(Ok(granted)) => {
-                self.gate.grant(*granted);
-                Request::Continue
-            }
-            Err(Err(request)) => *request.map_err(|_| Error::not_registered(self.address.kind()))?,
-        };
-        let answer: Value = match request {
-            Request::View => {
-                self.conclude(turn)?;
-                return Ok(Handled::Done(Box::new(Report::of(self.machine()?, turn.sequence()))));
-            }
-            Request::Start(input) => Box::new(self.start(identity(input), turn)?),
-            Request::Signal(signal, value) => Box::new(self.signal(signal.to_owned(), value, turn)?),
-            Request::Cancel => Box::new(self.decide(turn, |decider, _, _| decider.cancel())?),
-            Request::Continue => Box::new(()),
-        };
-        self.stirred = true;
-        Ok(Handled::Done(answer))
-    }
-
-    fn timer_fired(&mut self, due: Timestamp, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let now = turn.now();
-        let expired =
-            self.forget_at(self.machine()?, Some(due)).is_some_and(|forget_at| forget_at <= now.max(due));
-        self.decide(turn, |decider, _, _| {
-            match decider.machine.finished_at() {
-                Some(_) if expired => decider.forget(),
-                None if due > now => decider.record(Entry::Hastened(due)),
-                _ => {}
-            }
-            Ok(())
-        })
     }
 
     /// When a finished run is to be removed. Without the type's code, `planned` stands.
@@ -346,61 +203,10 @@ impl Driver {
         turn.wait_for(async { Box::new(Request::Continue) as Value });
         Ok(progress)
     }
-
-    /// Takes a snapshot as the run goes idle, once the journal since the last has grown to half its
-    /// size. Snapshots thus cost at most twice what the journal does, however large the data is.
-    fn snapshot_if_due(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let machine = self.machine()?;
-        let undoing = matches!(machine.mode, Mode::Draining(_) | Mode::Unwinding(_));
-        if self.events >= SNAPSHOT_FROM
-            && self.bytes_since_snapshot > self.snapshot_bytes / 2
-            && !undoing
-            && !self.pinned()
-        {
-            let snapshot = machine.to_snapshot();
-            self.drop_snapshots(turn);
-            (self.snapshot_bytes, self.bytes_since_snapshot) = (snapshot.bytes().len(), 0);
-            turn.save_snapshot(1, snapshot);
-        }
-        Ok(())
-    }
 }
 
 fn stamp(turn: &Turn<'_>) -> Stamp {
     Stamp { time: turn.now(), writer: turn.host().epoch() }
-}
-
-fn identity(input: Payload) -> Identity {
-    let (on_completed, on_compensated) = Default::default();
-    Identity {
-        uid: [0; 16],
-        shape: 0,
-        input,
-        deadline: None,
-        scheduled_for: None,
-        owned: false,
-        reply_to: None,
-        on_completed,
-        on_compensated,
-        round: 0,
-    }
-}
-
-impl Recover for Driver {
-    fn recovery(&self) -> Recovery {
-        self.journal.recovery()
-    }
-
-    fn restore(&mut self, snapshot: &Snapshot) -> Result<bool, Error> {
-        (self.events, self.snapshot_bytes) = (SNAPSHOT_FROM, snapshot.state.bytes().len());
-        self.journal.restore(snapshot)
-    }
-
-    fn replay(&mut self, event: &Event) -> Result<(), Error> {
-        (self.events, self.bytes_since_snapshot) =
-            (self.events + 1, self.bytes_since_snapshot + event.data.size());
-        self.journal.replay(event)
-    }
 }
 
 impl Behavior for Driver {
@@ -460,18 +266,6 @@ impl Behavior for Driver {
     }
 
     fn pinned(&self) -> bool {
-        let Some(machine) =
-            self.journal.machine.as_deref().filter(|machine| machine.blocked.is_none() && !machine.paused)
-        else {
-            return false;
-        };
-        match machine.mode {
-            Mode::Forward => machine.threads.values().any(
-                |thread| matches!(&thread.phase, Phase::Forked(fork) if u64::from(fork.total) > PIN_FROM),
-            ),
-            Mode::Draining(_) => machine.threads.len() > 1,
-            Mode::Unwinding(_) => self.events > PIN_FROM,
-            Mode::Completed(_) | Mode::Compensated(..) => false,
-        }
+        self.is_costly_to_reload()
     }
 }

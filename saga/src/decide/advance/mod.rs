@@ -1,19 +1,19 @@
 //! Taking every thread as far as it can go without waiting.
 
-use redrive_core::message::{Letter, ReplyTo};
-use redrive_core::{Payload, Timestamp};
+mod wait;
+mod work;
 
-use super::{Blocked, Decider, Launch, guarded};
-use crate::code::{Binding, Code, Deadline, Fold, Library};
-use crate::journal::{Control, Entry, NewData, ThreadId};
+use redrive_core::Payload;
+
+use super::{Blocked, Decider, guarded};
+use crate::code::{Binding, Code, Fold, Library};
+use crate::journal::{Entry, NewData, ThreadId};
 use crate::machine::{Mode, Phase, ROOT};
 use crate::shape::{Class, NodeId};
-use crate::step::Key;
-use crate::{Failure, Role, StepContext, Trigger};
+use crate::{Failure, Role, Trigger};
 
 /// The most entries in one decision, so that a loop that never waits still commits and yields.
 const MOST_ENTRIES: usize = 10_000;
-const STUCK_AFTER_CRASHES: u32 = 10;
 
 /// Says whether an attempt may start now. If not, the run is woken when it may.
 pub(crate) trait Permits {
@@ -101,19 +101,6 @@ impl<'a> Advance<'a, '_> {
             self.conclude();
         }
         Ok(())
-    }
-
-    fn fold_signal(&mut self) -> Result<bool, Blocked> {
-        let machine = &*self.decider.machine;
-        let waiting = machine.shape.handlers.iter().filter_map(|signal| machine.unread.get(signal)?.front());
-        let Some((_, first)) =
-            waiting.min_by_key(|(number, _)| *number).filter(|_| machine.mode == Mode::Forward)
-        else {
-            return Ok(false);
-        };
-        let (fold, value) = (self.library.handlers.get(&first.signal), std::slice::from_ref(&first.value));
-        let data = self.fold(&first.signal, machine.root_data(), fold, value)?;
-        self.record(Entry::SignalFolded(first.signal.clone(), data))
     }
 
     /// The moves of the run as a whole.
@@ -253,145 +240,5 @@ impl<'a> Advance<'a, '_> {
         };
         let items = guarded(self.decider.name(id), || items(self.data(id), self.decider.limits))?;
         self.record(Entry::Forked { thread: id, items, concurrency: code.concurrency as u32 })
-    }
-
-    fn begin_wait(&mut self, id: ThreadId, code: &Code) -> Result<bool, Blocked> {
-        let until = match &code.deadline {
-            Some(Deadline::After(delay)) => Some(self.decider.now() + *delay),
-            Some(Deadline::At(instant)) => {
-                Some(guarded(self.decider.name(id), || instant(self.data(id), self.decider.limits))?)
-            }
-            None => None,
-        };
-        self.record(Entry::WaitBegun(id, until))
-    }
-
-    fn end_wait(&mut self, id: ThreadId, code: &Code, until: Option<Timestamp>) -> Result<bool, Blocked> {
-        let (machine, thread) = (&*self.decider.machine, self.decider.thread(id));
-        // A signal that came after the deadline is too late, even if the engine was down between.
-        let in_time = |time: Timestamp| until.is_none_or(|until| time <= until);
-        let signal = code.subject.as_ref().and_then(|signal| machine.unread.get(signal)?.front());
-        if let Some((_, received)) = signal.filter(|(_, received)| in_time(received.time)) {
-            return self
-                .record(Entry::SignalTaken(id, self.keep(id, code, std::slice::from_ref(&received.value))?));
-        }
-        if code.role == Role::WaitUntil {
-            let folds =
-                || machine.shape.handlers.iter().filter_map(|signal| machine.unread.get(signal)?.front());
-            let more_to_fold = folds().any(|(_, received)| in_time(received.time));
-            let data = self.data(id);
-            if thread.checked.as_ref() != Some(data) {
-                if self.holds(id, thread.at)? {
-                    return self.record(Entry::Passed(id, None));
-                }
-                let data = data.clone();
-                self.decider.machine.threads.entry(id).and_modify(|thread| thread.checked = Some(data));
-            }
-            if more_to_fold {
-                return Ok(false);
-            }
-        }
-        match code.role {
-            _ if until.is_none_or(|until| until > self.decider.now()) => Ok(false),
-            Role::Sleep => self.record(Entry::Passed(id, None)),
-            _ => self.fail(id, "its deadline passed"),
-        }
-    }
-
-    fn attempt(&mut self, id: ThreadId, code: &Code) -> Result<bool, Blocked> {
-        let (now, thread) = (self.decider.now(), self.decider.thread(id));
-        let Some(work) = thread.work.as_ref().filter(|work| work.flight.is_none()) else { return Ok(false) };
-        let stuck = match work {
-            _ if work.in_doubt && code.at_most_once && work.undo.is_none() => Some(format!(
-                "it may run at most once, and an attempt's outcome is unknown ({}); find out what happened, then retry, skip or cancel",
-                work.error.as_deref().unwrap_or("it was interrupted")
-            )),
-            _ if work.crashes >= STUCK_AFTER_CRASHES => Some(format!(
-                "the process died during {} attempts in a row; if it is the cause, mend it, then retry or skip",
-                work.crashes
-            )),
-            _ => None,
-        };
-        if let Some(message) = stuck {
-            return self.record(Entry::Stuck(id, self.decider.failure(id, message, true)));
-        }
-        if work.not_before.is_some_and(|not_before| not_before > now) {
-            return Ok(false);
-        }
-        if code.role != Role::Step {
-            return self.call(id, code);
-        }
-        if !self.permits.acquire(id, thread.at, code) {
-            self.progress = Progress::Queued;
-            return Ok(false);
-        }
-        let (identity, undo) = (&self.decider.machine.identity, work.undo.as_ref());
-        let key = |undo| Key::new(u128::from_be_bytes(identity.uid), work.instance, undo);
-        let cx = StepContext {
-            address: self.decider.address.clone(),
-            key: key(undo.is_some()),
-            step_key: key(false),
-            attempt: work.attempts.saturating_add(1),
-            now,
-            scheduled_for: identity.scheduled_for,
-        };
-        let (run, retry) =
-            if undo.is_some() { (&code.undo, code.undo_retry) } else { (&code.run, code.retry) };
-        let run = run.as_ref().ok_or_else(|| self.lost_undo(id))?;
-        let number = cx.attempt;
-        let attempt = guarded(self.decider.name(id), || {
-            run(cx, self.data(id), undo.and_then(|undo| undo.of.output.as_ref()), *self.decider.limits)
-        })?;
-        // If downtime has used the deadline up, the step gets one more try: downtime never undoes a run.
-        let left = retry.deadline.map(|whole| {
-            Some((work.first_started.unwrap_or(now) + whole).since(now))
-                .filter(|left| !left.is_zero())
-                .unwrap_or(whole)
-        });
-        let launch = Launch {
-            thread: id,
-            node: thread.at,
-            undo: undo.is_some(),
-            number,
-            attempt,
-            timeout: code.timeout.into_iter().chain(left).min(),
-        };
-        self.decider.decided.launches.push(launch);
-        self.record(Entry::AttemptStarted(id))
-    }
-
-    fn lost_undo(&self, id: ThreadId) -> Blocked {
-        Blocked(format!(
-            "{:?} is being undone, and this build has no undo for it; put the undo back",
-            self.decider.name(id)
-        ))
-    }
-
-    fn call(&mut self, id: ThreadId, code: &Code) -> Result<bool, Blocked> {
-        let (decider, thread) = (&*self.decider, self.decider.thread(id));
-        let undo = thread.work.as_ref().and_then(|work| work.undo.as_ref());
-        let mut letter: Letter = match (undo, decider.machine.child_of(decider.address, thread)) {
-            (Some(_), Some(child)) => Control::Undo.letter(child),
-            _ => {
-                let request = if undo.is_some() { &code.undo_request } else { &code.request };
-                let request = request.as_ref().ok_or_else(|| self.lost_undo(id))?;
-                guarded(decider.name(id), || {
-                    request(self.data(id), undo.and_then(|undo| undo.of.output.as_ref()), decider.limits)
-                })?
-            }
-        };
-        if code.role == Role::Ask
-            && let Err(error) = letter.check(decider.limits, &|_| true)
-        {
-            let failure = decider.failure(id, error.to_string(), false);
-            self.decider.give_up(id, failure);
-            return Ok(true);
-        }
-        self.decider.record(Entry::AttemptStarted(id));
-        let decider = &mut *self.decider;
-        letter.to = decider.machine.child_of(decider.address, decider.thread(id)).unwrap_or(letter.to);
-        letter.reply_to = Some(ReplyTo { address: decider.address.clone(), token: decider.token(id) });
-        decider.decided.letters.push(letter);
-        Ok(true)
     }
 }
