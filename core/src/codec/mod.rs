@@ -70,13 +70,28 @@ impl Payload {
 
     fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
         match self.codec {
-            Codec::Json => serde_json::from_slice(&self.bytes).map_err(|cause| cause.to_string()),
+            Codec::Json => {
+                serde_json::from_slice(&self.bytes).map_err(|cause| without_value(cause.to_string()))
+            }
             Codec::Postcard => match postcard::take_from_bytes(&self.bytes) {
                 Ok((value, [])) => Ok(value),
                 Ok(_) => Err("bytes are left over".to_owned()),
                 Err(cause) => Err(cause.to_string()),
             },
         }
+    }
+}
+
+/// serde quotes a value that does not fit, and errors end up in logs.
+fn without_value(cause: String) -> String {
+    match cause.rsplit_once(", expected ") {
+        Some((found, expected))
+            if found.starts_with("invalid type") || found.starts_with("invalid value") =>
+        {
+            let sort = found.split(['"', '`']).next().unwrap_or_default();
+            format!("{}, expected {expected}", sort.trim_end())
+        }
+        _ => cause,
     }
 }
 
