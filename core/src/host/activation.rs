@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
@@ -16,6 +17,7 @@ use super::tasks::Tasks;
 use super::timers::Timers;
 use super::turn::Flow;
 use super::{Behavior, Host, Input, Lifecycle, Note, replay, store_backoff};
+use crate::message::Content;
 use crate::store::{Head, StoreError};
 use crate::{Address, Error, panic};
 
@@ -182,13 +184,17 @@ impl Activation {
             notify(&mut *behavior, Lifecycle::RecoveryCompleted { sequence: head.sequence, replayed });
             self.queue.push_front(Pending::within(Input::RecoveryCompleted));
         }
+        // An order that was left while no engine ran must be seen before anything is driven again.
+        let mut inbox = Inbox::default();
+        inbox.unread =
+            (head.sequence > 0 || note.has_timers) && !host.recipients_woken.load(Ordering::Acquire);
         Ok(Live {
             behavior,
             sequence: head.sequence,
             marks: head.marks,
             note,
             timers,
-            inbox: Inbox::default(),
+            inbox,
             stash: VecDeque::new(),
         })
     }
@@ -296,6 +302,9 @@ impl Activation {
         let calls =
             if self.queue.iter().any(Pending::is_call) { VecDeque::new() } else { self.mailbox.take_calls() };
         let now = clock.now();
+        // Orders go first, so that one to cancel a timer or a message is in time.
+        let orders = mail.extract_if(.., |(_, mail)| matches!(mail.letter.content, Content::Order(_)));
+        self.queue.extend(orders.map(|(key, mail)| Pending::mail(key, mail)));
         for _ in 0..if open { TIMERS_PER_BATCH } else { 0 } {
             let Some(id) = live.timers.take_due(now) else { break };
             let Some(timer) = live.timers.get(&id) else { continue };

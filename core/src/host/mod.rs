@@ -24,6 +24,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -92,6 +93,8 @@ pub struct Host {
     committer: Committer,
     commits: watch::Sender<()>,
     alarm: Alarm,
+    /// Whether everything that had messages when this tenure began has been told so.
+    recipients_woken: AtomicBool,
     problem: Mutex<Option<StoreError>>,
     /// Why calls are refused, once they are.
     refusal: RwLock<Option<Error>>,
@@ -115,6 +118,7 @@ impl Host {
             committer,
             commits: watch::Sender::new(()),
             alarm: Alarm::default(),
+            recipients_woken: AtomicBool::new(false),
             problem: Mutex::default(),
             refusal: RwLock::default(),
             closing: CancellationToken::new(),

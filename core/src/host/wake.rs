@@ -1,6 +1,7 @@
 //! Waking many addresses in the background, a few at a time.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio::sync::Semaphore;
 
@@ -75,6 +76,7 @@ impl Waker {
                 Err(error) => Self::back_off(&mut failures, &error).await,
             }
         }
+        self.host.recipients_woken.store(true, Ordering::Release);
     }
 
     /// Reports that a background read failed, and pauses before it is tried again.
