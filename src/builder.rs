@@ -8,6 +8,7 @@ use redrive_core::store::{FileStore, Store};
 use redrive_core::{EntityKind, Limits, ProjectionKind, SystemClock, SystemEntropy, panic};
 use redrive_saga::Definition;
 
+use crate::admin::Server;
 use crate::supervisor::{self, Application};
 use crate::{
     Clock, DurableState, Engine, Entity, Entropy, Error, FileOptions, Job, JobSaga, Kind, Latest, Limit,
@@ -26,6 +27,7 @@ pub struct Builder {
     clock: Arc<dyn Clock>,
     entropy: Arc<dyn Entropy>,
     file: FileOptions,
+    socket: bool,
     interceptor: Option<Interceptor>,
 }
 
@@ -72,6 +74,7 @@ impl Builder {
             clock: Arc::new(SystemClock),
             entropy: Arc::new(SystemEntropy),
             file: FileOptions::default(),
+            socket: true,
             interceptor: None,
         }
     }
@@ -166,6 +169,13 @@ impl Builder {
         Self { file, ..self }
     }
 
+    /// Whether [`open`](Self::open) serves the `redrive` command on a Unix socket, which has the
+    /// file's name and `.sock`, and admits only the file's owner. Default true. Without it, the
+    /// command works only while the engine is stopped.
+    pub fn socket(self, socket: bool) -> Self {
+        Self { socket, ..self }
+    }
+
     /// Gives every message to the test kit instead of its target.
     #[doc(hidden)]
     pub fn intercept(self, interceptor: Interceptor) -> Self {
@@ -193,21 +203,24 @@ impl Builder {
     /// the current tokio runtime. Unconfirmed work is driven again in the background.
     pub async fn open(mut self, path: impl AsRef<Path>) -> Result<Engine, Error> {
         let prepared = self.prepare()?;
-        let store = FileStore::open(path, self.file.clone()).await?;
-        self.start(prepared, Arc::new(store)).await
+        let path = path.as_ref();
+        let store = Arc::new(FileStore::open(path, self.file.clone()).await?);
+        let socket = self.socket.then(|| Server::start(path, self.link.0.clone(), store.clone())).flatten();
+        self.start(prepared, store, socket).await
     }
 
     /// Like [`open`](Self::open), on any store. If another engine holds it, this one starts as a
     /// [standby](Role::Standby).
     pub async fn open_store(mut self, store: impl Store) -> Result<Engine, Error> {
         let prepared = self.prepare()?;
-        self.start(prepared, Arc::new(store)).await
+        self.start(prepared, Arc::new(store), None).await
     }
 
     async fn start(
         self,
         (application, limits): (Application, Limits),
         store: Arc<dyn Store>,
+        socket: Option<Server>,
     ) -> Result<Engine, Error> {
         let surroundings = Surroundings {
             store,
@@ -216,7 +229,7 @@ impl Builder {
             limits,
             interceptor: self.interceptor,
         };
-        supervisor::start(application, surroundings, self.link.0.clone()).await?;
+        supervisor::start(application, surroundings, self.link.0.clone(), socket).await?;
         Ok(Engine::new(self.link.0.keeping()))
     }
 }

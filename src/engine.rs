@@ -31,6 +31,10 @@ pub struct Health {
 }
 
 impl Health {
+    pub(crate) fn of(link: &Link) -> Self {
+        Self { role: link.role(), problem: link.current().and_then(|host| host.problem()) }
+    }
+
     /// Whether it is active, and its store takes writes.
     pub fn is_healthy(&self) -> bool {
         self.role == Role::Active && self.problem.is_none()
@@ -104,7 +108,7 @@ impl Engine {
 
     /// The engine's role, and what ails its store.
     pub fn health(&self) -> Health {
-        Health { role: self.link.role(), problem: self.link.current().and_then(|host| host.problem()) }
+        Health::of(&self.link)
     }
 
     /// Waits until the engine has `role`. Fails with [`Error::ShuttingDown`] if it stops first.

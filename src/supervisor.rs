@@ -12,6 +12,7 @@ use redrive_saga::{Definition, SagaKind, Summary};
 use redrive_timers::{TimerKind, run_scheduler};
 use tokio::sync::Notify;
 
+use crate::admin::Server;
 use crate::{Address, Error, Family, Kind, Role, Status, StoreError};
 
 /// How often a standby asks whether the store is free.
@@ -32,6 +33,8 @@ impl Application {
 }
 
 struct Supervisor {
+    /// Dropped before the store is let go, since the next engine puts its own in the same place.
+    socket: Option<Server>,
     application: Application,
     surroundings: Surroundings,
     link: Link,
@@ -42,8 +45,9 @@ pub(crate) async fn start(
     application: Application,
     surroundings: Surroundings,
     link: Link,
+    socket: Option<Server>,
 ) -> Result<(), Error> {
-    let supervisor = Supervisor { application, surroundings, link };
+    let mut supervisor = Supervisor { socket, application, surroundings, link };
     match supervisor.take_over().await {
         Ok(tenure) => {
             if tenure.is_none() {
@@ -53,6 +57,7 @@ pub(crate) async fn start(
             Ok(())
         }
         Err(error) => {
+            supervisor.socket = None;
             let _ = supervisor.surroundings.store.close().await;
             Err(error)
         }
@@ -69,7 +74,7 @@ impl Drop for Tenure {
 }
 
 impl Supervisor {
-    async fn run(self, mut tenure: Option<Tenure>) {
+    async fn run(mut self, mut tenure: Option<Tenure>) {
         loop {
             if let Some(Tenure(host)) = &tenure {
                 if self.serve(host).await {
@@ -84,6 +89,7 @@ impl Supervisor {
                 tenure = self.stand_by() => Some(tenure),
             };
         }
+        self.socket = None;
         if let Err(error) = self.surroundings.store.close().await {
             tracing::warn!(%error, "the store did not close cleanly; nothing that was acknowledged is lost");
         }

@@ -108,7 +108,7 @@ impl Historian {
         Self { journal, plan: Vec::new(), history: VecDeque::new(), dropped: 0 }
     }
 
-    fn observe(&mut self, entry: &Entry, stamp: Stamp) -> Result<(), Error> {
+    fn observe(&mut self, entry: &Entry, sequence: u64, stamp: Stamp) -> Result<(), Error> {
         let begins = matches!(entry, Entry::Started { .. });
         if begins {
             self.journal.apply(entry, stamp)?;
@@ -143,7 +143,7 @@ impl Historian {
             {
                 (arm.state, arm.passes) = (NodeState::Done, arm.passes + 1);
             }
-            self.history.push_back(HistoryEntry { time: stamp.time, event, node, detail });
+            self.history.push_back(HistoryEntry { sequence, time: stamp.time, event, node, detail });
             if self.history.len() > MOST_LISTED {
                 self.history.pop_front();
                 self.dropped += 1;
@@ -159,9 +159,9 @@ impl Recover for Historian {
     }
 
     fn replay(&mut self, event: &Event) -> Result<(), Error> {
-        journal::decode(event)?
-            .iter()
-            .try_for_each(|entry| self.observe(entry, Stamp { time: event.time, writer: event.writer }))
+        journal::decode(event)?.iter().try_for_each(|entry| {
+            self.observe(entry, event.sequence, Stamp { time: event.time, writer: event.writer })
+        })
     }
 }
 

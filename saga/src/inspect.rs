@@ -1,5 +1,6 @@
 //! A run as an operator sees it, read from the store with none of the application's code.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use redrive_core::host::replay;
@@ -44,6 +45,8 @@ pub struct RunDetail {
     pub parent: Option<Address>,
     /// Its first 1,000 children.
     pub children: Vec<Address>,
+    /// The signals that its plan waits for or folds.
+    pub signals: Vec<String>,
     /// Each signal that has unread values, and how many.
     pub unread_signals: Vec<(String, usize)>,
     /// The nodes of the plan that it follows, each before those inside it.
@@ -130,6 +133,8 @@ impl NodeState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HistoryEntry {
+    /// The number of the stored event that holds it. One decision is one event.
+    pub sequence: u64,
     /// When.
     pub time: Timestamp,
     /// What, in a word or two, such as `started`, `confirmed`, `undo started` or `operator`.
@@ -179,6 +184,8 @@ pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail,
     let machine = journal.machine.ok_or_else(|| Error::not_found(address))?;
     machine.threads.values().for_each(|thread| place(thread, &mut plan[thread.at as usize]));
     let (summary, identity) = (machine.summary(), &machine.identity);
+    let awaited = plan.iter().filter(|node| node.role == Role::Wait).filter_map(|node| node.subject.as_ref());
+    let signals: BTreeSet<_> = awaited.chain(&machine.shape.handlers).cloned().collect();
     Ok(RunDetail {
         address: address.clone(),
         status: summary.status,
@@ -192,6 +199,7 @@ pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail,
         data: machine.root_data().clone(),
         parent: identity.reply_to.as_ref().filter(|_| identity.owned).map(|parent| parent.address.clone()),
         children: machine.all_children(address).take(MOST_LISTED).collect(),
+        signals: signals.into_iter().collect(),
         unread_signals: machine
             .unread
             .iter()

@@ -1,50 +1,141 @@
-//! The operator's interface: list, show and act.
+//! The operator's interface: list, show, act, back up and verify.
+//!
+//! [`Engine::admin`](crate::Engine::admin) gives it inside the application, and [`Admin::open`]
+//! in any other process. The `redrive` command is built on it.
+//!
+//! Listings come in pages. Pass `None` as `after` for the first, and then the last item of the
+//! page before. A page that is shorter than `limit` is the last.
 
+mod actions;
+mod activity;
+mod backup;
+mod entities;
+mod filter;
+mod messages;
 mod runs;
+#[cfg_attr(unix, path = "socket/mod.rs")]
+#[cfg_attr(not(unix), path = "socket/absent.rs")]
+mod socket;
+mod timers;
+mod verify;
 
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use redrive_core::host::{Host, Input, Link};
+use redrive_core::host::Link;
 pub use redrive_core::message::Action;
-use redrive_core::message::Order;
+use redrive_core::store::{FileStore, Reader, Store};
 pub use redrive_saga::{HistoryEntry, NodeState, PlanNode, Role as NodeRole, RunDetail};
 
-pub use self::runs::{RunFilter, RunSummary};
-use crate::{Address, Error};
+pub use self::actions::ActionRecord;
+pub use self::activity::Activity;
+pub use self::backup::restore;
+pub use self::entities::{EntityDetail, EntitySummary, ProjectionSummary};
+pub use self::filter::Filter;
+pub use self::messages::PendingMessage;
+pub use self::runs::RunSummary;
+use self::socket::Client;
+pub(crate) use self::socket::Server;
+pub use self::timers::PendingTimer;
+pub use self::verify::Verification;
+use crate::{Error, FileOptions, Health, StoreError};
 
-/// Lists, shows and acts on what an engine has stored, whether or not its type is registered.
-#[derive(Clone, Debug)]
+/// A [`Filter`], where it selects runs.
+pub type RunFilter = Filter;
+
+/// How many heads or rows one read asks for.
+const PAGE: usize = 1024;
+
+/// An engine that is opening holds its file a moment before its socket answers, and another
+/// command holds it briefly too.
+const LOCKED_TRIES: u32 = 60;
+const LOCKED_PAUSE: Duration = Duration::from_millis(50);
+
+/// Lists, shows and acts on what is stored. It needs none of the application's types.
+#[derive(Clone)]
 pub struct Admin {
-    link: Link,
+    source: Source,
+}
+
+#[derive(Clone)]
+enum Source {
+    Engine(Link),
+    Socket(Arc<Client>),
+    Store(Arc<dyn Store>),
 }
 
 impl Admin {
     pub(crate) fn of_engine(link: Link) -> Self {
-        Self { link }
+        Self { source: Source::Engine(link) }
     }
 
-    async fn host(&self) -> Result<Arc<Host>, Error> {
-        self.link.host().await
+    /// Works on `store` directly, and never takes it from an engine. Actions are left in it as
+    /// messages, for the engine that is active or the next that opens it.
+    pub fn of_store(store: impl Store) -> Self {
+        Self { source: Source::Store(Arc::new(store)) }
     }
 
-    /// Up to `limit` runs that pass `filter`, by type and id, after the run at `after`.
-    pub async fn runs(
-        &self,
-        filter: &RunFilter,
-        after: Option<&Address>,
-        limit: usize,
-    ) -> Result<Vec<RunSummary>, Error> {
-        runs::list(self.host().await?.reader(), filter, after, limit).await
+    /// Reaches the engine that has the file at `path` open, through its socket. Returns `None`
+    /// if no engine listens there.
+    pub async fn connect(path: impl AsRef<Path>) -> Result<Option<Self>, Error> {
+        let client = Client::connect(path.as_ref()).await?;
+        Ok(client.map(|client| Self { source: Source::Socket(Arc::new(client)) }))
     }
 
-    /// One run's plan, position, attempts, errors and history.
-    pub async fn run(&self, address: &Address) -> Result<RunDetail, Error> {
-        redrive_saga::inspect(self.host().await?.reader(), address).await
+    /// Reaches the engine that has the file at `path` open, or else opens the file, which it
+    /// never makes. In that case no engine can open it until every clone of this is dropped.
+    pub async fn open(path: impl AsRef<Path>, options: FileOptions) -> Result<Self, Error> {
+        let path = path.as_ref();
+        for _ in 0..LOCKED_TRIES {
+            if let Some(admin) = Self::connect(path).await? {
+                return Ok(admin);
+            }
+            match FileStore::open(path, options.clone().create(false)).await {
+                Err(StoreError::Locked { .. }) => tokio::time::sleep(LOCKED_PAUSE).await,
+                opened => return Ok(Self::of_store(opened?)),
+            }
+        }
+        let detail = "it is locked, and no engine answers on its socket; wait for the engine to open or \
+                      the other command to end, or turn `Builder::socket` on";
+        Err(StoreError::Unavailable { place: format!("{path:?}"), detail: detail.to_owned() }.into())
     }
 
-    /// Carries out `action`, and records it with `reason`. It is on disk when this returns.
-    pub async fn act(&self, address: &Address, action: Action, reason: Option<&str>) -> Result<(), Error> {
-        let order = Order { action, reason: reason.map(str::to_owned) };
-        self.host().await?.call(address, Input::Order(order), None).await.map(drop)
+    /// The health of the engine that this reaches, or `None` if it works on a store directly.
+    pub async fn health(&self) -> Result<Option<Health>, Error> {
+        match &self.source {
+            Source::Engine(link) => Ok(Some(Health::of(link))),
+            Source::Socket(client) => client.health().await.map(Some),
+            Source::Store(_) => Ok(None),
+        }
+    }
+
+    /// A view of this moment, for [`dump`](crate::store::dump) and [`copy`](crate::store::copy).
+    /// Drop it soon: while it lives, the store cannot reuse space.
+    pub async fn freeze(&self) -> Result<Arc<dyn Reader>, Error> {
+        match &self.source {
+            Source::Engine(link) => Ok(link.host().await?.surroundings().store.freeze().await?),
+            Source::Socket(client) => Ok(Arc::new(client.freeze().await?)),
+            Source::Store(store) => Ok(store.freeze().await?),
+        }
+    }
+
+    /// Gives the store's unused space back. A running engine commits nothing meanwhile.
+    pub async fn compact(&self) -> Result<(), Error> {
+        match &self.source {
+            Source::Engine(link) => Ok(link.host().await?.surroundings().store.compact().await?),
+            Source::Socket(client) => client.compact().await,
+            Source::Store(store) => Ok(store.compact().await?),
+        }
+    }
+
+    async fn reader(&self) -> Result<Arc<dyn Reader>, Error> {
+        Ok(match &self.source {
+            Source::Engine(link) => link.host().await?.surroundings().store.clone(),
+            Source::Socket(client) => client.clone(),
+            Source::Store(store) => store.clone(),
+        })
     }
 }
+
+redrive_core::opaque_debug!(Admin);

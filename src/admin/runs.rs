@@ -1,25 +1,12 @@
-//! Listing runs from their heads.
+//! Listing and counting runs from their heads, and showing one.
 
-use redrive_core::store::{Key, KeyRange, Reader};
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
 use redrive_saga::Summary;
 
-use crate::{Address, Error, Family, Status, Timestamp};
-
-const PAGE: usize = 1024;
-
-/// Which runs to list. The default is all of them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[must_use]
-pub struct RunFilter {
-    status: Option<Status>,
-}
-
-impl RunFilter {
-    /// Only runs with this status.
-    pub fn status(self, status: Status) -> Self {
-        Self { status: Some(status) }
-    }
-}
+use super::{Admin, Filter, RunDetail};
+use crate::{Address, Error, Family, Kind, Status, Timestamp};
 
 /// A run in a listing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,33 +24,48 @@ pub struct RunSummary {
     pub updated: Timestamp,
 }
 
-pub(super) async fn list(
-    store: &dyn Reader,
-    filter: &RunFilter,
-    after: Option<&Address>,
-    limit: usize,
-) -> Result<Vec<RunSummary>, Error> {
-    let mut range = KeyRange::prefix(&Key::new().family(Family::Saga));
-    if let Some(after) = after {
-        range = range.after(&Key::new().address(after));
-    }
-    let mut runs = Vec::new();
-    while runs.len() < limit && !range.is_empty() {
-        for (address, head) in
-            store.next_heads(&mut range, filter.status.and_then(Summary::mark), PAGE.min(limit)).await?
-        {
+impl Admin {
+    /// Up to `limit` runs that pass `filter`, by type and id, after the run at `after`.
+    ///
+    /// Type, id prefix, attention and every status but `Completed` are indexed, so with those
+    /// the cost does not grow with the runs that are left out.
+    pub async fn runs(
+        &self,
+        filter: &Filter,
+        after: Option<&Address>,
+        limit: usize,
+    ) -> Result<Vec<RunSummary>, Error> {
+        let summarise = |address, head| {
             let Summary { status, problem, .. } = Summary::of(&head)?;
-            if filter.status.is_none_or(|wanted| wanted == status) {
-                runs.push(RunSummary {
-                    address,
-                    status,
-                    problem,
-                    started: head.created,
-                    updated: head.updated,
-                });
+            Ok(RunSummary { address, status, problem, started: head.created, updated: head.updated })
+        };
+        filter.page(&*self.reader().await?, &[Family::Saga], after, limit, summarise).await
+    }
+
+    /// How many runs pass `filter`, by type and status. It reads the head of each.
+    pub async fn count_runs(&self, filter: &Filter) -> Result<BTreeMap<(Kind, Status), u64>, Error> {
+        let mut counts = BTreeMap::new();
+        let count = |address: Address, head| {
+            *counts.entry((address.kind().clone(), Summary::status(&head))).or_default() += 1;
+            Ok(ControlFlow::Continue(()))
+        };
+        filter.walk(&*self.reader().await?, &[Family::Saga], None, count).await?;
+        Ok(counts)
+    }
+
+    /// One run's plan, position, attempts, errors and history.
+    pub async fn run(&self, address: &Address) -> Result<RunDetail, Error> {
+        if address.kind().family() != Family::Saga {
+            return Err(Error::invalid(format!("run {address}"), "it is not a saga's; use `Admin::entity`"));
+        }
+        let store = self.reader().await?;
+        loop {
+            let head = store.head(address).await?;
+            match redrive_saga::inspect(&*store, address).await {
+                // A run that restarted or was forgotten meanwhile only seems to have lost events.
+                Err(Error::Recovery { .. }) if store.head(address).await? != head => {}
+                detail => return detail,
             }
         }
     }
-    runs.truncate(limit);
-    Ok(runs)
 }

@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 
+use serde::{Deserialize, Serialize};
+
 /// Why a store could not be opened, read or written. `place` names the file or the database.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's fields are explained by its message")]
 pub enum StoreError {

@@ -2,6 +2,8 @@
 
 use std::ops::Deref;
 
+use serde::{Deserialize, Serialize};
+
 use super::StoreError;
 use crate::{Address, Family, Kind, Timestamp};
 
@@ -136,7 +138,7 @@ impl<'a> KeyReader<'a> {
 }
 
 /// The keys from `start` up to, but not including, `end`. It is empty unless `start < end`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyRange {
     /// The first key in the range.
     pub start: Vec<u8>,

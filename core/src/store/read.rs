@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Event, Head, KeyRange, Marks, Offset, Position, Reader, Row, StoreError};
 use crate::{Address, Kind};
 
@@ -9,7 +11,7 @@ use crate::{Address, Kind};
 pub const PAGE_BYTES: usize = 4 << 20;
 
 /// One question to a store.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's docs explain its fields")]
 pub enum Read {
     /// A stream's head.
@@ -28,7 +30,7 @@ pub enum Read {
 }
 
 /// The answer to the [`Read`] of the same name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "see the variant of `Read` with the same name")]
 pub enum Found {
     Head(Option<Head>),
@@ -40,7 +42,7 @@ pub enum Found {
 }
 
 /// The direction of a scan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
     /// From the lowest key.
     Ascending,
@@ -49,7 +51,7 @@ pub enum Order {
 }
 
 /// Which events a read of the log wants.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LogFilter {
     /// Only those of this type's streams.
     pub kind: Option<Kind>,
@@ -66,7 +68,7 @@ impl LogFilter {
 }
 
 /// The first part of an answer.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Page<T> {
     /// What was found: at least one item, unless there is none or the limit is 0.
     pub items: Vec<T>,
@@ -94,7 +96,7 @@ impl<T> Page<T> {
 }
 
 /// A stretch of the log. It may hold no event though it has not reached the end.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogPage {
     /// The events that passed the filter.
     pub events: Vec<Event>,

@@ -1,0 +1,118 @@
+//! Acting, checking an action beforehand, and the record of those that were taken.
+
+use std::time::SystemTime;
+
+use redrive_core::host::{Input, Link};
+use redrive_core::message::{Audited, Content, Letter, Mail, Order};
+use redrive_core::rows::{self, Space};
+use redrive_core::store::{self, Epoch, KeyRange, Reader, Write};
+use redrive_core::wire;
+
+use super::{Action, Admin, PAGE, Source};
+use crate::{Address, Error, Family, Timestamp};
+
+/// An action that an engine has carried out, or found it could not after it had been left for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ActionRecord {
+    /// When.
+    pub time: Timestamp,
+    /// What it was aimed at.
+    pub address: Address,
+    /// The action, in words.
+    pub action: String,
+    /// The operator's reason.
+    pub reason: Option<String>,
+    /// Why it had no effect, if it had none.
+    pub refusal: Option<String>,
+}
+
+impl Admin {
+    /// Carries out `action`, and records it with `reason`. It is on disk when this returns.
+    ///
+    /// With no engine to reach (see [`health`](Self::health)), it is [checked](Self::check) and
+    /// stored, and takes effect when an engine finds it.
+    pub async fn act(&self, address: &Address, action: Action, reason: Option<&str>) -> Result<(), Error> {
+        let order = Order { action, reason: reason.map(str::to_owned) };
+        match &self.source {
+            Source::Engine(link) => give(link, address, order).await,
+            Source::Socket(client) => client.order(address, order).await,
+            Source::Store(store) => {
+                self.check(address, &order.action).await?;
+                let letter = Letter::new(address.clone(), Content::Order(order));
+                let write = Write::rows(vec![rows::post(None, SystemTime::now().into(), letter)]);
+                let verdicts =
+                    store.commit(Epoch::VISITOR, vec![write]).await.map_err(Error::OutcomeUnknown)?;
+                Ok(verdicts.into_iter().collect::<Result<(), _>>()?)
+            }
+        }
+    }
+
+    /// Fails if `action` would be refused now, and changes nothing. Only an engine can tell
+    /// whether a signal's value fits its type.
+    pub async fn check(&self, address: &Address, action: &Action) -> Result<(), Error> {
+        use Action::{
+            Cancel, CancelTimer, DiscardMessage, Erase, FireTimer, Pause, Rebuild, Resume, Retry,
+            RetryMessage,
+        };
+        let store = &*self.reader().await?;
+        match (address.kind().family(), action) {
+            (_, RetryMessage(number) | DiscardMessage(number)) => {
+                check_failing(store, address, *number).await
+            }
+            (_, FireTimer(name)) | (Family::Entity | Family::State, CancelTimer(name)) => {
+                let timer = store.row(&rows::owned(Space::Timer, address).text(name)).await?;
+                let gone = || Error::refused(address, format!("it has no timer {name:?}; it may have fired"));
+                timer.map(drop).ok_or_else(gone)
+            }
+            (Family::Saga, _) => {
+                redrive_saga::check_order(store, address, Order { action: action.clone(), reason: None })
+                    .await
+            }
+            (Family::Timer, Cancel | CancelTimer(_) | Pause | Resume)
+            | (Family::Projection, Pause | Resume | Retry | Rebuild)
+            | (Family::Entity | Family::State | Family::Record, Erase) => {
+                store.head(address).await?.map(drop).ok_or_else(|| Error::not_found(address))
+            }
+            (family, _) => {
+                Err(Error::refused(address, format!("`{action}` is not an action on any {family}")))
+            }
+        }
+    }
+
+    /// The last `limit` actions, on `address` or on anything, the latest first.
+    pub async fn actions(&self, address: Option<&Address>, limit: usize) -> Result<Vec<ActionRecord>, Error> {
+        let (store, mut records) = (self.reader().await?, Vec::new());
+        let mut range = KeyRange::prefix(&rows::key(Space::Audit));
+        while records.len() < limit {
+            let page = store.rows(range.clone(), store::Order::Descending, PAGE).await?;
+            for row in page.items {
+                let Audited { time, address: target, action, reason, refusal } =
+                    wire::decode(&row.value, "the record of an action")?;
+                if address.is_none_or(|address| *address == target) {
+                    records.push(ActionRecord { time, address: target, action, reason, refusal });
+                }
+                range.end = row.key;
+            }
+            if !page.more {
+                break;
+            }
+            tokio::task::yield_now().await;
+        }
+        records.truncate(limit);
+        Ok(records)
+    }
+}
+
+/// Has the engine behind `link` carry out `order`.
+pub(super) async fn give(link: &Link, address: &Address, order: Order) -> Result<(), Error> {
+    link.host().await?.call(address, Input::Order(order), None).await.map(drop)
+}
+
+async fn check_failing(store: &dyn Reader, address: &Address, number: u64) -> Result<(), Error> {
+    let row = store.row(&rows::owned(Space::Inbox, address).number(number)).await?;
+    let mail = row.map(|row| wire::decode::<Mail>(&row, "a message")).transpose()?;
+    mail.and_then(|mail| mail.trouble).map(drop).ok_or_else(|| {
+        Error::refused(address, format!("it has no failing message {number}; it may have been handled"))
+    })
+}

@@ -1,0 +1,119 @@
+//! Listing and showing entities, durable states, records and projections.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use redrive_core::host::Note;
+use redrive_core::snapshot;
+use redrive_core::store::{Event, Head, Marks};
+
+use super::{Admin, Filter};
+use crate::{Address, Error, Family, Kind, Payload, Progress, SnapshotSelection, Timestamp};
+
+const FAMILIES: &[Family] = &[Family::Entity, Family::State, Family::Record];
+
+/// An entity, a durable state or a record in a listing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EntitySummary {
+    /// Its type and id.
+    pub address: Address,
+    /// The number of its last event, which for a state or a record is its revision.
+    pub sequence: u64,
+    /// When it was first written.
+    pub started: Timestamp,
+    /// When it was last written.
+    pub updated: Timestamp,
+}
+
+impl EntitySummary {
+    fn new(address: Address, head: &Head) -> Self {
+        Self { address, sequence: head.sequence, started: head.created, updated: head.updated }
+    }
+}
+
+/// What is stored of an entity, a durable state or a record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EntityDetail {
+    /// Its address, numbering and age.
+    pub summary: EntitySummary,
+    /// Whether it has been deleted or erased.
+    pub deleted: bool,
+    /// The latest of its stored events, oldest first. A state or a record has one: its value.
+    pub events: Vec<Event>,
+    /// How many stored events come before those.
+    pub earlier_events: u64,
+    /// Its latest snapshot, and the number of the last event in that.
+    pub snapshot: Option<(u64, Payload)>,
+}
+
+/// A projection or a view in a listing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProjectionSummary {
+    /// Its address, in which the type and the id are both its name.
+    pub address: Address,
+    /// How far it has come, and what holds it up.
+    pub progress: Progress,
+    /// When that last changed.
+    pub updated: Timestamp,
+}
+
+impl Admin {
+    /// Up to `limit` entities, durable states and records that pass `filter` and are not deleted,
+    /// by address, after the one at `after`.
+    pub async fn entities(
+        &self,
+        filter: &Filter,
+        after: Option<&Address>,
+        limit: usize,
+    ) -> Result<Vec<EntitySummary>, Error> {
+        let summarise = |address, head| Ok(EntitySummary::new(address, &head));
+        filter.page(&*self.reader().await?, FAMILIES, after, limit, summarise).await
+    }
+
+    /// How many of [those](Self::entities) pass `filter`, by type. It reads the head of each.
+    pub async fn count_entities(&self, filter: &Filter) -> Result<BTreeMap<Kind, u64>, Error> {
+        let mut counts = BTreeMap::new();
+        let count = |address: Address, _| {
+            *counts.entry(address.kind().clone()).or_default() += 1;
+            Ok(ControlFlow::Continue(()))
+        };
+        filter.walk(&*self.reader().await?, FAMILIES, None, count).await?;
+        Ok(counts)
+    }
+
+    /// One entity, durable state or record, with its last `events` events.
+    pub async fn entity(&self, address: &Address, events: usize) -> Result<EntityDetail, Error> {
+        let store = self.reader().await?;
+        let head = store.head(address).await?.ok_or_else(|| Error::not_found(address))?;
+        let skipped = head.sequence.saturating_sub(events as u64).max(head.trimmed);
+        let (mut found, mut next) = (Vec::new(), skipped + 1);
+        while next <= head.sequence {
+            let page = store.events(address, next..=head.sequence, events).await?.items;
+            next = page.last().map_or(head.sequence, |event| event.sequence) + 1;
+            found.extend(page);
+        }
+        let snapshot = snapshot::load(&*store, address, SnapshotSelection::LATEST).await?;
+        Ok(EntityDetail {
+            summary: EntitySummary::new(address.clone(), &head),
+            deleted: head.marks.contains(Marks::DELETED),
+            events: found,
+            earlier_events: skipped - head.trimmed,
+            snapshot: snapshot.map(|snapshot| (snapshot.sequence, snapshot.state)),
+        })
+    }
+
+    /// Every projection and view that passes `filter`, by name.
+    pub async fn projections(&self, filter: &Filter) -> Result<Vec<ProjectionSummary>, Error> {
+        let summarise = |address, head| {
+            Ok(ProjectionSummary {
+                address,
+                progress: Progress::of(&Note::of(&head)?)?,
+                updated: head.updated,
+            })
+        };
+        filter.page(&*self.reader().await?, &[Family::Projection], None, usize::MAX, summarise).await
+    }
+}

@@ -1,0 +1,166 @@
+//! Choosing what to list, and walking the heads that are chosen.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use redrive_core::query::id_range;
+use redrive_core::rows::{self, Space};
+use redrive_core::store::{Head, Key, KeyRange, Marks, Order, Reader};
+use redrive_saga::Summary;
+
+use super::{Admin, PAGE};
+use crate::{Address, Error, Family, Kind, Status, Timestamp};
+
+/// What to list or count. The default lets everything pass, and each method narrows it.
+///
+/// A timer or a message is matched by the type and id of its owner, and a message's age counts
+/// from when it was sent. A timer has no age.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Filter {
+    type_name: Option<String>,
+    id_prefix: String,
+    status: Option<Status>,
+    attention: bool,
+    started_before: Option<Timestamp>,
+    started_after: Option<Timestamp>,
+    updated_before: Option<Timestamp>,
+}
+
+impl Filter {
+    /// Only the type with this `NAME`.
+    pub fn type_name(self, name: impl Into<String>) -> Self {
+        Self { type_name: Some(name.into()), ..self }
+    }
+
+    /// Only ids that begin so.
+    pub fn id_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { id_prefix: prefix.into(), ..self }
+    }
+
+    /// Of runs, only those with this status.
+    pub fn status(self, status: Status) -> Self {
+        Self { status: Some(status), ..self }
+    }
+
+    /// Only runs that are stuck, blocked or keep failing, and timers and messages that fail.
+    pub fn needing_attention(self) -> Self {
+        Self { attention: true, ..self }
+    }
+
+    /// Only what began before this instant.
+    pub fn started_before(self, instant: impl Into<Timestamp>) -> Self {
+        Self { started_before: Some(instant.into()), ..self }
+    }
+
+    /// Only what began at or after this instant.
+    pub fn started_after(self, instant: impl Into<Timestamp>) -> Self {
+        Self { started_after: Some(instant.into()), ..self }
+    }
+
+    /// Only what last changed before this instant.
+    pub fn updated_before(self, instant: impl Into<Timestamp>) -> Self {
+        Self { updated_before: Some(instant.into()), ..self }
+    }
+
+    fn admits_kind(&self, kind: &Kind) -> bool {
+        self.type_name.as_ref().is_none_or(|name| name == kind.name())
+    }
+
+    pub(super) fn admits_owner(&self, owner: &Address) -> bool {
+        self.admits_kind(owner.kind()) && owner.id().starts_with(&self.id_prefix)
+    }
+
+    pub(super) fn admits_health(&self, troubled: bool) -> bool {
+        troubled || !self.attention
+    }
+
+    pub(super) fn admits_age(&self, started: Timestamp, updated: Timestamp) -> bool {
+        self.started_before.is_none_or(|bound| started < bound)
+            && self.started_after.is_none_or(|bound| started >= bound)
+            && self.updated_before.is_none_or(|bound| updated < bound)
+    }
+
+    /// Gives `visit` each head of `families` that passes, in address order, until it breaks.
+    pub(super) async fn walk(
+        &self,
+        store: &dyn Reader,
+        families: &[Family],
+        after: Option<&Address>,
+        mut visit: impl FnMut(Address, Head) -> Result<ControlFlow<()>, Error>,
+    ) -> Result<(), Error> {
+        for kind in stream_kinds(store, families).await?.iter().filter(|kind| self.admits_kind(kind)) {
+            let status = self.status.filter(|_| kind.family() == Family::Saga);
+            let mark = if self.attention { Some(Marks::ATTENTION) } else { status.and_then(Summary::mark) };
+            let mut range = id_range(kind, &self.id_prefix, None);
+            if let Some(after) = after {
+                range = range.after(&Key::new().address(after));
+            }
+            // Small at first, so that a short listing reads little more than it shows.
+            let mut page = 64;
+            while !range.is_empty() {
+                for (address, head) in store.next_heads(&mut range, mark, page).await? {
+                    if self.admits_age(head.created, head.updated)
+                        && status.is_none_or(|wanted| wanted == Summary::status(&head))
+                        && !head.marks.contains(Marks::DELETED)
+                        && visit(address, head)?.is_break()
+                    {
+                        return Ok(());
+                    }
+                }
+                page = PAGE.min(page * 4);
+                // A store may answer without ever yielding, and the engine shares this runtime.
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// One page of the heads of `families` that pass, each turned into a `T`.
+    pub(super) async fn page<T>(
+        &self,
+        store: &dyn Reader,
+        families: &[Family],
+        after: Option<&Address>,
+        limit: usize,
+        convert: impl Fn(Address, Head) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let mut items = Vec::new();
+        if limit > 0 {
+            self.walk(store, families, after, |address, head| {
+                items.push(convert(address, head)?);
+                Ok(if items.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+            })
+            .await?;
+        }
+        Ok(items)
+    }
+}
+
+/// Costs one read per type, since it jumps from each to the next.
+async fn stream_kinds(store: &dyn Reader, families: &[Family]) -> Result<Vec<Kind>, Error> {
+    let mut kinds = Vec::new();
+    for family in families {
+        let mut range = KeyRange::prefix(&Key::new().family(*family));
+        while let Some((address, _)) = store.heads(range.clone(), None, 1).await?.items.pop() {
+            range.start = KeyRange::prefix(&Key::new().kind(address.kind())).end;
+            kinds.push(address.kind().clone());
+        }
+    }
+    Ok(kinds)
+}
+
+impl Admin {
+    /// Every type that has something stored, or a message waiting.
+    pub async fn types(&self) -> Result<Vec<Kind>, Error> {
+        let store = self.reader().await?;
+        let mut kinds = BTreeSet::from_iter(stream_kinds(&*store, Family::ALL).await?);
+        let mut range = KeyRange::prefix(&rows::key(Space::Inbox));
+        while let Some(row) = store.rows(range.clone(), Order::Ascending, 1).await?.items.pop() {
+            let kind = rows::owner_of(&row.key)?.0.kind().clone();
+            range.start = KeyRange::prefix(&rows::key(Space::Inbox).kind(&kind)).end;
+            kinds.insert(kind);
+        }
+        Ok(kinds.into_iter().collect())
+    }
+}

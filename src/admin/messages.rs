@@ -1,0 +1,112 @@
+//! Listing the messages that their targets have not handled.
+
+use redrive_core::message::{Content, Mail};
+use redrive_core::rows::{self, Space};
+use redrive_core::store::{KeyRange, Row};
+use redrive_core::wire;
+
+use super::{Admin, Filter, PAGE};
+use crate::{Address, Error, Payload, Timestamp};
+
+/// A message in its target's inbox.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PendingMessage {
+    /// Its target.
+    pub to: Address,
+    /// The number by which an [`Action`](super::Action) names it.
+    pub number: u64,
+    /// Its sender, unless that was outside the engine.
+    pub from: Option<Address>,
+    /// When it was sent.
+    pub sent: Timestamp,
+    /// What it is, in a few words, such as `command` or `operator: retry`.
+    pub subject: String,
+    /// The value that it carries.
+    pub payload: Option<Payload>,
+    /// How many times in a row its delivery has failed.
+    pub failures: u32,
+    /// The last of those failures.
+    pub error: Option<String>,
+    /// Whether the engine has given up, until an operator retries it or the next `open`.
+    pub parked: bool,
+}
+
+impl PendingMessage {
+    pub(super) fn decode(row: &Row) -> Result<Self, Error> {
+        let (to, mut rest) = rows::owner_of(&row.key)?;
+        let Mail { from, sent, letter, trouble } = wire::decode(&row.value, "a message")?;
+        Ok(Self {
+            to,
+            number: rest.number()?,
+            from,
+            sent,
+            subject: match &letter.content {
+                Content::Command(_) => "command".to_owned(),
+                Content::Start { .. } => "start".to_owned(),
+                Content::Signal(name, _) => format!("signal {name:?}"),
+                Content::Answer(..) => "answer".to_owned(),
+                Content::Order(order) => format!("operator: {}", order.action),
+                Content::Internal(_) => "from its parent or child".to_owned(),
+            },
+            payload: letter.content.payload().cloned(),
+            failures: trouble.as_ref().map_or(0, |trouble| trouble.failures),
+            parked: trouble.as_ref().is_some_and(|trouble| trouble.parked_by.is_some()),
+            error: trouble.map(|trouble| trouble.error),
+        })
+    }
+
+    fn passes(&self, filter: &Filter) -> bool {
+        filter.admits_owner(&self.to)
+            && filter.admits_health(self.failures > 0)
+            && filter.admits_age(self.sent, self.sent)
+    }
+}
+
+impl Admin {
+    /// Up to `limit` messages that pass `filter`, by target and number, after the message `after`.
+    pub async fn messages(
+        &self,
+        filter: &Filter,
+        after: Option<&PendingMessage>,
+        limit: usize,
+    ) -> Result<Vec<PendingMessage>, Error> {
+        let mut range = KeyRange::prefix(&rows::key(Space::Inbox));
+        if let Some(after) = after {
+            range = range.after(&rows::owned(Space::Inbox, &after.to).number(after.number));
+        }
+        self.messages_in(range, filter, limit).await
+    }
+
+    /// How many messages pass `filter`.
+    pub async fn count_messages(&self, filter: &Filter) -> Result<u64, Error> {
+        let (mut count, mut page) = (0, self.messages(filter, None, PAGE).await?);
+        while !page.is_empty() {
+            count += page.len() as u64;
+            page = self.messages(filter, page.last(), PAGE).await?;
+        }
+        Ok(count)
+    }
+
+    /// The first `limit` messages that wait for `target`.
+    pub async fn messages_to(&self, target: &Address, limit: usize) -> Result<Vec<PendingMessage>, Error> {
+        self.messages_in(rows::all_owned(Space::Inbox, target), &Filter::default(), limit).await
+    }
+
+    async fn messages_in(
+        &self,
+        mut range: KeyRange,
+        filter: &Filter,
+        limit: usize,
+    ) -> Result<Vec<PendingMessage>, Error> {
+        let (store, mut messages) = (self.reader().await?, Vec::new());
+        while messages.len() < limit && !range.is_empty() {
+            for row in store.next_rows(&mut range, PAGE).await? {
+                messages.extend(Some(PendingMessage::decode(&row)?).filter(|message| message.passes(filter)));
+            }
+            tokio::task::yield_now().await;
+        }
+        messages.truncate(limit);
+        Ok(messages)
+    }
+}

@@ -1,0 +1,48 @@
+//! Where there are no Unix sockets, an engine serves none and a client finds none.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use redrive_core::host::Link;
+use redrive_core::message::Order;
+use redrive_core::store::{Found, Read, Reader, Store, StoreFuture};
+
+use crate::{Address, Error, Health};
+
+pub(crate) enum Server {}
+
+impl Server {
+    pub(crate) fn start(_: &Path, _: Link, _: Arc<dyn Store>) -> Option<Self> {
+        None
+    }
+}
+
+pub(super) enum Client {}
+
+impl Client {
+    pub(super) async fn connect(_: &Path) -> Result<Option<Self>, Error> {
+        Ok(None)
+    }
+
+    pub(super) async fn health(&self) -> Result<Health, Error> {
+        match *self {}
+    }
+
+    pub(super) async fn freeze(&self) -> Result<Self, Error> {
+        match *self {}
+    }
+
+    pub(super) async fn compact(&self) -> Result<(), Error> {
+        match *self {}
+    }
+
+    pub(super) async fn order(&self, _: &Address, _: Order) -> Result<(), Error> {
+        match *self {}
+    }
+}
+
+impl Reader for Client {
+    fn read(&self, _: Read) -> StoreFuture<'_, Found> {
+        match *self {}
+    }
+}

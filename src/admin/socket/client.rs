@@ -1,0 +1,111 @@
+//! The operator's end: a [`Reader`] whose reads the engine answers.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use redrive_core::message::Order;
+use redrive_core::store::{Found, Read, Reader, StoreFuture};
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use super::place;
+use super::protocol::{Fault, Request, VERSION, frame, receive, send};
+use crate::{Address, Error, Health, StoreError};
+
+/// The system accepts connections even for a process that is suspended.
+const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(in crate::admin) struct Client {
+    socket: PathBuf,
+    /// Absent after an exchange that failed or was dropped halfway.
+    stream: Mutex<Option<UnixStream>>,
+    /// A frozen view lives and dies with its one connection.
+    frozen: bool,
+}
+
+async fn greet(socket: &Path) -> io::Result<UnixStream> {
+    let mut stream = place::connect(socket).await?;
+    match timeout(GREETING_PATIENCE, receive::<u32>(&mut stream)).await?? {
+        VERSION => Ok(stream),
+        _ => Err(ErrorKind::InvalidData.into()),
+    }
+}
+
+fn is_hung_up(cause: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+    matches!(cause.kind(), NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof)
+}
+
+fn unreachable(socket: &Path, cause: &io::Error) -> StoreError {
+    let detail = match cause.kind() {
+        ErrorKind::PermissionDenied => "only the file's owner may; run this as that user".to_owned(),
+        ErrorKind::TimedOut => "the engine does not answer; see whether its process is suspended".to_owned(),
+        ErrorKind::InvalidData => "the engine is of another release; use that release's command".to_owned(),
+        _ if is_hung_up(cause) => "the engine has stopped, or cut this client off; try again".to_owned(),
+        _ => cause.to_string(),
+    };
+    StoreError::Unavailable { place: format!("the socket {socket:?}"), detail }
+}
+
+impl Client {
+    /// `None` if no engine listens beside `file`.
+    pub(in crate::admin) async fn connect(file: &Path) -> Result<Option<Self>, Error> {
+        // Opening the file says best what is wrong with its path.
+        let Some(socket) = place::beside(file).ok().filter(|socket| socket.exists()) else { return Ok(None) };
+        match greet(&socket).await {
+            Ok(stream) => Ok(Some(Self { socket, stream: Mutex::new(Some(stream)), frozen: false })),
+            Err(cause) if is_hung_up(&cause) => Ok(None),
+            Err(cause) => Err(unreachable(&socket, &cause).into()),
+        }
+    }
+
+    /// The outer error says that no answer came.
+    async fn exchange<T: DeserializeOwned>(&self, request: Request) -> Result<Result<T, Fault>, StoreError> {
+        let exchange = async {
+            let mut slot = self.stream.lock().await;
+            let mut stream = match slot.take() {
+                Some(stream) => stream,
+                None if self.frozen => return Err(ErrorKind::BrokenPipe.into()),
+                None => greet(&self.socket).await?,
+            };
+            send(&mut stream, &frame(&request)).await?;
+            let answer = receive(&mut stream).await?;
+            *slot = Some(stream);
+            Ok(answer)
+        };
+        exchange.await.map_err(|cause| unreachable(&self.socket, &cause))
+    }
+
+    pub(in crate::admin) async fn health(&self) -> Result<Health, Error> {
+        let (role, problem) = self.exchange(Request::Health).await??;
+        Ok(Health { role, problem })
+    }
+
+    pub(in crate::admin) async fn freeze(&self) -> Result<Self, Error> {
+        let client = Self { socket: self.socket.clone(), stream: Mutex::default(), frozen: false };
+        client.exchange::<()>(Request::Freeze).await??;
+        Ok(Self { frozen: true, ..client })
+    }
+
+    pub(in crate::admin) async fn compact(&self) -> Result<(), Error> {
+        Ok(self.exchange(Request::Compact).await??)
+    }
+
+    pub(in crate::admin) async fn order(&self, address: &Address, order: Order) -> Result<(), Error> {
+        Ok(self.exchange(Request::Order(address.clone(), order)).await.map_err(Error::OutcomeUnknown)??)
+    }
+}
+
+impl Reader for Client {
+    fn read(&self, read: Read) -> StoreFuture<'_, Found> {
+        Box::pin(async {
+            self.exchange(Request::Read(read)).await?.map_err(|fault| match fault {
+                Fault::Store(cause) => cause,
+                _ => unreachable(&self.socket, &ErrorKind::InvalidData.into()),
+            })
+        })
+    }
+}

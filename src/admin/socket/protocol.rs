@@ -1,0 +1,89 @@
+//! What travels on the socket. The engine sends [`VERSION`], and then answers each [`Request`]
+//! with a `Result<T, Fault>`. A frame is a length and one of the engine's own records.
+
+use std::io::{self, ErrorKind};
+
+use redrive_core::message::Order;
+use redrive_core::store::Read;
+use redrive_core::wire;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use crate::{Address, Error, StoreError};
+
+/// Rises with any change to a type that travels.
+pub(super) const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    Read(Read),
+    /// Answer this connection's later reads as of this moment.
+    Freeze,
+    Order(Address, Order),
+    Health,
+    Compact,
+}
+
+/// An [`Error`] in transit.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Fault {
+    NotFound(Address),
+    Finished(Address),
+    Refused(Address, String),
+    OutcomeUnknown(StoreError),
+    Store(StoreError),
+    ShuttingDown,
+    Standby,
+}
+
+impl Fault {
+    pub(super) fn of_order(address: Address, error: Error) -> Self {
+        match error {
+            Error::NotFound { address, .. } => Self::NotFound(address),
+            Error::Finished { address, .. } => Self::Finished(address),
+            Error::Refused { address, reason, .. } => Self::Refused(address, reason),
+            Error::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
+            Error::Store(cause) => Self::Store(cause),
+            Error::ShuttingDown => Self::ShuttingDown,
+            Error::Standby => Self::Standby,
+            other => Self::Refused(address, other.to_string()),
+        }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::NotFound(address) => Self::not_found(&address),
+            Fault::Finished(address) => Self::finished(&address),
+            Fault::Refused(address, reason) => Self::refused(&address, reason),
+            Fault::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
+            Fault::Store(cause) => Self::Store(cause),
+            Fault::ShuttingDown => Self::ShuttingDown,
+            Fault::Standby => Self::Standby,
+        }
+    }
+}
+
+pub(super) fn frame(value: &impl Serialize) -> Vec<u8> {
+    let mut frame = vec![0; 8];
+    wire::append(value, &mut frame);
+    let length = frame.len() as u64 - 8;
+    frame[..8].copy_from_slice(&length.to_be_bytes());
+    frame
+}
+
+pub(super) async fn send(stream: &mut UnixStream, frame: &[u8]) -> io::Result<()> {
+    stream.write_all(frame).await
+}
+
+pub(super) async fn receive<T: DeserializeOwned>(stream: &mut UnixStream) -> io::Result<T> {
+    let (length, mut bytes) = (stream.read_u64().await?, Vec::new());
+    // Memory is taken as bytes arrive, not on the length's word.
+    if stream.take(length).read_to_end(&mut bytes).await? as u64 != length {
+        return Err(ErrorKind::UnexpectedEof.into());
+    }
+    wire::decode(&bytes, "a frame").map_err(|_| ErrorKind::InvalidData.into())
+}

@@ -1,0 +1,119 @@
+//! Listing timers: all that are set, in the order in which they come due, and the named ones.
+
+use redrive_core::message::Timer;
+use redrive_core::rows::{self, Space};
+use redrive_core::store::KeyRange;
+use redrive_core::wire;
+
+use super::{Admin, Filter, PAGE};
+use crate::{Address, Error, Family, Payload, TimerInfo, Timestamp};
+
+/// A timer that is set: an entity's, a run's next deadline, or a named timer's next tick.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PendingTimer {
+    /// Whom it wakes.
+    pub owner: Address,
+    /// Its name among the owner's timers.
+    pub name: String,
+    /// When it fires, or is next tried.
+    pub due: Timestamp,
+    /// The command that an entity is given.
+    pub payload: Option<Payload>,
+    /// How many times in a row its firing has failed.
+    pub failures: u32,
+    /// The last of those failures.
+    pub error: Option<String>,
+}
+
+impl PendingTimer {
+    fn decode(key: &[u8], value: &[u8]) -> Result<Self, Error> {
+        let ((owner, mut rest), timer) = (rows::owner_of(key)?, wire::decode::<Timer>(value, "a timer")?);
+        Ok(Self {
+            owner,
+            name: rest.text()?,
+            due: timer.next_try(),
+            failures: timer.trouble.as_ref().map_or(0, |trouble| trouble.failures),
+            error: timer.trouble.map(|trouble| trouble.error),
+            payload: timer.payload,
+        })
+    }
+}
+
+impl Admin {
+    /// Up to `limit` timers that pass `filter`, the earliest first, after the timer `after`.
+    pub async fn timers(
+        &self,
+        filter: &Filter,
+        after: Option<&PendingTimer>,
+        limit: usize,
+    ) -> Result<Vec<PendingTimer>, Error> {
+        let (store, mut timers) = (self.reader().await?, Vec::new());
+        let mut range = KeyRange::prefix(&rows::key(Space::Due));
+        if let Some(after) = after {
+            range = range.after(&rows::due(after.due, &after.owner, &after.name));
+        }
+        while timers.len() < limit && !range.is_empty() {
+            for row in store.next_rows(&mut range, PAGE).await? {
+                let (due, owner, name) = rows::parse_due(&row.key)?;
+                let key = rows::owned(Space::Timer, &owner).text(&name);
+                if timers.len() < limit
+                    && filter.admits_owner(&owner)
+                    && let Some(value) = store.row(&key).await?
+                {
+                    // One that was set again since the page was read comes up in its new place.
+                    let timer = Some(PendingTimer::decode(&key, &value)?).filter(|timer| timer.due == due);
+                    timers.extend(timer.filter(|timer| filter.admits_health(timer.failures > 0)));
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(timers)
+    }
+
+    /// How many timers pass `filter`.
+    pub async fn count_timers(&self, filter: &Filter) -> Result<u64, Error> {
+        let (store, mut count) = (self.reader().await?, 0);
+        let mut range = KeyRange::prefix(&rows::key(Space::Timer));
+        while !range.is_empty() {
+            for row in store.next_rows(&mut range, PAGE).await? {
+                let timer = PendingTimer::decode(&row.key, &row.value)?;
+                count +=
+                    u64::from(filter.admits_owner(&timer.owner) && filter.admits_health(timer.failures > 0));
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(count)
+    }
+
+    /// The timers of `owner`, the earliest first.
+    pub async fn timers_of(&self, owner: &Address) -> Result<Vec<PendingTimer>, Error> {
+        let (store, mut timers) = (self.reader().await?, Vec::new());
+        let mut range = rows::all_owned(Space::Timer, owner);
+        while !range.is_empty() {
+            for row in store.next_rows(&mut range, PAGE).await? {
+                timers.push(PendingTimer::decode(&row.key, &row.value)?);
+            }
+        }
+        timers.sort_by_key(|timer| timer.due);
+        Ok(timers)
+    }
+
+    /// Up to `limit` named timers that pass `filter`, paused ones too, by name, after the name
+    /// `after`. A named timer's address has the type `timer`, and its name as the id.
+    pub async fn named_timers(
+        &self,
+        filter: &Filter,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<TimerInfo>, Error> {
+        let (store, mut timers) = (self.reader().await?, Vec::new());
+        let after = after.map(|name| redrive_timers::TimerKind::kind().address(name));
+        let addresses =
+            filter.page(&*store, &[Family::Timer], after.as_ref(), limit, |address, _| Ok(address));
+        for address in addresses.await? {
+            timers.extend(TimerInfo::load(&*store, &address).await?);
+        }
+        Ok(timers)
+    }
+}

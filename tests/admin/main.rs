@@ -1,0 +1,9 @@
+//! The operator's interface: in the engine, through its socket, and on a closed file.
+
+mod acting;
+mod listing;
+mod shop;
+#[cfg(unix)]
+mod socket;
+mod telemetry;
+mod upkeep;
