@@ -209,6 +209,16 @@ impl Builder {
         self.start(prepared, store, socket).await
     }
 
+    /// Like [`open`](Self::open), on the PostgreSQL database at `url`. If another engine is active
+    /// there, this one starts as a [standby](Role::Standby). For other settings, give a
+    /// [`PostgresStore`](crate::postgres::PostgresStore) to [`open_store`](Self::open_store).
+    #[cfg(feature = "postgres")]
+    pub async fn open_postgres(mut self, url: impl AsRef<str>) -> Result<Engine, Error> {
+        let prepared = self.prepare()?;
+        let store = crate::postgres::PostgresStore::connect(url.as_ref(), Default::default()).await?;
+        self.start(prepared, Arc::new(store), None).await
+    }
+
     /// Like [`open`](Self::open), on any store. If another engine holds it, this one starts as a
     /// [standby](Role::Standby).
     pub async fn open_store(mut self, store: impl Store) -> Result<Engine, Error> {

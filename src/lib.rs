@@ -39,6 +39,12 @@ pub mod plan {
     };
 }
 
+/// The store on PostgreSQL, with one active engine and any number of standbys.
+#[cfg(feature = "postgres")]
+pub mod postgres {
+    pub use redrive_postgres::{PostgresOptions, PostgresStore};
+}
+
 /// The storage interface, for those who wrap a store or write one, and the file store.
 pub mod store {
     pub use redrive_core::store::{

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use redrive::{Engine, Outcome};
+use redrive::{Engine, Error, Outcome, Role, StoreError};
 
 use crate::checkout::{Checkout, Order};
 
@@ -15,16 +15,28 @@ const IN_FLIGHT: usize = 300;
 pub struct Settings {
     pub dir: PathBuf,
     pub count: u64,
+    pub postgres: Option<String>,
 }
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let dir = &settings.dir;
     fs::create_dir_all(dir).with_context(|| format!("cannot create the folder {dir:?}"))?;
     let world = File::options().create(true).append(true).open(dir.join("world.log"))?;
-    let engine = Engine::builder().saga(Checkout { world }).open(dir.join("orders.redrive")).await?;
+    let builder = Engine::builder().saga(Checkout { world });
+    let engine = match &settings.postgres {
+        None => builder.open(dir.join("orders.redrive")).await?,
+        #[cfg(feature = "postgres")]
+        Some(url) => builder.open_postgres(url).await?,
+        #[cfg(not(feature = "postgres"))]
+        Some(_) => bail!("this build has no PostgreSQL; build it with `--features postgres`"),
+    };
+    if engine.health().role == Role::Standby {
+        eprintln!("orders: another worker holds the store; waiting to take over");
+    }
 
-    let outcomes =
-        stream::iter(1..=settings.count).map(|number| order(&engine, number)).buffer_unordered(IN_FLIGHT);
+    let outcomes = stream::iter(1..=settings.count)
+        .map(|number| order(&engine, number, settings.postgres.is_some()))
+        .buffer_unordered(IN_FLIGHT);
     let completed = outcomes.try_fold(0, async |count, completed| Ok(count + u64::from(completed))).await?;
 
     engine.shutdown(Duration::from_secs(10)).await?;
@@ -32,11 +44,26 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Returns whether the order completed, rather than being undone.
-async fn order(engine: &Engine, number: u64) -> anyhow::Result<bool> {
+/// Starting an order again does no harm, so this can be repeated until it has an answer.
+async fn place(engine: &Engine, number: u64) -> Result<Outcome<Order>, Error> {
+    engine.wait_for_role(Role::Active).await?;
     let run = engine.saga::<Checkout>(format!("order-{number}"));
     run.start(Order { number }).await?;
-    match run.outcome().await? {
+    run.outcome().await
+}
+
+/// Returns whether the order completed, rather than being undone.
+async fn order(engine: &Engine, number: u64, outlasts_outages: bool) -> anyhow::Result<bool> {
+    let outcome =
+        loop {
+            match place(engine, number).await {
+                Err(
+                    Error::Standby | Error::OutcomeUnknown(_) | Error::Store(StoreError::Unavailable { .. }),
+                ) if outlasts_outages => tokio::time::sleep(Duration::from_millis(100)).await,
+                outcome => break outcome?,
+            }
+        };
+    match outcome {
         Outcome::Completed(_) => Ok(true),
         Outcome::Compensated(_) => Ok(false),
         Outcome::Stuck { failure, .. } => bail!("order-{number} is stuck: {failure}"),

@@ -1,0 +1,22 @@
+//! The store of redrive on PostgreSQL, with one active engine and any number of standbys.
+//!
+//! Applications turn on the `postgres` feature of the `redrive` crate, which re-exports this one.
+
+mod changes;
+mod commit;
+mod database;
+mod fault;
+mod heads;
+mod lease;
+mod options;
+mod read;
+mod record;
+mod schema;
+mod session;
+mod stage;
+mod store;
+mod tls;
+mod url;
+
+pub use crate::options::PostgresOptions;
+pub use crate::store::PostgresStore;

@@ -1,0 +1,103 @@
+//! One connection, used one round trip at a time.
+
+use std::sync::Arc;
+
+use deadpool_postgres::Object;
+use futures::future::{try_join_all, try_join3};
+use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
+
+use crate::fault::Fault;
+
+/// A statement and its parameters. In its text, `$schema` stands for the store's schema.
+pub(crate) struct Query {
+    text: String,
+    parameters: Vec<Box<dyn ToSql + Send + Sync>>,
+}
+
+impl Query {
+    pub(crate) fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), parameters: Vec::new() }
+    }
+
+    /// Gives the next parameter its value.
+    pub(crate) fn bind(mut self, value: impl ToSql + Send + Sync + 'static) -> Self {
+        self.parameters.push(Box::new(value));
+        self
+    }
+}
+
+/// The rows that each query of a round trip gave.
+pub(crate) type Answers = Vec<Vec<Row>>;
+
+/// A connection that goes back to its pool only if it is known to be outside any transaction.
+/// Otherwise dropping this closes it, and the server rolls back what was open.
+pub(crate) struct Session {
+    connection: Option<Object>,
+    /// The schema's name, quoted.
+    schema: Arc<str>,
+    is_idle: bool,
+}
+
+impl Session {
+    pub(crate) fn new(connection: Object, schema: Arc<str>) -> Self {
+        Self { connection: Some(connection), schema, is_idle: true }
+    }
+
+    /// Sends the commands in `first`, if any, and `queries`, leaving a transaction open.
+    pub(crate) async fn send(&mut self, first: &str, queries: &[Query]) -> Result<Answers, Fault> {
+        self.is_idle = false;
+        self.round_trip(first, queries, "").await
+    }
+
+    /// Like [`send`](Self::send), and commits in the same round trip.
+    pub(crate) async fn finish(&mut self, first: &str, queries: &[Query]) -> Result<Answers, Fault> {
+        self.is_idle = false;
+        let answers = self.round_trip(first, queries, "COMMIT").await?;
+        self.is_idle = true;
+        Ok(answers)
+    }
+
+    /// Runs commands that leave no transaction open.
+    pub(crate) async fn run(&mut self, commands: &str) -> Result<(), Fault> {
+        self.send(commands, &[]).await?;
+        self.is_idle = true;
+        Ok(())
+    }
+
+    /// Leaves [`is_idle`](Self::is_idle) alone, so that several tasks can share a transaction.
+    pub(crate) async fn round_trip(
+        &self,
+        first: &str,
+        queries: &[Query],
+        last: &str,
+    ) -> Result<Answers, Fault> {
+        let client = self.connection.as_ref().expect("only `drop` takes the connection");
+        let expand = |text: &str| text.replace("$schema", &self.schema);
+        let mut statements = Vec::with_capacity(queries.len());
+        for query in queries {
+            statements.push(client.prepare_cached(&expand(&query.text)).await?);
+        }
+        let command = async |text: &str| match text {
+            "" => Ok(()),
+            text => client.batch_execute(&expand(text)).await,
+        };
+        let answers = queries.iter().zip(&statements).map(|(query, statement)| async move {
+            let parameters: Vec<_> =
+                query.parameters.iter().map(|value| &**value as &(dyn ToSql + Sync)).collect();
+            client.query(statement, &parameters).await
+        });
+        // The driver sends each request when it is first polled, and these are polled in order.
+        // A request that cannot be sent fails at that poll, so `last` never goes without it.
+        let ((), answers, ()) = try_join3(command(first), try_join_all(answers), command(last)).await?;
+        Ok(answers)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if !self.is_idle {
+            drop(self.connection.take().map(Object::take));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The [`Store`] itself, and its frozen views.
+
+use std::fmt;
+use std::sync::Arc;
+
+use redrive_core::store::{
+    Epoch, Found, Item, Read, Reader, Store, StoreError, StoreFuture, Verdicts, Write,
+};
+
+use crate::changes::stream_key;
+use crate::commit::Writer;
+use crate::database::{Database, begin_reading};
+use crate::fault::Fault;
+use crate::heads::HeadReader;
+use crate::lease::Lease;
+use crate::session::Session;
+use crate::{PostgresOptions, read, schema, url};
+
+/// Not `FULL`, which would lock readers out until every frozen view had been dropped.
+const VACUUM: &str = "VACUUM (ANALYZE) $schema.redrive_streams, $schema.redrive_events, \
+    $schema.redrive_tags, $schema.redrive_rows";
+
+/// A store in one schema of a PostgreSQL database, which any number of processes can open.
+///
+/// Of the engines among them, the one that holds the lease is active and the rest are standbys.
+/// `Display` names the store, and neither it nor any error shows the password.
+pub struct PostgresStore {
+    database: Arc<Database>,
+    writer: Writer,
+    heads: HeadReader,
+    lease: Lease,
+}
+
+impl PostgresStore {
+    /// Connects to `url`, which is written as for `psql`, and finds or makes the store's tables.
+    /// It takes no lease: an engine does that when it is given the store.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Missing`] if there is no store and none may be made, [`StoreError::Foreign`]
+    /// or [`StoreError::NewerFormat`] if the tables are not for this build, and
+    /// [`StoreError::Unavailable`] if the URL or an option is wrong or the server cannot be used.
+    pub async fn connect(url: &str, options: PostgresOptions) -> Result<Self, StoreError> {
+        let destination = url::parse(url, |variable| std::env::var(variable).ok())
+            .map_err(|detail| Fault::Unavailable(detail).at("the PostgreSQL URL"))?;
+        let database = Arc::new(Database::new(destination, options)?);
+        database.timed(schema::open(&database)).await?;
+        Ok(Self {
+            writer: Writer::new(database.clone()),
+            heads: HeadReader::spawn(database.clone()),
+            lease: Lease::new(database.clone()),
+            database,
+        })
+    }
+}
+
+impl fmt::Display for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.database.place)
+    }
+}
+
+impl fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PostgresStore({self})")
+    }
+}
+
+impl Reader for PostgresStore {
+    fn read(&self, read: Read) -> StoreFuture<'_, Found> {
+        Box::pin(async move {
+            self.writer.settle().await?;
+            if let Read::Head(address) = &read {
+                return self.heads.head(stream_key(address)).await.map(Found::Head);
+            }
+            let (database, queries) = (&self.database, read::queries(&read));
+            database
+                .timed(async { read::found(&read, &database.read(&database.readers, &queries).await?) })
+                .await
+        })
+    }
+}
+
+impl Store for PostgresStore {
+    fn acquire(&self) -> StoreFuture<'_, Option<Epoch>> {
+        Box::pin(self.lease.acquire())
+    }
+
+    fn commit(&self, epoch: Epoch, writes: Vec<Write>) -> StoreFuture<'_, Verdicts> {
+        Box::pin(self.writer.commit(epoch, writes))
+    }
+
+    fn freeze(&self) -> StoreFuture<'_, Arc<dyn Reader>> {
+        Box::pin(async {
+            self.writer.settle().await?;
+            let view = self.database.timed(View::open(self.database.clone())).await?;
+            Ok(Arc::new(view) as Arc<dyn Reader>)
+        })
+    }
+
+    fn restore(&self, items: Vec<Item>) -> StoreFuture<'_, ()> {
+        Box::pin(self.writer.restore(items))
+    }
+
+    fn close(&self) -> StoreFuture<'_, ()> {
+        Box::pin(async {
+            let released = self.lease.release().await;
+            self.database.close();
+            released
+        })
+    }
+
+    fn attend(&self, epoch: Epoch) -> StoreFuture<'_, ()> {
+        Box::pin(self.lease.attend(epoch))
+    }
+
+    fn compact(&self) -> StoreFuture<'_, ()> {
+        Box::pin(async {
+            let database = &self.database;
+            let mut session = database.timed(database.session(&database.views)).await?;
+            session.run(VACUUM).await.map_err(|fault| fault.at(&database.place))
+        })
+    }
+}
+
+/// A transaction that stays open until this is dropped.
+struct View {
+    database: Arc<Database>,
+    session: Session,
+}
+
+impl View {
+    async fn open(database: Arc<Database>) -> Result<Self, Fault> {
+        let mut session = database.session(&database.views).await?;
+        // A reader may be slow, as an export into a pipe is. The snapshot dates from the first query.
+        let begin = format!("{}; SET LOCAL idle_in_transaction_session_timeout = 0; SELECT", begin_reading());
+        session.send(&begin, &[]).await?;
+        Ok(Self { database, session })
+    }
+}
+
+impl Reader for View {
+    fn read(&self, read: Read) -> StoreFuture<'_, Found> {
+        Box::pin(self.database.timed(async move {
+            read::found(&read, &self.session.round_trip("", &read::queries(&read), "").await?)
+        }))
+    }
+}
