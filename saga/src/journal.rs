@@ -115,7 +115,9 @@ pub(crate) enum Entry {
 }
 
 pub(crate) fn encode(entries: &[Entry]) -> EventData {
-    EventData::new("", Payload::new(Codec::Postcard, 1, wire::encode(entries)))
+    let mut bytes = Vec::with_capacity(384);
+    wire::append(entries, &mut bytes);
+    EventData::new("", Payload::new(Codec::Postcard, 1, bytes))
 }
 
 pub(crate) fn decode(event: &Event) -> Result<Vec<Entry>, StoreError> {

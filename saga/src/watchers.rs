@@ -1,12 +1,14 @@
 //! Those who wait for news of a run. They are kept apart from its activation, so that a run can
 //! leave memory, or be reloaded, while someone waits for it.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use redrive_core::{Address, Payload};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use crate::machine::Machine;
 use crate::{Outcome, Status};
@@ -32,77 +34,76 @@ impl Report {
     }
 }
 
-type Latest = Option<Arc<Report>>;
+/// Where one subscriber's latest report waits for it.
+#[derive(Default)]
+struct Slot {
+    latest: Mutex<Option<Arc<Report>>>,
+    filled: Notify,
+    /// Whether it wants every change, not only an outcome.
+    eager: bool,
+}
 
-struct Watched {
-    latest: watch::Sender<Latest>,
-    subscribers: usize,
-    /// How many of them want every change, not only an outcome.
-    eager: usize,
+#[derive(Default)]
+struct Slots {
+    by_run: Mutex<HashMap<Address, Vec<Arc<Slot>>>>,
+    /// How many are eager. While none is, most commits need not take the lock.
+    eager: AtomicUsize,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Watchers(Arc<Mutex<HashMap<Address, Watched>>>);
+pub(crate) struct Watchers(Arc<Slots>);
 
 impl Watchers {
     pub(crate) fn subscribe(&self, address: &Address, eager: bool) -> Subscription {
-        let mut all = self.0.lock();
-        let watched = all.entry(address.clone()).or_insert_with(|| Watched {
-            latest: watch::Sender::new(None),
-            subscribers: 0,
-            eager: 0,
-        });
-        watched.subscribers += 1;
-        watched.eager += usize::from(eager);
-        Subscription {
-            latest: watched.latest.subscribe(),
-            watchers: self.clone(),
-            address: address.clone(),
-            eager,
+        let slot = Arc::new(Slot { eager, ..Slot::default() });
+        if eager {
+            self.0.eager.fetch_add(1, Ordering::SeqCst);
         }
+        self.0.by_run.lock().entry(address.clone()).or_default().push(slot.clone());
+        Subscription { slot, watchers: self.clone(), address: address.clone() }
     }
 
     pub(crate) fn publish(&self, address: &Address, has_outcome: bool, report: impl FnOnce() -> Report) {
-        let wanted = self
-            .0
-            .lock()
-            .get(address)
-            .filter(|watched| has_outcome || watched.eager > 0)
-            .map(|watched| watched.latest.clone());
-        wanted.inspect(|latest| drop(latest.send_replace(Some(Arc::new(report())))));
+        if !has_outcome && self.0.eager.load(Ordering::SeqCst) == 0 {
+            return;
+        }
+        let slots = self.0.by_run.lock().get(address).cloned().unwrap_or_default();
+        let report = LazyCell::new(|| Arc::new(report()));
+        for slot in slots.iter().filter(|slot| has_outcome || slot.eager) {
+            *slot.latest.lock() = Some(Arc::clone(&report));
+            slot.filled.notify_one();
+        }
     }
 }
 
 pub(crate) struct Subscription {
-    latest: watch::Receiver<Latest>,
+    slot: Arc<Slot>,
     watchers: Watchers,
     address: Address,
-    eager: bool,
 }
 
 impl Subscription {
     /// The next report that is later than the one at `sequence`.
     pub(crate) async fn after(&mut self, sequence: u64) -> Arc<Report> {
-        // The sender lives as long as any subscription does.
-        while self.latest.changed().await.is_ok() {
-            if let Some(report) =
-                self.latest.borrow_and_update().as_ref().filter(|report| report.sequence > sequence)
-            {
-                return report.clone();
+        loop {
+            if let Some(report) = self.slot.latest.lock().take().filter(|report| report.sequence > sequence) {
+                return report;
             }
+            self.slot.filled.notified().await;
         }
-        std::future::pending().await
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut all = self.watchers.0.lock();
-        let Some(watched) = all.get_mut(&self.address) else { return };
-        watched.subscribers -= 1;
-        watched.eager -= usize::from(self.eager);
-        if watched.subscribers == 0 {
-            all.remove(&self.address);
+        if self.slot.eager {
+            self.watchers.0.eager.fetch_sub(1, Ordering::SeqCst);
+        }
+        let mut by_run = self.watchers.0.by_run.lock();
+        let Some(slots) = by_run.get_mut(&self.address) else { return };
+        slots.retain(|slot| !Arc::ptr_eq(slot, &self.slot));
+        if slots.is_empty() {
+            by_run.remove(&self.address);
         }
     }
 }

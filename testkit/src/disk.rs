@@ -107,6 +107,11 @@ impl FakeDisk {
         self.0.lock().planned = Some((operations, Planned::Error));
     }
 
+    /// Takes back a power cut or a failure that has not come yet.
+    pub fn clear_planned_fault(&self) {
+        self.0.lock().planned = None;
+    }
+
     /// Cuts the power now. Everything fails until [`restore_power`](Self::restore_power).
     pub fn cut_power(&self) {
         self.0.lock().powered = false;

@@ -262,7 +262,8 @@ impl Activation {
             .iter()
             .for_each(|intercept| release.intercepted.iter().for_each(&**intercept));
         release.replies.into_iter().for_each(|(responder, reply)| drop(responder.send(reply)));
-        self.tasks.spawn_all(release.tasks);
+        self.queue
+            .extend(self.tasks.start_all(release.tasks).map(|result| Pending::within(Input::Local(result))));
         self.waits.spawn_all(release.waits);
         if release.rewind_inbox {
             live.inbox.rewind();

@@ -25,12 +25,14 @@ pub enum Role {
 
 /// A way to an engine's host, which changes when a standby takes over.
 #[derive(Clone)]
-pub struct Link {
+pub struct Link(Arc<Ends>);
+
+struct Ends {
     state: watch::Sender<(Role, Option<Arc<Host>>)>,
     /// The grace period, once the engine has been asked to stop.
     stop: watch::Sender<Option<Duration>>,
     /// Keeps the engine running, unless this link was handed out before `open`.
-    _keeper: Option<Arc<Keeper>>,
+    _keeper: Option<Keeper>,
 }
 
 struct Keeper(Link);
@@ -43,11 +45,11 @@ impl Drop for Keeper {
 
 impl Default for Link {
     fn default() -> Self {
-        Self {
+        Self(Arc::new(Ends {
             state: watch::Sender::new((Role::Opening, None)),
             stop: watch::Sender::new(None),
             _keeper: None,
-        }
+        }))
     }
 }
 
@@ -55,17 +57,22 @@ impl Link {
     /// The same link, except that the engine stops when its last copy is dropped.
     #[must_use]
     pub fn keeping(&self) -> Self {
-        Self { _keeper: Some(Arc::new(Keeper(self.clone()))), ..self.clone() }
+        Self(Arc::new(Ends {
+            state: self.0.state.clone(),
+            stop: self.0.stop.clone(),
+            _keeper: Some(Keeper(self.clone())),
+        }))
     }
 
     /// Asks the engine to stop. The first request's grace period stands.
     pub fn request_stop(&self, grace: Duration) {
-        self.stop.send_modify(|stop| *stop = stop.or(Some(grace)));
+        self.0.stop.send_modify(|stop| *stop = stop.or(Some(grace)));
     }
 
     /// Waits for a request to stop, and returns its grace period.
     pub async fn stop_requested(&self) -> Duration {
-        self.stop
+        self.0
+            .stop
             .subscribe()
             .wait_for(Option::is_some)
             .await
@@ -76,22 +83,22 @@ impl Link {
 
     /// Points every copy of this link at `host`.
     pub fn set(&self, role: Role, host: Option<Arc<Host>>) {
-        self.state.send_replace((role, host));
+        self.0.state.send_replace((role, host));
     }
 
     /// The engine's role now.
     pub fn role(&self) -> Role {
-        self.state.borrow().0
+        self.0.state.borrow().0
     }
 
     /// The host, if one is running.
     pub fn current(&self) -> Option<Arc<Host>> {
-        self.state.borrow().1.clone()
+        self.0.state.borrow().1.clone()
     }
 
     /// Waits for a role that `wanted` accepts, or for the engine to stop, and returns the role.
     pub async fn wait_for(&self, wanted: impl Fn(Role) -> bool) -> Role {
-        let mut state = self.state.subscribe();
+        let mut state = self.0.state.subscribe();
         let reached = state.wait_for(|(role, _)| *role == Role::Stopped || wanted(*role)).await;
         reached.map_or(Role::Stopped, |state| state.0)
     }
@@ -99,7 +106,7 @@ impl Link {
     /// The host, once `open` has returned, unless it takes no calls.
     pub async fn host(&self) -> Result<Arc<Host>, Error> {
         loop {
-            let (role, host) = self.state.borrow().clone();
+            let (role, host) = self.0.state.borrow().clone();
             match (role, host) {
                 (Role::Opening, _) => drop(self.wait_for(|role| role != Role::Opening).await),
                 (_, Some(host)) => return host.check_open().map(|()| host),

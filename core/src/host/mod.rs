@@ -23,8 +23,8 @@ mod wake;
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -97,7 +97,7 @@ pub struct Host {
     recipients_woken: AtomicBool,
     problem: Mutex<Option<StoreError>>,
     /// Why calls are refused, once they are.
-    refusal: RwLock<Option<Error>>,
+    refusal: OnceLock<Error>,
     closing: CancellationToken,
     grace_over: CancellationToken,
     stopped: CancellationToken,
@@ -120,7 +120,7 @@ impl Host {
             alarm: Alarm::default(),
             recipients_woken: AtomicBool::new(false),
             problem: Mutex::default(),
-            refusal: RwLock::default(),
+            refusal: OnceLock::new(),
             closing: CancellationToken::new(),
             grace_over: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -243,11 +243,11 @@ impl Host {
 
     /// Fails once the host takes no more calls.
     pub fn check_open(&self) -> Result<(), Error> {
-        self.refusal.read().clone().map_or(Ok(()), Err)
+        self.refusal.get().cloned().map_or(Ok(()), Err)
     }
 
     fn is_closing(&self) -> bool {
-        self.refusal.read().is_some()
+        self.refusal.get().is_some()
     }
 
     /// Runs `work`, unless the host stops taking calls first.
@@ -257,7 +257,7 @@ impl Host {
     }
 
     fn refuse_calls(&self, refusal: Error) -> Vec<Arc<Registry>> {
-        self.refusal.write().get_or_insert(refusal);
+        self.refusal.get_or_init(|| refusal);
         self.closing.cancel();
         self.activations.close();
         self.registries.read().values().cloned().collect()

@@ -2,10 +2,12 @@
 
 use std::future::pending;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::task::JoinSet;
 
 use super::Value;
+use crate::panic;
 
 pub(super) type Task = BoxFuture<'static, Value>;
 
@@ -18,6 +20,21 @@ impl Tasks {
         for task in tasks {
             self.0.get_or_insert_default().spawn(task);
         }
+    }
+
+    /// Like [`spawn_all`](Self::spawn_all), except that a lone task is first given one poll here,
+    /// and its result returned if that is enough. A short step then needs no task of its own.
+    pub(super) fn start_all(&mut self, mut tasks: Vec<Task>) -> Option<Value> {
+        if let [task] = tasks.as_mut_slice()
+            && self.is_empty()
+        {
+            match panic::catch(|| task.now_or_never()) {
+                Ok(None) => {}
+                ended => return ended.ok().flatten(),
+            }
+        }
+        self.spawn_all(tasks);
+        None
     }
 
     pub(super) fn is_empty(&self) -> bool {

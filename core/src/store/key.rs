@@ -4,18 +4,20 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
+use smallvec::SmallVec;
+
 use super::StoreError;
 use crate::{Address, Family, Kind, Timestamp};
 
 /// Builds a key from parts. No key made of whole parts is a prefix of a different one with as
 /// many parts, so any text can be an id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(Vec<u8>);
+pub struct Key(SmallVec<[u8; 88]>);
 
 impl Key {
     /// The empty key.
     pub fn new() -> Self {
-        Self(Vec::with_capacity(80))
+        Self::default()
     }
 
     /// Adds one byte.
@@ -48,7 +50,9 @@ impl Key {
     #[must_use]
     pub fn text_prefix(mut self, text: &str) -> Self {
         // UTF-8 never holds 0xFF. Adding one to each byte frees 0 to end the text.
-        self.0.extend(text.bytes().map(|byte| byte + 1));
+        let start = self.0.len();
+        self.0.extend_from_slice(text.as_bytes());
+        self.0[start..].iter_mut().for_each(|byte| *byte += 1);
         self
     }
 
@@ -87,7 +91,7 @@ impl Deref for Key {
 
 impl From<Key> for Vec<u8> {
     fn from(key: Key) -> Self {
-        key.0
+        key.0.into_vec()
     }
 }
 

@@ -218,7 +218,7 @@ impl Machine {
     fn unwind(&mut self) -> Option<()> {
         let Mode::Draining(trigger) = &self.mode else { return None };
         let past = self.past.as_mut()?;
-        past.done.extend(self.threads.values().filter_map(Thread::abandoned));
+        past.done.extend(self.threads.values().filter_map(|thread| thread.abandoned()));
         past.items.extend(
             self.threads
                 .split_off(&(ROOT + 1))

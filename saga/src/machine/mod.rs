@@ -34,7 +34,7 @@ pub(crate) struct Machine {
     pub(crate) identity: Identity,
     pub(crate) mode: Mode,
     /// Never without the root.
-    pub(crate) threads: BTreeMap<ThreadId, Thread>,
+    pub(crate) threads: BTreeMap<ThreadId, Box<Thread>>,
     /// Numbers threads, instances of steps and signals.
     counter: u64,
     /// By signal, each with its number.
@@ -217,7 +217,7 @@ impl Recover for Journal {
         let sound = |thread: &Thread| {
             machine.shape.nodes.get(thread.at as usize).is_some_and(|node| node.role.class().is_some())
         };
-        if !machine.threads.contains_key(&ROOT) || !machine.threads.values().all(sound) {
+        if !machine.threads.contains_key(&ROOT) || !machine.threads.values().all(|thread| sound(thread)) {
             return Err(StoreError::damaged("a run's snapshot does not fit its shape").into());
         }
         self.machine = Some(machine);

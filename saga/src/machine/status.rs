@@ -10,7 +10,7 @@ const ATTENTION_AFTER: u32 = 10;
 
 impl Machine {
     pub(crate) fn works(&self) -> impl Iterator<Item = (&Thread, &Work)> {
-        self.threads.values().filter_map(|thread| Some((thread, thread.work.as_ref()?)))
+        self.threads.values().filter_map(|thread| Some((&**thread, thread.work.as_ref()?)))
     }
 
     pub(crate) fn is_step(&self, thread: &Thread) -> bool {
@@ -57,7 +57,11 @@ impl Machine {
                     matches!(thread.phase, Phase::Waiting(_) | Phase::Forked(_))
                         || thread.work.is_some() && !self.is_step(thread)
                 };
-                if self.threads.values().all(waits) { Status::Waiting } else { Status::Running }
+                if self.threads.values().all(|thread| waits(thread)) {
+                    Status::Waiting
+                } else {
+                    Status::Running
+                }
             }
         }
     }

@@ -11,8 +11,18 @@ use crate::journal::{Identity, NewData, Received, ThreadId};
 use crate::shape::{NodeId, Shape};
 
 impl Thread {
-    fn new(parent: Option<(ThreadId, u32)>, scope: ThreadId, data: Option<Payload>) -> Self {
-        Self { parent, scope, data, at: 0, phase: Phase::Idle, work: None, stuck: None, checked: None }
+    /// Boxed, since a map's node has room for eleven, and most runs have one.
+    fn new(parent: Option<(ThreadId, u32)>, scope: ThreadId, data: Option<Payload>) -> Box<Self> {
+        Box::new(Self {
+            parent,
+            scope,
+            data,
+            at: 0,
+            phase: Phase::Idle,
+            work: None,
+            stuck: None,
+            checked: None,
+        })
     }
 }
 
@@ -106,7 +116,9 @@ impl Machine {
     /// Starts a fork's next branches or items, as far as its concurrency allows.
     pub(super) fn fill(&mut self, parent: ThreadId) -> Option<()> {
         loop {
-            let Thread { phase: Phase::Forked(fork), at, scope, .. } = self.threads.get_mut(&parent)? else {
+            let Thread { phase: Phase::Forked(fork), at, scope, .. } =
+                &mut **self.threads.get_mut(&parent)?
+            else {
                 return None;
             };
             if fork.open >= fork.concurrency || fork.begun >= fork.total {

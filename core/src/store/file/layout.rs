@@ -1,9 +1,11 @@
 //! The file's tables, the keys of its index, and the records in them. See `docs/format.md`.
 
+use std::borrow::Cow;
 use std::io::ErrorKind;
 
 use redb::TableDefinition;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::store::{Epoch, Event, EventData, Head, Key, Position, StoreError};
 use crate::{Address, Timestamp, panic, wire};
@@ -50,20 +52,20 @@ pub(super) struct IndexedHead {
     pub(super) head: Head,
     /// The last sequence number that was moved to a chunk.
     pub(super) chunked: u64,
-    pub(super) recent: Vec<Locator>,
+    pub(super) recent: SmallVec<[Locator; 6]>,
 }
 
 /// Events of one write, whose sequence numbers and offsets both rise by one.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Record {
-    pub(super) address: Address,
+pub(super) struct Record<'a> {
+    pub(super) address: Cow<'a, Address>,
     pub(super) last_sequence: u64,
     pub(super) writer: Epoch,
     pub(super) time: Timestamp,
-    pub(super) events: Vec<EventData>,
+    pub(super) events: Cow<'a, [EventData]>,
 }
 
-impl Record {
+impl Record<'static> {
     pub(super) fn decode(last_offset: u64, sealed: &[u8]) -> Result<Self, StoreError> {
         let record: Self = wire::decode(unseal_numbered("log record", last_offset, sealed)?, "a log record")?;
         if record.events.len() as u64 > record.last_sequence.min(last_offset) {
@@ -74,7 +76,8 @@ impl Record {
 
     pub(super) fn into_events(self, last_offset: u64) -> impl Iterator<Item = Event> {
         let Self { address, last_sequence, writer, time, events } = self;
-        (0..events.len() as u64).rev().zip(events).map(move |(behind, data)| Event {
+        let address = address.into_owned();
+        (0..events.len() as u64).rev().zip(events.into_owned()).map(move |(behind, data)| Event {
             address: address.clone(),
             sequence: last_sequence - behind,
             offset: (last_offset - behind).into(),
@@ -94,7 +97,7 @@ pub(super) struct TailEntry<'a> {
 }
 
 /// The key is covered too, so that a value cannot pass as another key's.
-fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
+pub(super) fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(key);
     hasher.update(value);
@@ -115,8 +118,8 @@ pub(super) fn unseal_numbered<'a>(what: &str, number: u64, sealed: &'a [u8]) -> 
         .ok_or_else(|| StoreError::damaged(format!("{what} {number} fails its checksum")))
 }
 
-pub(super) fn unseal_indexed(key: &[u8], sealed: &[u8]) -> Result<Vec<u8>, StoreError> {
-    unseal(key, sealed).map(<[u8]>::to_vec).ok_or_else(|| {
+pub(super) fn unseal_indexed<'a>(key: &[u8], sealed: &'a [u8]) -> Result<&'a [u8], StoreError> {
+    unseal(key, sealed).ok_or_else(|| {
         // Texts in keys are shifted by one; shifting them back makes the id legible.
         let legible: Vec<u8> = key.iter().skip(1).map(|byte| byte.saturating_sub(1)).collect();
         StoreError::damaged(format!("the index entry \"{}\" fails its checksum", legible.escape_ascii()))

@@ -17,6 +17,7 @@ mod writer;
 use std::future::ready;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use parking_lot::Mutex;
@@ -76,6 +77,8 @@ impl FileOptions {
     }
 }
 
+const LINGER: Duration = Duration::from_micros(150);
+
 type Job = Box<dyn FnOnce(&mut Writer) + Send>;
 
 /// The store in one file. After an I/O error it reopens the file by itself.
@@ -114,7 +117,7 @@ impl FileStore {
             let (jobs, queue) = mpsc::channel::<Job>();
             let thread = thread::Builder::new()
                 .name("redrive-writer".to_owned())
-                .spawn(move || queue.into_iter().for_each(|job| job(&mut writer)))
+                .spawn(move || std::iter::from_fn(|| next_job(&queue)).for_each(|job| job(&mut writer)))
                 .map_err(|cause| StoreError::Unavailable {
                     place: place.clone(),
                     detail: cause.to_string(),
@@ -143,6 +146,19 @@ impl FileStore {
     }
 }
 
+/// A saga's next commit follows its last within microseconds, which is less than it takes to wake a
+/// thread that has gone to sleep. So the writer lingers a moment first.
+fn next_job(queue: &mpsc::Receiver<Job>) -> Option<Job> {
+    let began = Instant::now();
+    while began.elapsed() < LINGER {
+        if let Ok(job) = queue.try_recv() {
+            return Some(job);
+        }
+        thread::yield_now();
+    }
+    queue.recv().ok()
+}
+
 impl Reader for FileStore {
     fn read(&self, read: Read) -> StoreFuture<'_, Found> {
         // Reads are short and mostly cached, so a hop to another thread would cost more than they do.
@@ -161,7 +177,9 @@ impl Store for FileStore {
     }
 
     fn commit(&self, epoch: Epoch, writes: Vec<Write>) -> StoreFuture<'_, Verdicts> {
-        self.run(move |writer| writer.commit(epoch, writes))
+        // The writes come back to be freed here, which spares the one thread that all commits wait for.
+        let done = self.run(move |writer| Ok((writer.commit(epoch, &writes)?, writes)));
+        Box::pin(async { Ok(done.await?.0) })
     }
 
     fn freeze(&self) -> StoreFuture<'_, Arc<dyn Reader>> {

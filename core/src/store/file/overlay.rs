@@ -6,12 +6,16 @@ use std::collections::btree_map::Entry;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use redb::{ReadOnlyTable, ReadableTable};
+use smallvec::SmallVec;
 
 use super::layout::{Fault, OrFault, unseal_indexed};
-use crate::store::{KeyRange, Order};
+use crate::store::{KeyRange, Order, StoreError};
 
 /// What the map and the allocator add to an entry's own bytes.
-const ENTRY_OVERHEAD: usize = 96;
+const ENTRY_OVERHEAD: usize = 112;
+
+/// Most keys fit in the map's own nodes, so that a search follows no pointers.
+type InlineKey = SmallVec<[u8; 64]>;
 
 #[derive(Clone)]
 pub(super) struct Change {
@@ -30,7 +34,7 @@ impl Change {
 
 #[derive(Clone, Default)]
 pub(super) struct Overlay {
-    changes: BTreeMap<Box<[u8]>, Change>,
+    changes: BTreeMap<InlineKey, Change>,
     bytes: usize,
 }
 
@@ -44,7 +48,11 @@ impl Overlay {
         self.bytes
     }
 
-    pub(super) fn set(&mut self, key: Box<[u8]>, change: Change) {
+    pub(super) fn set(&mut self, key: &[u8], change: Change) {
+        self.insert(InlineKey::from_slice(key), change);
+    }
+
+    fn insert(&mut self, key: InlineKey, change: Change) {
         let key_bytes = key.len() + ENTRY_OVERHEAD;
         match self.changes.entry(key) {
             Entry::Vacant(entry) => {
@@ -63,7 +71,7 @@ impl Overlay {
 
     pub(super) fn absorb(&mut self, later: Self) {
         for (key, change) in later.changes {
-            self.set(key, change);
+            self.insert(key, change);
         }
     }
 
@@ -74,7 +82,10 @@ impl Overlay {
 
     /// Forgets the changes from `start` up to `end`, or to the last, which the table now has.
     pub(super) fn forget(&mut self, start: &[u8], end: Option<&[u8]>) {
-        let range = (Included(Box::from(start)), end.map_or(Unbounded, |end| Excluded(Box::from(end))));
+        let range = (
+            Included(InlineKey::from_slice(start)),
+            end.map_or(Unbounded, |end| Excluded(InlineKey::from_slice(end))),
+        );
         for (key, change) in self.changes.extract_if(range, |_, _| true) {
             self.bytes -= key.len() + ENTRY_OVERHEAD + change.size();
         }
@@ -93,13 +104,20 @@ pub(super) struct Index<'a> {
 }
 
 impl<'a> Index<'a> {
-    pub(super) fn get(self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+    pub(super) fn get<T>(
+        self,
+        key: &[u8],
+        decode: impl FnOnce(&[u8]) -> Result<T, StoreError>,
+    ) -> Result<Option<T>, Fault> {
         let staged = self.staged.and_then(|staged| staged.changes.get(key));
         match staged.or_else(|| self.overlay.changes.get(key)) {
-            Some(change) => Ok(change.value.as_deref().map(<[u8]>::to_vec)),
-            None => {
-                self.table.get(key)?.map(|sealed| unseal_indexed(key, sealed.value())).transpose().or_fault()
-            }
+            Some(change) => change.value.as_deref().map(decode).transpose().or_fault(),
+            None => self
+                .table
+                .get(key)?
+                .map(|sealed| decode(unseal_indexed(key, sealed.value())?))
+                .transpose()
+                .or_fault(),
         }
     }
 
@@ -110,7 +128,7 @@ impl<'a> Index<'a> {
         let (start, end) = (range.start.as_slice(), range.end.as_slice());
         let stored = self.table.range(start..end)?.map(|entry| {
             let (key, sealed) = entry?;
-            Ok((key.value().to_vec(), unseal_indexed(key.value(), sealed.value()).or_fault()?))
+            Ok((key.value().to_vec(), unseal_indexed(key.value(), sealed.value()).or_fault()?.to_vec()))
         });
         let mut entries: Entries<'a> = directed(stored, order);
         for layer in [Some(self.overlay), self.staged].into_iter().flatten() {

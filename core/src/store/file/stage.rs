@@ -1,5 +1,6 @@
 //! Turning writes into log records and index changes, inside one transaction.
 
+use std::borrow::Cow;
 use std::ops::Bound::Unbounded;
 
 use redb::Table;
@@ -23,14 +24,25 @@ pub(super) struct Stage<'a, 't> {
     view: &'a View,
     log: Table<'t, u64, &'static [u8]>,
     /// Records that go at the log's end, in one pass, which is faster and fills its pages.
-    appended: Vec<(u64, Vec<u8>)>,
+    /// Each is its offset, and where it ends in `appended_bytes`.
+    appended: Vec<(u64, usize)>,
+    appended_bytes: Vec<u8>,
+    scratch: Vec<u8>,
     changes: Overlay,
     position: Position,
 }
 
 impl<'a, 't> Stage<'a, 't> {
     pub(super) fn new(view: &'a View, log: Table<'t, u64, &'static [u8]>) -> Self {
-        Self { view, log, appended: Vec::new(), changes: Overlay::default(), position: view.position }
+        Self {
+            view,
+            log,
+            appended: Vec::new(),
+            appended_bytes: Vec::new(),
+            scratch: Vec::new(),
+            changes: Overlay::default(),
+            position: view.position,
+        }
     }
 
     pub(super) fn finish(mut self) -> Result<(Overlay, Position), Fault> {
@@ -39,22 +51,22 @@ impl<'a, 't> Stage<'a, 't> {
     }
 
     /// The outer error spoils the transaction; the inner one rejects this write alone.
-    pub(super) fn write(&mut self, writer: Epoch, write: Write) -> Result<Result<(), StoreError>, Fault> {
-        if let Some(stream) = write.stream
+    pub(super) fn write(&mut self, writer: Epoch, write: &Write) -> Result<Result<(), StoreError>, Fault> {
+        if let Some(stream) = &write.stream
             && let Err(rejection) = self.write_stream(writer, stream)?
         {
             return Ok(Err(rejection));
         }
-        for change in write.rows {
+        for change in &write.rows {
             let row = layout::row_prefix();
             match change {
-                RowChange::Put(key, value) => self.put(&row.bytes(&key), value, false),
+                RowChange::Put(key, value) => self.put(&row.bytes(key), value, false),
                 RowChange::Append(prefix, value) => {
                     let offset = self.take_offsets(1);
-                    self.put(&row.bytes(&prefix).number(offset), value, true);
+                    self.put(&row.bytes(prefix).number(offset), value, true);
                 }
-                RowChange::Delete(key) => self.delete(&row.bytes(&key)),
-                RowChange::DeleteRange(range) => self.delete_range(&view::within(&row, &range))?,
+                RowChange::Delete(key) => self.delete(&row.bytes(key)),
+                RowChange::DeleteRange(range) => self.delete_range(&view::within(&row, range))?,
             }
         }
         Ok(Ok(()))
@@ -65,24 +77,30 @@ impl<'a, 't> Stage<'a, 't> {
             Item::Stream(address, head) => {
                 self.move_marks(&address, Marks::NONE, head.marks);
                 let indexed = IndexedHead { head, ..IndexedHead::default() };
-                self.put(&layout::head_prefix().address(&address), wire::encode(&indexed), false);
+                self.put_head(&layout::head_prefix().address(&address), &indexed, false);
             }
             Item::Event(Event { address, sequence, offset, writer, time, data }) => {
                 let key = layout::head_prefix().address(&address);
                 let headless = || StoreError::damaged(format!("{address} has events and no head"));
                 let mut indexed = view::indexed_head(self.index(), &key)?.ok_or_else(headless).or_fault()?;
                 self.position.offset = offset;
-                let record = Record { address, last_sequence: sequence, writer, time, events: vec![data] };
+                let record = Record {
+                    address: Cow::Owned(address),
+                    last_sequence: sequence,
+                    writer,
+                    time,
+                    events: vec![data].into(),
+                };
                 self.append(&mut indexed, &record, offset.into());
-                self.put(&key, wire::encode(&indexed), false);
+                self.put_head(&key, &indexed, false);
             }
-            Item::Row(row) => self.put(&layout::row_prefix().bytes(&row.key), row.value, false),
+            Item::Row(row) => self.put(&layout::row_prefix().bytes(&row.key), &row.value, false),
             Item::Position(position) => self.position = position,
         }
         Ok(())
     }
 
-    fn write_stream(&mut self, writer: Epoch, write: StreamWrite) -> Result<Result<(), StoreError>, Fault> {
+    fn write_stream(&mut self, writer: Epoch, write: &StreamWrite) -> Result<Result<(), StoreError>, Fault> {
         let key = layout::head_prefix().address(&write.address);
         let found = view::indexed_head(self.index(), &key)?;
         let head = match write.next_head(found.as_ref().map(|found| &found.head)) {
@@ -90,44 +108,49 @@ impl<'a, 't> Stage<'a, 't> {
             Err(rejection) => return Ok(Err(rejection)),
         };
         let (is_new, mut indexed) = (found.is_none(), found.unwrap_or_default());
-        let StreamWrite { address, time, expected, mut events, .. } = write;
+        let StreamWrite { ref address, time, expected, ref events, .. } = *write;
         if head.trimmed > indexed.head.trimmed {
-            self.trim(&address, &mut indexed, head.trimmed)?;
+            self.trim(address, &mut indexed, head.trimmed)?;
         }
         // Events that the same write deletes use up their numbers, and are never stored.
         let stillborn = head.trimmed.saturating_sub(expected);
         self.take_offsets(stillborn);
-        events.drain(..stillborn as usize);
-        let mut record =
-            Record { address, last_sequence: expected + stillborn, writer, time, events: Vec::new() };
-        for events in split(events) {
-            record.last_sequence += events.len() as u64;
+        let mut last_sequence = expected + stillborn;
+        for events in split(&events[stillborn as usize..]) {
+            last_sequence += events.len() as u64;
             let offset = self.take_offsets(events.len() as u64);
-            record.events = events;
+            let record = Record {
+                address: Cow::Borrowed(address),
+                last_sequence,
+                writer,
+                time,
+                events: events.into(),
+            };
             self.append(&mut indexed, &record, offset);
         }
-        self.move_marks(&record.address, indexed.head.marks, head.marks.when(!write.remove));
+        self.move_marks(address, indexed.head.marks, head.marks.when(!write.remove));
         if write.remove {
             self.delete(&key);
         } else {
             indexed.head = head;
-            self.put(&key, wire::encode(&indexed), is_new);
+            self.put_head(&key, &indexed, is_new);
         }
         Ok(Ok(()))
     }
 
-    fn append(&mut self, indexed: &mut IndexedHead, record: &Record, last_offset: u64) {
+    fn append(&mut self, indexed: &mut IndexedHead, record: &Record<'_>, last_offset: u64) {
         for (offset, event) in (0..=last_offset).rev().zip(record.events.iter().rev()) {
             for tag in &event.tags {
-                self.put(&layout::tag_prefix(tag).number(offset), Vec::new(), true);
+                self.put(&layout::tag_prefix(tag).number(offset), &[], true);
             }
         }
-        self.appended.push((last_offset, sealed(record, last_offset)));
+        seal_onto(&mut self.appended_bytes, record, last_offset);
+        self.appended.push((last_offset, self.appended_bytes.len()));
         indexed.recent.push((record.last_sequence, last_offset));
         if indexed.recent.len() > RECENT_LOCATORS {
             indexed.chunked = record.last_sequence;
             let chunk = wire::encode(&std::mem::take(&mut indexed.recent));
-            self.put(&layout::chunk_prefix(&record.address).number(indexed.chunked), chunk, true);
+            self.put(&layout::chunk_prefix(&record.address).number(indexed.chunked), &chunk, true);
         }
     }
 
@@ -168,12 +191,14 @@ impl<'a, 't> Stage<'a, 't> {
         let removed = self.log.remove(last_offset)?.map(|sealed| Record::decode(last_offset, sealed.value()));
         let mut record = removed.ok_or_else(missing).flatten().or_fault()?;
         let count = record.events.len() as u64;
-        let deleted = record.events.drain(..count.saturating_sub(keep) as usize);
+        let deleted = record.events.to_mut().drain(..count.saturating_sub(keep) as usize);
         for (offset, event) in (last_offset - count + 1..).zip(deleted) {
             event.tags.iter().for_each(|tag| self.delete(&layout::tag_prefix(tag).number(offset)));
         }
         if !record.events.is_empty() {
-            self.log.insert(last_offset, sealed(&record, last_offset).as_slice())?;
+            self.scratch.clear();
+            seal_onto(&mut self.scratch, &record, last_offset);
+            self.log.insert(last_offset, self.scratch.as_slice())?;
         }
         Ok(())
     }
@@ -182,18 +207,20 @@ impl<'a, 't> Stage<'a, 't> {
         if self.appended.is_empty() {
             return Ok(());
         }
-        let mut end = self.log.upper_bound_mut(Unbounded::<u64>)?;
-        for (offset, sealed) in self.appended.drain(..) {
-            end.insert_before(offset, sealed.as_slice())?;
+        let (mut cursor, mut start) = (self.log.upper_bound_mut(Unbounded::<u64>)?, 0);
+        for (offset, end) in self.appended.drain(..) {
+            cursor.insert_before(offset, &self.appended_bytes[start..end])?;
+            start = end;
         }
-        Ok(end.close()?)
+        self.appended_bytes.clear();
+        Ok(cursor.close()?)
     }
 
     fn move_marks(&mut self, address: &Address, old: Marks, new: Marks) {
         for bit in Marks(old.0 ^ new.0).bits() {
             let key: Key = layout::mark_prefix(bit).address(address);
             if new.contains(Marks::bit(bit)) {
-                self.put(&key, Vec::new(), true);
+                self.put(&key, &[], true);
             } else {
                 self.delete(&key);
             }
@@ -210,12 +237,18 @@ impl<'a, 't> Stage<'a, 't> {
         Index { staged: Some(&self.changes), ..self.view.index() }
     }
 
-    fn put(&mut self, key: &[u8], value: Vec<u8>, known_absent: bool) {
-        self.changes.set(key.into(), Change { value: Some(value.as_slice().into()), fresh: known_absent });
+    fn put(&mut self, key: &[u8], value: &[u8], known_absent: bool) {
+        self.changes.set(key, Change { value: Some(value.into()), fresh: known_absent });
+    }
+
+    fn put_head(&mut self, key: &[u8], head: &IndexedHead, known_absent: bool) {
+        self.scratch.clear();
+        wire::append(head, &mut self.scratch);
+        self.changes.set(key, Change { value: Some(self.scratch.as_slice().into()), fresh: known_absent });
     }
 
     fn delete(&mut self, key: &[u8]) {
-        self.changes.set(key.into(), Change { value: None, fresh: false });
+        self.changes.set(key, Change { value: None, fresh: false });
     }
 
     fn delete_range(&mut self, range: &KeyRange) -> Result<(), Fault> {
@@ -225,22 +258,20 @@ impl<'a, 't> Stage<'a, 't> {
     }
 }
 
-fn sealed(record: &Record, last_offset: u64) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(128 + record.events.iter().map(EventData::size).sum::<usize>());
-    wire::append(record, &mut bytes);
-    layout::seal(&last_offset.to_be_bytes(), &mut bytes);
-    bytes
+fn seal_onto(bytes: &mut Vec<u8>, record: &Record<'_>, last_offset: u64) {
+    let start = bytes.len();
+    wire::append(record, bytes);
+    bytes.extend(layout::checksum(&last_offset.to_be_bytes(), &bytes[start..]));
 }
 
-fn split(events: Vec<EventData>) -> impl Iterator<Item = Vec<EventData>> {
-    let mut events = events.into_iter().peekable();
+fn split(mut events: &[EventData]) -> impl Iterator<Item = &[EventData]> {
     std::iter::from_fn(move || {
-        let mut record = vec![events.next()?];
-        let mut bytes = record[0].size();
-        while let Some(event) = events.next_if(|event| bytes + event.size() <= RECORD_BYTES) {
+        let mut bytes = 0;
+        let fitting = events.iter().take_while(|event| {
             bytes += event.size();
-            record.push(event);
-        }
-        Some(record)
+            bytes <= RECORD_BYTES
+        });
+        let count = fitting.count().max(1);
+        events.split_off(..count)
     })
 }

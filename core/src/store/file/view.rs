@@ -49,7 +49,7 @@ impl Reader for View {
 }
 
 pub(super) fn indexed_head(index: Index<'_>, key: &[u8]) -> Result<Option<IndexedHead>, Fault> {
-    index.get(key)?.map(|bytes| wire::decode(&bytes, "a head")).transpose().or_fault()
+    index.get(key, |bytes| wire::decode(bytes, "a head"))
 }
 
 /// A chunk's key, and its locators.
@@ -76,7 +76,10 @@ pub(super) fn within(prefix: &Key, range: &KeyRange) -> KeyRange {
     }
 }
 
-pub(super) fn record(log: &impl ReadableTable<u64, &'static [u8]>, offset: u64) -> Result<Record, Fault> {
+pub(super) fn record(
+    log: &impl ReadableTable<u64, &'static [u8]>,
+    offset: u64,
+) -> Result<Record<'static>, Fault> {
     let sealed =
         log.get(offset)?.ok_or_else(|| StoreError::damaged(format!("log record {offset} is missing")));
     Record::decode(offset, sealed.or_fault()?.value()).or_fault()
@@ -171,8 +174,11 @@ impl View {
             .then(|| chunks(self.index(), address, *wanted.start()))
             .transpose()?;
         let mut bytes = 0;
-        for locators in
-            older.into_iter().flatten().map(|chunk| chunk.map(|(_, locators)| locators)).chain([Ok(recent)])
+        for locators in older
+            .into_iter()
+            .flatten()
+            .map(|chunk| chunk.map(|(_, locators)| locators))
+            .chain([Ok(recent.into_vec())])
         {
             for (last, offset) in locators?.into_iter().filter(|(last, _)| last >= wanted.start()) {
                 let events = record(&self.tables.log, offset)?.into_events(offset);

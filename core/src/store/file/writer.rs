@@ -99,14 +99,14 @@ impl Writer {
         Ok(self.acquired)
     }
 
-    pub(super) fn commit(&mut self, epoch: Epoch, writes: Vec<Write>) -> Result<Verdicts, StoreError> {
+    pub(super) fn commit(&mut self, epoch: Epoch, writes: &[Write]) -> Result<Verdicts, StoreError> {
         let current = self.with_file(|file| file.with_view(|view| Ok(view.position.epoch)))?;
         if epoch != Epoch::VISITOR && epoch != current {
             return Err(StoreError::Fenced);
         }
         self.with_file(|file| {
             file.transact(Flush::Paced, |stage| {
-                writes.into_iter().map(|write| stage.write(epoch, write)).collect()
+                writes.iter().map(|write| stage.write(epoch, write)).collect()
             })
         })
     }
@@ -154,8 +154,7 @@ impl OpenFile {
             let bytes = layout::unseal_numbered("tail entry", commit.value(), sealed.value()).or_fault()?;
             let entry: TailEntry<'_> = wire::decode(bytes, "a tail entry").or_fault()?;
             for (key, value) in entry.changes {
-                overlay
-                    .set((**key).into(), Change { value: value.map(|value| (**value).into()), fresh: false });
+                overlay.set(key, Change { value: value.map(|value| (**value).into()), fresh: false });
             }
             position = entry.position;
             oldest_commit.get_or_insert(commit.value());
