@@ -228,17 +228,16 @@ impl Cursor {
             self.end = Some(host.reader().position().await?.offset);
         }
         let end = self.end.unwrap_or(Offset::END);
-        let mut commits = host.commits();
         while self.after < end && self.stream.as_ref().is_none_or(|stream| stream.next <= stream.last) {
             // The store may answer without yielding, and a rare filter means many reads.
             tokio::task::consume_budget().await;
-            commits.mark_unchanged();
+            let next_commit = host.next_commit();
             let after = self.after;
             let (mut events, caught_up) = self.read(host).await?;
             events.retain(|event| after < event.offset && event.offset <= end);
             match (events.is_empty(), caught_up) {
                 (false, _) => return Ok(Some(events)),
-                (true, true) if live => drop(host.while_open(commits.changed()).await?),
+                (true, true) if live => host.while_open(next_commit).await?,
                 (true, true) => break,
                 (true, false) => {}
             }

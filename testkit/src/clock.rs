@@ -1,10 +1,12 @@
 //! A wall clock that follows tokio's paused one.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use redrive::{Clock, Timestamp};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 /// Tokio's timers lose their order past about two years.
@@ -16,7 +18,12 @@ const LONGEST_SLEEP: Duration = Duration::from_hours(24 * 100);
 /// awaiting the outcome of a saga that sleeps for 72 hours just works, and
 /// [`advance`](Self::advance) lets a chosen time pass. Clones share the time.
 #[derive(Clone, Debug)]
-pub struct VirtualClock(watch::Sender<(Instant, Timestamp)>);
+pub struct VirtualClock {
+    /// What the clock showed at some instant of tokio's.
+    anchor: Arc<Mutex<(Instant, Timestamp)>>,
+    /// Not a `watch`, which wakes its receivers in a random order that no seed repeats.
+    moved: Arc<Notify>,
+}
 
 impl Default for VirtualClock {
     /// A clock at 2027-01-01T00:00:00Z.
@@ -28,12 +35,17 @@ impl Default for VirtualClock {
 impl VirtualClock {
     /// A clock that starts at `start`.
     pub fn at(start: impl Into<Timestamp>) -> Self {
-        Self(watch::Sender::new((Instant::now(), start.into())))
+        Self { anchor: Arc::new(Mutex::new((Instant::now(), start.into()))), moved: Arc::default() }
+    }
+
+    fn anchor_at(&self, instant: Instant, time: Timestamp) {
+        *self.anchor.lock() = (instant, time);
+        self.moved.notify_waiters();
     }
 
     /// The present instant.
     pub fn now(&self) -> Timestamp {
-        let (instant, time) = *self.0.borrow();
+        let (instant, time) = *self.anchor.lock();
         time + instant.elapsed()
     }
 
@@ -59,14 +71,14 @@ impl VirtualClock {
         // A paused runtime lets time pass only when it has nothing else to do. The wall clock is
         // anchored at the end of that sleep, and does not run before its anchor.
         let tick = Duration::from_millis(1);
-        self.0.send_replace((Instant::now() + tick, self.now()));
+        self.anchor_at(Instant::now() + tick, self.now());
         sleep(tick).await;
     }
 
     /// Sets the wall clock, forward or back, as an operator or a suspend would. No time passes for
     /// timeouts.
     pub fn jump_to(&self, instant: impl Into<Timestamp>) {
-        self.0.send_replace((Instant::now(), instant.into()));
+        self.anchor_at(Instant::now(), instant.into());
     }
 }
 
@@ -77,12 +89,12 @@ impl Clock for VirtualClock {
 
     fn sleep_until(&self, deadline: Timestamp) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
         Box::pin(async move {
-            let mut jumps = self.0.subscribe();
-            while self.now() < deadline {
-                if deadline == Timestamp::MAX {
-                    let _ = jumps.changed().await;
-                } else {
-                    let _ = timeout(deadline.since(self.now()).min(LONGEST_SLEEP), jumps.changed()).await;
+            loop {
+                let moved = self.moved.notified();
+                match deadline.since(self.now()) {
+                    Duration::ZERO => return,
+                    _ if deadline == Timestamp::MAX => moved.await,
+                    left => drop(timeout(left.min(LONGEST_SLEEP), moved).await),
                 }
             }
         })

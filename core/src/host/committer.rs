@@ -111,5 +111,5 @@ fn release(host: &Arc<Host>, group: Vec<Queued>, result: Result<Verdicts, StoreE
         }
         commit.earliest_timer.inspect(|due| host.alarm.set(*due));
     }
-    host.commits.send_replace(());
+    host.commits.notify_waiters();
 }

@@ -28,7 +28,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -91,7 +91,8 @@ pub struct Host {
     registries: RwLock<BTreeMap<Kind, Arc<Registry>>>,
     recoveries: Semaphore,
     committer: Committer,
-    commits: watch::Sender<()>,
+    /// Not a `watch`, which wakes its receivers in a random order that no seed repeats.
+    commits: Notify,
     alarm: Alarm,
     /// Whether everything that had messages when this tenure began has been told so.
     recipients_woken: AtomicBool,
@@ -116,7 +117,7 @@ impl Host {
             runtime: tokio::runtime::Handle::current(),
             registries: RwLock::default(),
             committer,
-            commits: watch::Sender::new(()),
+            commits: Notify::new(),
             alarm: Alarm::default(),
             recipients_woken: AtomicBool::new(false),
             problem: Mutex::default(),
@@ -155,9 +156,9 @@ impl Host {
         &self.alarm
     }
 
-    /// Changes after each commit.
-    pub fn commits(&self) -> watch::Receiver<()> {
-        self.commits.subscribe()
+    /// Ends at the first commit after this call, even if it is awaited later.
+    pub fn next_commit(&self) -> impl Future<Output = ()> {
+        self.commits.notified()
     }
 
     /// The store's last failure, unless it has worked since.

@@ -41,14 +41,14 @@ impl ProjectionHandle {
     pub async fn caught_up(&self) -> Result<(), Error> {
         let host = self.link.host().await?;
         let filter = &host.factory::<ProjectionKind>(self.address.kind())?.filter;
-        let (end, mut commits) = (host.reader().position().await?.offset, host.commits());
+        let end = host.reader().position().await?.offset;
         loop {
-            commits.mark_unchanged();
+            let next_commit = host.next_commit();
             let next = Cursor::log(filter.clone(), self.progress().await?.offset).next(&host, false).await?;
             if next.iter().flatten().all(|event| event.offset > end) {
                 return Ok(());
             }
-            drop(host.while_open(commits.changed()).await?);
+            host.while_open(next_commit).await?;
         }
     }
 
