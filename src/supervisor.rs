@@ -138,10 +138,17 @@ impl Supervisor {
         let (host, visited) = (&tenure.0, Arc::new(Notify::new()));
         tokio::spawn(attend(host.clone(), visited.clone()));
         let waker = Waker::new(host.clone());
-        for address in &doomed {
-            waker.wake(address).await;
+        let block_doomed = async {
+            for address in &doomed {
+                waker.wake(address).await;
+            }
+            waker.drained().await;
+        };
+        tokio::select! {
+            biased;
+            () = block_doomed => {}
+            error = host.first_failure() => return Err(error),
         }
-        waker.drained().await;
 
         self.link.set(Role::Active, Some(host.clone()));
         let projections = self.application.projections.clone();

@@ -85,6 +85,7 @@ impl Activation {
                 }
                 Err(error) => {
                     tracing::warn!(address = %self.address, %error, "recovery failed");
+                    let _ = self.host.first_failure.set(error.clone());
                     self.queue.drain(..).for_each(|pending| pending.abandon(&error));
                     self.mailbox.take_calls().into_iter().for_each(|call| call.fail(&error));
                     End::Failed

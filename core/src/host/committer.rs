@@ -67,7 +67,10 @@ pub(super) async fn run(host: Arc<Host>, mut queue: mpsc::UnboundedReceiver<Queu
         match &result {
             Ok(_) if failures > 0 => tracing::info!("the store works again"),
             Ok(_) => {}
-            Err(error) => tracing::error!(%error, "a commit failed"),
+            Err(error) => {
+                tracing::error!(%error, "a commit failed");
+                let _ = host.first_failure.set(error.clone().into());
+            }
         }
         *host.problem.lock() = result.as_ref().err().cloned();
         if result == Err(StoreError::Fenced) {

@@ -28,7 +28,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::sync::{Notify, Semaphore, SetOnce, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -97,6 +97,7 @@ pub struct Host {
     /// Whether everything that had messages when this tenure began has been told so.
     recipients_woken: AtomicBool,
     problem: Mutex<Option<StoreError>>,
+    first_failure: SetOnce<Error>,
     /// Why calls are refused, once they are.
     refusal: OnceLock<Error>,
     closing: CancellationToken,
@@ -121,6 +122,7 @@ impl Host {
             alarm: Alarm::default(),
             recipients_woken: AtomicBool::new(false),
             problem: Mutex::default(),
+            first_failure: SetOnce::new(),
             refusal: OnceLock::new(),
             closing: CancellationToken::new(),
             grace_over: CancellationToken::new(),
@@ -164,6 +166,11 @@ impl Host {
     /// The store's last failure, unless it has worked since.
     pub fn problem(&self) -> Option<StoreError> {
         self.problem.lock().clone()
+    }
+
+    /// Ends once the store has failed a commit or a recovery, which the host goes on retrying.
+    pub async fn first_failure(&self) -> Error {
+        self.first_failure.wait().await.clone()
     }
 
     /// The registered factory of `kind`, as its own type.
