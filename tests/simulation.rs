@@ -1,0 +1,69 @@
+//! The whole engine on the real file store, over a fake disk and a virtual clock, under faults.
+//!
+//! `REDRIVE_SEEDS=0..500 cargo test --release --test simulation` runs that range of seeds.
+
+mod simulation {
+    pub mod clients;
+    pub mod ending;
+    pub mod ledger;
+    pub mod life;
+    pub mod promises;
+    pub mod shop;
+    pub mod store;
+    pub mod world;
+}
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{panic, thread};
+
+use simulation::life::simulate;
+
+fn seeds() -> Range<u64> {
+    let Ok(setting) = std::env::var("REDRIVE_SEEDS") else { return 0..16 };
+    let bounds =
+        setting.split_once("..").and_then(|(a, b)| Some(a.trim().parse().ok()?..b.trim().parse().ok()?));
+    bounds.filter(|seeds| !seeds.is_empty()).expect("REDRIVE_SEEDS must look like 0..500, without its end")
+}
+
+#[test]
+fn every_promise_holds_under_faults() {
+    let seeds = seeds();
+    let (next, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(u64::MAX));
+    let work = || {
+        let mut tallies = Vec::new();
+        loop {
+            let seed = next.fetch_add(1, Ordering::Relaxed);
+            if seed >= seeds.end.min(failed.load(Ordering::Relaxed)) {
+                return tallies;
+            }
+            match panic::catch_unwind(|| simulate(seed).tally) {
+                Ok(tally) => tallies.extend(tally),
+                Err(_) => drop(failed.fetch_min(seed, Ordering::Relaxed)),
+            }
+        }
+    };
+    let mut totals = BTreeMap::<_, u64>::new();
+    thread::scope(|scope| {
+        let threads = thread::available_parallelism().map_or(1, usize::from);
+        for worker in Vec::from_iter((0..threads).map(|_| scope.spawn(work))) {
+            for (what, count) in worker.join().unwrap() {
+                *totals.entry(what).or_default() += count;
+            }
+        }
+    });
+    let seed = failed.into_inner();
+    assert!(seed == u64::MAX, "seed {seed} failed; repeat it with REDRIVE_SEEDS={seed}..{}", seed + 1);
+    println!("seeds {seeds:?} passed: {totals:#?}");
+}
+
+#[test]
+fn a_seed_repeats_its_run() {
+    for seed in seeds().take(3) {
+        let (first, second) = (simulate(seed), simulate(seed));
+        assert!(!first.calls.is_empty());
+        assert_eq!(first.tally, second.tally, "seed {seed}");
+        assert!(first.calls == second.calls && first.requests == second.requests, "seed {seed}");
+    }
+}

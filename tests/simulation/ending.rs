@@ -1,0 +1,84 @@
+//! Once the faults are over: doing what people would, and reading all that the engine holds.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use redrive::admin::{Action, Filter};
+use redrive::{Engine, Error, Outcome, Status};
+
+use super::clients::run_of;
+use super::ledger::{ACCOUNTS, Account, Fact, Nonces, Notes, Tally};
+use super::shop::{APPROVAL, Order};
+use super::world::{Fate, Intent, Op, World};
+
+pub const TICKER: &str = "ticker";
+
+fn orders(world: &World) -> Vec<Op> {
+    let facts = world.facts();
+    (0..facts.requests.len()).filter(|op| facts.requests[*op].0 == Intent::Start).collect()
+}
+
+/// Approves what was never approved and retries what is stuck. It wakes nothing else.
+pub async fn finish_everything(engine: &Engine, world: &World) {
+    let (clock, admin) = (world.clock(), engine.admin());
+    engine.timers().cancel(TICKER).await.unwrap();
+    for order in orders(world).into_iter().filter(|order| order % 3 == 0) {
+        if !world.facts().requests.contains(&(Intent::Approve(order), Fate::Acknowledged)) {
+            let _ = run_of(engine, order).signal(APPROVAL, ()).await;
+        }
+    }
+    clock.advance_to(world.latest() + Duration::from_mins(10)).await;
+    let stuck = admin.runs(&Filter::default().status(Status::Stuck), None, usize::MAX).await.unwrap();
+    for run in stuck {
+        world.count("stuck runs retried");
+        // A parent shows its child's trouble, and is mended with it.
+        let _ = admin.act(&run.address, Action::Retry, None).await;
+    }
+    clock.advance(Duration::from_mins(10)).await;
+
+    let mut runs = admin.runs(&Filter::default(), None, usize::MAX).await.unwrap();
+    runs.retain(|run| !run.status.is_finished() || run.address.kind().name() == "tick");
+    for run in &runs {
+        eprintln!("{:#?}", admin.run(&run.address).await);
+    }
+    assert_eq!(runs, [], "runs did not finish, or were not forgotten");
+    assert_eq!(admin.count_messages(&Filter::default()).await.unwrap(), 0, "messages were not delivered");
+    assert!(engine.health().is_healthy());
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Holdings {
+    pub accounts: BTreeMap<&'static str, Vec<Fact>>,
+    pub counted: Vec<Op>,
+    pub noted: Vec<Op>,
+    pub orders: BTreeMap<Op, Outcome<Order>>,
+}
+
+impl Holdings {
+    pub async fn of(engine: &Engine, world: &World) -> Self {
+        let (mut accounts, mut outcomes) = (BTreeMap::new(), BTreeMap::new());
+        for id in ACCOUNTS {
+            // The view is read first, since calling the account would wake it.
+            let viewed = engine.view::<Nonces>().get(id).await.unwrap().unwrap_or_default();
+            let stored = engine.events::<Account>().by_id(id, ..).current().to_vec().await.unwrap();
+            let facts = engine.entity::<Account>(id).inspect(|facts, _| facts.clone()).await.unwrap();
+            assert!(
+                stored.iter().map(|stored| &stored.event).eq(&facts),
+                "{id} is not the fold of its events"
+            );
+            assert!(facts.iter().map(|fact| fact.nonce).eq(viewed), "the view of {id} is not exact");
+            accounts.insert(id, facts);
+        }
+        for order in orders(world) {
+            match run_of(engine, order).outcome().await {
+                Err(Error::NotFound { .. }) => {}
+                outcome => drop(outcomes.insert(order, outcome.unwrap())),
+            }
+        }
+        let counted = engine.state::<Tally>("all").inspect(|ops, _| ops.clone()).await.unwrap();
+        let notes = engine.records::<Notes>().get("all").await.unwrap();
+        let noted = notes.value.unwrap_or_default().0;
+        assert_eq!(notes.revision, noted.len() as u64);
+        Self { accounts, counted, noted, orders: outcomes }
+    }
+}

@@ -1,0 +1,189 @@
+//! All that is outside the engine and outlives it: the dice, and the record of what was seen.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use fastrand::Rng;
+use redrive::{Error, Timestamp};
+use redrive_testkit::VirtualClock;
+
+/// A request's place in [`Facts::requests`], by which the application's data names it.
+pub type Op = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Intent {
+    /// It adds one fact to an account.
+    Book,
+    /// It adds itself to a tally, or to a record.
+    Count,
+    Note,
+    Start,
+    Approve(Op),
+    Annotate(Op),
+    Cancel(Op),
+    SetTimer(Timestamp),
+    CancelTimer(Op),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    /// It got no answer, or one that said so.
+    Unknown,
+    Acknowledged,
+    /// It was told that nothing was stored.
+    Rejected,
+}
+
+/// One step of one order. Steps of the same stage may run side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Action {
+    pub order: Op,
+    pub stage: u8,
+    pub part: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// It was cut off by a crash or a shutdown.
+    Interrupted,
+    Returned(u64),
+    /// An error, a panic or a hang.
+    Failed,
+    Rejected,
+    Deferred,
+}
+
+/// One call of a step or an undo.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub action: Action,
+    pub undo: bool,
+    pub key: String,
+    pub attempt: u32,
+    /// For a step, the first step's output as the data has it; for an undo, its own step's.
+    pub given: Option<u64>,
+    pub ending: Ending,
+}
+
+/// Something outside the engine was shown that an account's fact number `place` has `nonce`.
+pub struct Sighting {
+    pub by: &'static str,
+    pub account: String,
+    pub place: u64,
+    pub nonce: u64,
+}
+
+#[derive(Default)]
+pub struct Facts {
+    pub rng: Rng,
+    /// Whether faults are being injected.
+    pub stormy: bool,
+    pub clock: Option<VirtualClock>,
+    /// The latest time that the clock has shown before it was last set.
+    pub high_water: Timestamp,
+    pub requests: Vec<(Intent, Fate)>,
+    pub calls: Vec<Call>,
+    /// The keys of the calls in progress.
+    pub running: BTreeSet<String>,
+    pub sightings: Vec<Sighting>,
+    /// The keys that each tick of the recurring job ran with.
+    pub ticks: BTreeMap<Timestamp, BTreeSet<String>>,
+    /// Broken promises, noted where a panic would be caught by the engine.
+    pub breaches: Vec<String>,
+    pub tally: BTreeMap<&'static str, u64>,
+}
+
+#[derive(Clone)]
+pub struct World(Arc<Mutex<Facts>>);
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(Facts { rng: Rng::with_seed(seed), ..Facts::default() })))
+    }
+
+    pub fn facts(&self) -> MutexGuard<'_, Facts> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn below(&self, bound: u64) -> u64 {
+        self.facts().rng.u64(..bound)
+    }
+
+    pub fn chance(&self, percent: u64) -> bool {
+        self.below(100) < percent
+    }
+
+    pub fn millis(&self, most: u64) -> Duration {
+        Duration::from_millis(self.below(most + 1))
+    }
+
+    /// Lets up to `most` milliseconds pass.
+    pub async fn pause(&self, most: u64) {
+        tokio::time::sleep(self.millis(most)).await;
+    }
+
+    pub fn count(&self, what: &'static str) {
+        *self.facts().tally.entry(what).or_default() += 1;
+    }
+
+    /// Whether to inject the fault `what` now.
+    pub fn fault(&self, what: &'static str, percent: u64) -> bool {
+        let stormy = self.facts().stormy;
+        let strikes = stormy && self.chance(percent);
+        if strikes {
+            self.count(what);
+        }
+        strikes
+    }
+
+    /// Sometimes panics, without the noise of the panic hook.
+    pub fn maybe_panic(&self, percent: u64) {
+        if self.fault("panics", percent) {
+            std::panic::resume_unwind(Box::new("an injected panic"));
+        }
+    }
+
+    pub fn clock(&self) -> VirtualClock {
+        self.facts().clock.clone().expect("each life sets a clock")
+    }
+
+    /// The latest time that the clock has ever shown.
+    pub fn latest(&self) -> Timestamp {
+        let now = self.clock().now();
+        let mut facts = self.facts();
+        facts.high_water = facts.high_water.max(now);
+        facts.high_water
+    }
+
+    pub fn require(&self, holds: bool, breach: impl FnOnce() -> String) {
+        if !holds {
+            let breach = breach();
+            self.facts().breaches.push(breach);
+        }
+    }
+
+    pub fn require_reached(&self, due: Timestamp, what: &str) {
+        self.require(self.latest() >= due, || format!("{what} came before {due}"));
+    }
+
+    pub fn begin(&self, intent: Intent) -> Op {
+        let requests = &mut self.facts().requests;
+        requests.push((intent, Fate::Unknown));
+        requests.len() - 1
+    }
+
+    /// Records what the engine told the caller of `op`.
+    pub fn end<T>(&self, op: Op, answer: Result<T, Error>) -> Option<T> {
+        self.facts().requests[op].1 = match &answer {
+            Ok(_) => Fate::Acknowledged,
+            Err(Error::OutcomeUnknown(_)) => Fate::Unknown,
+            Err(_) => Fate::Rejected,
+        };
+        answer.ok()
+    }
+
+    pub fn see(&self, by: &'static str, account: &str, place: u64, nonce: u64) {
+        self.facts().sightings.push(Sighting { by, account: account.to_owned(), place, nonce });
+    }
+}
