@@ -1,0 +1,70 @@
+//! What one run of a trial measured, and the medians of several.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+/// Named numbers. Each name ends in its unit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Figures(pub BTreeMap<String, f64>);
+
+impl Figures {
+    pub fn with(mut self, name: &str, value: f64) -> Self {
+        self.0.insert(name.to_owned(), value);
+        self
+    }
+
+    pub fn with_time(self, name: &str, time: Duration) -> Self {
+        self.with(name, time.as_secs_f64() * 1e3)
+    }
+
+    pub fn with_rate(self, count: u64, time: Duration) -> Self {
+        self.with("per_second", count as f64 / time.as_secs_f64())
+    }
+
+    pub fn with_latencies(self, latencies: impl IntoIterator<Item = Duration>) -> Self {
+        let mut histogram = Histogram::<u64>::new(3).expect("3 digits are allowed");
+        latencies.into_iter().for_each(|latency| histogram += latency.as_nanos() as u64);
+        let at = |quantile| Duration::from_nanos(histogram.value_at_quantile(quantile));
+        self.with_time("p50_ms", at(0.5)).with_time("p99_ms", at(0.99))
+    }
+
+    /// Adds the process's peak resident memory, where the system tells it.
+    pub fn with_peak_memory(self) -> Self {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let kibibytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok());
+        kibibytes
+            .into_iter()
+            .fold(self, |figures, kibibytes| figures.with("peak_mb", kibibytes * 1024.0 / 1e6))
+    }
+}
+
+/// Every run of every trial, in the order of their first runs.
+#[derive(Debug, Default)]
+pub struct Results(pub Vec<(String, Vec<Figures>)>);
+
+impl Results {
+    pub fn add(&mut self, trial: &str, figures: Figures) {
+        match self.0.iter_mut().find(|(name, _)| name == trial) {
+            Some((_, runs)) => runs.push(figures),
+            None => self.0.push((trial.to_owned(), vec![figures])),
+        }
+    }
+
+    /// The lowest, the median and the highest.
+    pub fn spread(&self, trial: &str, figure: &str) -> Option<[f64; 3]> {
+        let (_, runs) = self.0.iter().find(|(name, _)| name == trial)?;
+        let mut values: Vec<f64> = runs.iter().filter_map(|run| run.0.get(figure).copied()).collect();
+        values.sort_by(f64::total_cmp);
+        let (lowest, highest) = (*values.first()?, *values.last()?);
+        Some([lowest, values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]), highest])
+    }
+
+    pub fn median(&self, trial: &str, figure: &str) -> Option<f64> {
+        self.spread(trial, figure).map(|[_, median, _]| median)
+    }
+}

@@ -1,0 +1,129 @@
+//! The trials. Each runs in a process of its own, and checks every result that it times.
+
+mod bare;
+mod counted;
+mod entities;
+mod operating;
+mod postgres;
+mod sagas;
+mod timers;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tokio::task::JoinSet;
+
+use crate::figures::Figures;
+
+const IN_FLIGHT: u64 = 256;
+const MILLION: u64 = 1_000_000;
+
+pub struct Setup {
+    /// Shared by the trials of one run of the benchmark.
+    pub dir: PathBuf,
+    pub shrink: u64,
+    pub postgres: Option<String>,
+}
+
+impl Setup {
+    fn count(&self, full: u64) -> u64 {
+        full.div_ceil(self.shrink)
+    }
+}
+
+pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
+    if let Some(count) = trial.strip_prefix("stall-") {
+        let _running = sagas::stall(&setup.dir.join("million"), count.parse()?).await?;
+        // No destructor runs, so the file is left as a kill leaves it.
+        std::process::exit(0);
+    }
+    let scratch = tempfile::tempdir_in(&setup.dir)?;
+    let (empty, million, events) =
+        (&*scratch.path().join("store"), &*setup.dir.join("million"), &*setup.dir.join("events"));
+    let count = |full| setup.count(full);
+    let tenth = &*setup.dir.join("tenth");
+    let server = || setup.postgres.as_deref().context("this trial needs --postgres");
+    match trial {
+        "saga-256" => sagas::standard(empty, count(10_000), count(100_000), IN_FLIGHT).await,
+        "saga-1" => sagas::standard(empty, count(200), count(2000), 1).await,
+        "fill" => sagas::fill(million, count(MILLION)).await,
+        // The long warm-up fills the index's overlay, so that flushing is in full swing.
+        "saga-million" => sagas::standard(million, count(100_000), count(100_000), IN_FLIGHT).await,
+        "saga-forget" => sagas::forgetting(empty, count(100_000)).await,
+        "redrive-alone" => sagas::redrive(empty, count(10_000), false).await,
+        "redrive-million" => sagas::redrive(million, count(10_000), false).await,
+        "redrive-million-killed" => sagas::redrive(million, count(10_000), true).await,
+        "sleeping" => sagas::sleeping(empty, count(MILLION)).await,
+        "for-each-10k" => sagas::for_each(empty, count(10_000)).await,
+        "for-each-100k" => sagas::for_each(empty, count(100_000)).await,
+        "ceiling" => bare::ceiling(empty, count(100_000), &sagas::records().await?),
+        "fill-tenth" => sagas::fill(tenth, count(100_000)).await,
+        "list-stuck-100k" => operating::list_stuck(tenth).await,
+        "list-stuck-million" => operating::list_stuck(million).await,
+        "saga-during-backup" => operating::backup(million, empty, count(20_000)).await,
+        "postgres-256" => postgres::standard(server()?, count(30_000)).await,
+        "bare-postgres" => postgres::bare(server()?, count(100_000)).await,
+        "entity-256" => entities::hot(empty, count(200_000), IN_FLIGHT).await,
+        "entity-1" => entities::hot(empty, count(3000), 1).await,
+        "record-put" => entities::put(empty, count(100_000)).await,
+        "bare-put" => bare::put(empty, count(100_000)),
+        "write-events" => entities::write_events(events, count(MILLION)).await,
+        "replay" => entities::replay(events, count(MILLION)).await,
+        "bare-replay" => bare::replay(empty, count(MILLION)),
+        "timer-lateness" => timers::lateness(empty, count(3000)).await,
+        "bare-lateness" => bare::lateness(empty, count(3000)).await,
+        "timers-100k" => timers::pending(empty, count(100_000)).await,
+        "timers-million" => timers::pending(empty, count(MILLION)).await,
+        "timer-backlog" => timers::backlog(empty, count(100_000)).await,
+        _ => bail!("there is no trial called {trial:?}"),
+    }
+}
+
+/// 32 hex digits, as a UUID has.
+fn random_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
+
+fn hundred_bytes(number: u64) -> String {
+    format!("{number:x>100}")
+}
+
+/// The space that the file takes, which for a sparse file is less than its length.
+fn bytes_on_disk(path: &Path) -> Result<f64> {
+    let metadata = std::fs::metadata(path)?;
+    #[cfg(unix)]
+    return Ok(std::os::unix::fs::MetadataExt::blocks(&metadata) as f64 * 512.0);
+    #[cfg(not(unix))]
+    return Ok(metadata.len() as f64);
+}
+
+/// Makes `count` calls, `callers` at a time, and returns their rate and their latencies.
+async fn load<F>(count: u64, callers: u64, call: impl Fn(u64) -> F + Send + Sync + 'static) -> Result<Figures>
+where
+    F: Future<Output = Result<()>> + Send,
+{
+    let (shared, mut tasks, began) = (Arc::new((call, AtomicU64::new(0))), JoinSet::new(), Instant::now());
+    // A sample keeps the benchmark's own memory out of the figures for a million calls.
+    let stride = count.div_ceil(100_000).max(1);
+    for _ in 0..callers {
+        let (shared, mut submitted) = (shared.clone(), Instant::now());
+        tasks.spawn(async move {
+            let mut latencies: Vec<Duration> = Vec::new();
+            loop {
+                let number = shared.1.fetch_add(1, Ordering::Relaxed);
+                if number >= count {
+                    return anyhow::Ok(latencies);
+                }
+                shared.0(number).await?;
+                let now = Instant::now();
+                latencies.extend(number.is_multiple_of(stride).then(|| now - submitted));
+                submitted = now;
+            }
+        });
+    }
+    let latencies = tasks.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
+    Ok(Figures::default().with_rate(count, began.elapsed()).with_latencies(latencies.concat()))
+}

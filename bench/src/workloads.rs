@@ -1,0 +1,222 @@
+//! Each workload: the trials that it needs, and the targets that it is held to.
+
+use crate::figures::Results;
+
+/// Each peer, and how many workflows keep it busy for a few seconds at 256 in flight and at 1.
+pub const PEERS: [(&str, u64, u64); 5] = [
+    ("memable", 3000, 1000),
+    ("restate", 3000, 300),
+    ("dbos", 1000, 200),
+    ("temporal", 800, 100),
+    ("duroxide", 600, 100),
+];
+
+pub struct Workload {
+    pub name: &'static str,
+    /// Run once, before the rounds: they take long, or make a store that others use.
+    pub once: Vec<String>,
+    pub repeated: Vec<String>,
+    pub targets: Vec<Target>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+pub struct Target {
+    pub what: &'static str,
+    pub bound: Bound,
+    pub measure: fn(&Results) -> Option<f64>,
+}
+
+impl Bound {
+    pub fn is_met_by(self, value: f64) -> bool {
+        match self {
+            Self::AtLeast(bound) => value >= bound,
+            Self::AtMost(bound) => value <= bound,
+        }
+    }
+}
+
+fn ratio(results: &Results, figure: &str, trial: &str, baseline: &str) -> Option<f64> {
+    Some(results.median(trial, figure)? / results.median(baseline, figure)?)
+}
+
+fn rate(results: &Results, trial: &str, baseline: &str) -> Option<f64> {
+    ratio(results, "per_second", trial, baseline)
+}
+
+fn of_peers(results: &Results, in_flight: u32, figure: &str) -> impl Iterator<Item = f64> {
+    PEERS.iter().filter_map(move |(peer, ..)| results.median(&format!("{peer}-{in_flight}"), figure))
+}
+
+fn times_fastest_peer(results: &Results, trial: &str) -> Option<f64> {
+    Some(results.median(trial, "per_second")? / of_peers(results, 256, "per_second").reduce(f64::max)?)
+}
+
+fn at_least(bound: f64, what: &'static str, measure: fn(&Results) -> Option<f64>) -> Target {
+    Target { what, bound: Bound::AtLeast(bound), measure }
+}
+
+fn at_most(bound: f64, what: &'static str, measure: fn(&Results) -> Option<f64>) -> Target {
+    Target { what, bound: Bound::AtMost(bound), measure }
+}
+
+fn workload(name: &'static str, once: &[&str], repeated: &[&str], targets: Vec<Target>) -> Workload {
+    let owned = |trials: &[&str]| trials.iter().map(|trial| (*trial).to_owned()).collect();
+    Workload { name, once: owned(once), repeated: owned(repeated), targets }
+}
+
+pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
+    let with_peers = |in_flight: u32, mut workload: Workload| {
+        workload
+            .repeated
+            .extend(PEERS.iter().filter(|_| peers).map(|(peer, ..)| format!("{peer}-{in_flight}")));
+        workload
+    };
+    let mut all = vec![
+        with_peers(
+            256,
+            workload(
+                "saga-throughput",
+                &[],
+                &["saga-256", "ceiling"],
+                vec![
+                    at_least(20.0, "rate / the fastest peer's", |results| {
+                        times_fastest_peer(results, "saga-256")
+                    }),
+                    at_least(0.25, "rate / the ceiling", |results| rate(results, "saga-256", "ceiling")),
+                ],
+            ),
+        ),
+        with_peers(
+            1,
+            workload(
+                "saga-latency",
+                &[],
+                &["saga-1"],
+                vec![at_most(1.0, "median / the quickest peer's", |results| {
+                    Some(
+                        results.median("saga-1", "p50_ms")?
+                            / of_peers(results, 1, "p50_ms").reduce(f64::min)?,
+                    )
+                })],
+            ),
+        ),
+        workload(
+            "saga-million",
+            &["fill"],
+            &["saga-256", "saga-million"],
+            vec![
+                at_least(0.7, "rate / the empty store's", |results| {
+                    rate(results, "saga-million", "saga-256")
+                }),
+                at_most(5.0, "p99 / median", |results| {
+                    Some(
+                        results.median("saga-million", "p99_ms")?
+                            / results.median("saga-million", "p50_ms")?,
+                    )
+                }),
+                at_most(1500.0, "bytes on disk per run", |results| results.median("fill", "bytes_per_run")),
+            ],
+        ),
+        workload(
+            "saga-forget",
+            &[],
+            &["saga-256", "saga-forget"],
+            vec![
+                at_least(0.6, "rate / that with no forgetting", |results| {
+                    rate(results, "saga-forget", "saga-256")
+                }),
+                at_most(1.1, "file at the end / halfway", |results| {
+                    results.median("saga-forget", "file_growth")
+                }),
+            ],
+        ),
+        workload(
+            "hot-entity",
+            &[],
+            &["entity-256", "entity-1"],
+            vec![at_least(25.0, "rate / one caller's", |results| rate(results, "entity-256", "entity-1"))],
+        ),
+        workload(
+            "record-put",
+            &[],
+            &["record-put", "bare-put"],
+            vec![at_least(0.5, "rate / bare redb's", |results| rate(results, "record-put", "bare-put"))],
+        ),
+        workload(
+            "replay",
+            &["write-events"],
+            &["replay", "bare-replay"],
+            vec![at_least(0.5, "rate / bare redb's", |results| rate(results, "replay", "bare-replay"))],
+        ),
+        workload(
+            "open",
+            &["fill"],
+            &["redrive-alone", "redrive-million", "redrive-million-killed"],
+            vec![at_most(2.0, "time to re-drive / theirs alone", |results| {
+                ratio(results, "total_ms", "redrive-million", "redrive-alone")
+            })],
+        ),
+        workload(
+            "timer-lateness",
+            &[],
+            &["timer-lateness", "bare-lateness"],
+            vec![at_most(3.0, "p99 / a sleep's and a commit's", |results| {
+                ratio(results, "p99_ms", "timer-lateness", "bare-lateness")
+            })],
+        ),
+        workload(
+            "sleeping-runs",
+            &["sleeping"],
+            &[],
+            vec![at_most(150.0, "peak MB resident", |results| results.median("sleeping", "peak_mb"))],
+        ),
+        workload(
+            "pending-timers",
+            &["timers-100k", "timers-million", "timer-backlog"],
+            &[],
+            vec![at_most(1.2, "memory / that with a tenth", |results| {
+                ratio(results, "peak_mb", "timers-million", "timers-100k")
+            })],
+        ),
+        workload(
+            "for-each",
+            &[],
+            &["for-each-10k", "for-each-100k"],
+            vec![at_least(0.7, "rate / that with a tenth", |results| {
+                rate(results, "for-each-100k", "for-each-10k")
+            })],
+        ),
+        workload(
+            "operating",
+            &["fill", "fill-tenth", "saga-during-backup"],
+            &["list-stuck-100k", "list-stuck-million"],
+            vec![at_most(2.0, "time to list / that with a tenth", |results| {
+                ratio(results, "p50_ms", "list-stuck-million", "list-stuck-100k")
+            })],
+        ),
+    ];
+    if postgres {
+        all.push(with_peers(
+            256,
+            workload(
+                "postgres",
+                &[],
+                &["postgres-256", "bare-postgres"],
+                vec![
+                    at_least(5.0, "rate / the fastest peer's", |results| {
+                        times_fastest_peer(results, "postgres-256")
+                    }),
+                    at_least(0.3, "rate / plain batched inserts'", |results| {
+                        rate(results, "postgres-256", "bare-postgres")
+                    }),
+                ],
+            ),
+        ));
+    }
+    all
+}
