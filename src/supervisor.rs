@@ -146,8 +146,8 @@ impl Supervisor {
         };
         tokio::select! {
             biased;
-            () = block_doomed => {}
             error = host.first_failure() => return Err(error),
+            () = block_doomed => {}
         }
 
         self.link.set(Role::Active, Some(host.clone()));
