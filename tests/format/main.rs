@@ -1,0 +1,7 @@
+//! The stored format: what earlier releases wrote still opens, and no bytes make its readers panic.
+
+mod app;
+mod fill;
+mod finish;
+mod fuzz;
+mod golden;
