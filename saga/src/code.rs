@@ -87,15 +87,15 @@ impl Code {
     }
 }
 
-/// Fails if a signal's value does not decode.
-pub(crate) type SignalCheck = Box<dyn Fn(&Payload) -> Result<(), Error> + Send + Sync>;
+/// Fails if a stored value does not decode.
+pub(crate) type Check = Box<dyn Fn(&Payload) -> Result<(), Error> + Send + Sync>;
 
 /// All the code of one saga type, retired nodes included.
 #[derive(Default)]
 pub(crate) struct Library {
     pub(crate) nodes: HashMap<String, Arc<Code>>,
     pub(crate) handlers: HashMap<String, Fold<[Payload]>>,
-    pub(crate) signals: HashMap<String, SignalCheck>,
+    pub(crate) signals: HashMap<String, Check>,
 }
 
 /// The code for each node of one shape.
@@ -125,7 +125,7 @@ impl Library {
                 .get(name)
                 .ok_or_else(|| format!("its plan has {name:?}, and this build has not; {REMEDY}"))?;
             let changed = match code {
-                _ if code.role != node.role => format!("was a {:?} and is now a {:?}", node.role, code.role),
+                _ if code.role != node.role => format!("was a `{}` and is now a `{}`", node.role, code.role),
                 _ if code.subject != node.subject => format!(
                     "was for {:?} and is now for {:?}",
                     node.subject.as_deref().unwrap_or(""),

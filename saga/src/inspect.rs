@@ -197,7 +197,7 @@ pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail,
         restarts: identity.round,
         input: identity.input.clone(),
         data: machine.root_data().clone(),
-        parent: identity.reply_to.as_ref().filter(|_| identity.owned).map(|parent| parent.address.clone()),
+        parent: identity.parent().map(|parent| parent.address.clone()),
         children: machine.all_children(address).take(MOST_LISTED).collect(),
         signals: signals.into_iter().collect(),
         unread_signals: machine

@@ -33,6 +33,12 @@ pub(crate) struct Identity {
     pub(crate) round: u64,
 }
 
+impl Identity {
+    pub(crate) fn parent(&self) -> Option<&ReplyTo> {
+        self.reply_to.as_ref().filter(|_| self.owned)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Received {
     pub(crate) signal: String,
@@ -114,6 +120,20 @@ pub(crate) enum Entry {
     Hastened(Timestamp),
 }
 
+impl Entry {
+    /// The size of the data or the items that a move of the plan writes.
+    pub(crate) fn data_bytes(&self) -> usize {
+        let values = match self {
+            Self::Passed(_, data) | Self::SignalTaken(_, data) | Self::SignalFolded(_, data) => {
+                data.as_slice()
+            }
+            Self::Forked { items, .. } => items,
+            _ => &[],
+        };
+        values.iter().map(|value| value.bytes().len()).sum()
+    }
+}
+
 pub(crate) fn encode(entries: &[Entry]) -> EventData {
     let mut bytes = Vec::with_capacity(384);
     wire::append(entries, &mut bytes);
@@ -134,6 +154,8 @@ pub(crate) enum Control {
     Forget,
     /// From the child that was sent this token.
     Trouble(Vec<u8>, Option<Failure>),
+    /// The parent has let go of the trouble that you reported; report it again if it lasts.
+    ReportAgain,
 }
 
 /// Tells a call's answer from that of any other call, and of any other run with the same id.

@@ -39,12 +39,12 @@ impl Definition {
         limits: &Limits,
     ) -> Result<Self, Error> {
         let options = S::options();
-        let mut plan = Plan::of(saga, options.data.clone());
+        let mut plan = Plan::of(saga, options.data.clone(), limits);
         edit(&mut plan)?;
         let (input, data) = (options.input.clone(), options.data.clone());
         Ok(Self {
             name: S::NAME,
-            plan: plan.compile(limits)?,
+            plan: plan.compile()?,
             deadline: options.deadline,
             forget_after: options.forget_after,
             first_data: Box::new(move |stored, limits| {

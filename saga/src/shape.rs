@@ -1,6 +1,7 @@
 //! A plan's names and structure, without its code. Each run follows the shape that it began with.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use redrive_core::rows::{self, Space};
@@ -37,6 +38,31 @@ pub enum Role {
     /// One branch of a `parallel`.
     Branch,
     ForEach,
+}
+
+/// The name of the builder method.
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Step => "step",
+            Self::Ask => "ask",
+            Self::Child => "child",
+            Self::Sleep => "sleep",
+            Self::Wait => "wait",
+            Self::WaitUntil => "wait_until",
+            Self::Choose => "choose",
+            Self::When => "when",
+            Self::Otherwise => "otherwise",
+            Self::Set => "set",
+            Self::Ensure => "ensure",
+            Self::PointOfNoReturn => "point_of_no_return",
+            Self::RestartIf => "restart_if",
+            Self::Repeat => "repeat",
+            Self::Parallel => "parallel",
+            Self::Branch => "branch",
+            Self::ForEach => "for_each",
+        })
+    }
 }
 
 /// The six nodes that the machine knows.

@@ -118,6 +118,19 @@ impl StepError {
     }
 }
 
+/// It is not an [`Error`](std::error::Error) itself, which is what lets every error convert to it.
+impl fmt::Display for StepError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Setback::Unknown(message)
+            | Setback::Outage(message)
+            | Setback::Rejected { message, .. }
+            | Setback::Unstorable(message) => f.write_str(message),
+            Setback::RetryAfter(delay) => write!(f, "try again after {delay:?}"),
+        }
+    }
+}
+
 impl<E: Into<BoxError>> From<E> for StepError {
     fn from(error: E) -> Self {
         let error: BoxError = error.into();

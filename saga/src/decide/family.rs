@@ -82,6 +82,7 @@ impl Decider<'_> {
                     "it cannot be undone any more; undo its work by hand, then skip",
                 ));
             }
+            (Control::ReportAgain, ..) => self.report(None),
             (Control::Forget, ..) => self.forget(),
             (Control::Trouble(token, trouble), ..) => {
                 if let Some(id) = self.caller(&token) {
@@ -108,7 +109,19 @@ impl Decider<'_> {
         };
         self.decided.letters.push(Control::Abort.letter(child));
         self.record(Entry::AbortSent(id));
+        self.drop_trouble(id);
         true
+    }
+
+    /// Stops showing the trouble of a child that has been sent something to end it. Otherwise the
+    /// caller who sent that could be told that the run is still stuck.
+    pub(super) fn drop_trouble(&mut self, id: ThreadId) {
+        let thread = self.thread(id);
+        let in_trouble = thread.work.as_ref().is_some_and(|work| work.child_trouble.is_some());
+        if let Some(child) = self.machine.child_of(self.address, thread).filter(|_| in_trouble) {
+            self.decided.letters.push(Control::ReportAgain.letter(child));
+            self.record(Entry::ChildTrouble(id, None));
+        }
     }
 
     pub(super) fn announce_end(&mut self) {
@@ -132,9 +145,9 @@ impl Decider<'_> {
     /// Tells the parent when this run becomes stuck or blocked, and when that is over.
     pub(crate) fn report_trouble(&mut self) {
         let machine = &*self.machine;
-        let Some(parent) = machine.identity.reply_to.as_ref().filter(|_| machine.identity.owned) else {
+        if machine.identity.parent().is_none() {
             return;
-        };
+        }
         let trouble = match machine.outcome() {
             Some(Outcome::Stuck { failure, .. }) => Some(failure),
             Some(Outcome::Blocked(message)) => {
@@ -149,7 +162,11 @@ impl Decider<'_> {
             }
             _ => None,
         };
-        if trouble != machine.reported {
+        self.report(trouble);
+    }
+
+    fn report(&mut self, trouble: Option<Failure>) {
+        if let Some(parent) = self.machine.identity.parent().filter(|_| trouble != self.machine.reported) {
             self.decided
                 .letters
                 .push(Control::Trouble(parent.token.clone(), trouble.clone()).letter(parent.address.clone()));

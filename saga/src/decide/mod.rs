@@ -32,6 +32,8 @@ pub(crate) struct Launch {
 #[derive(Default)]
 pub(crate) struct Decided {
     pub(crate) entries: Vec<Entry>,
+    /// How much data the entries hold.
+    data_bytes: usize,
     pub(crate) letters: Vec<Letter>,
     pub(crate) launches: Vec<Launch>,
     /// The run is to be removed.
@@ -59,6 +61,7 @@ impl Decider<'_> {
     pub(crate) fn record(&mut self, entry: Entry) {
         let applied = self.machine.apply(&entry, self.stamp);
         assert!(applied.is_some(), "redrive decided on an entry that its own machine refuses: {entry:?}");
+        self.decided.data_bytes += entry.data_bytes();
         self.decided.entries.push(entry);
     }
 

@@ -15,7 +15,7 @@ impl Decider<'_> {
     }
 
     fn check_root(&self, verb: &str) -> Result<(), Error> {
-        match self.machine.identity.reply_to.as_ref().filter(|_| self.machine.identity.owned) {
+        match self.machine.identity.parent() {
             Some(parent) => Err(Error::refused(
                 self.address,
                 format!("it is a child; {verb} its parent, {}", parent.address),
@@ -99,9 +99,10 @@ impl Decider<'_> {
                 format!("it is blocked, which only another build can mend: {reason}"),
             ));
         }
-        let in_trouble = machine.works().filter(|(_, work)| work.child_trouble.is_some());
-        let children: Vec<_> =
-            in_trouble.filter_map(|(thread, _)| machine.child_of(self.address, thread)).collect();
+        let children: Vec<_> = (machine.threads.iter())
+            .filter(|(_, thread)| thread.work.as_ref().is_some_and(|work| work.child_trouble.is_some()))
+            .filter_map(|(id, thread)| Some((*id, machine.child_of(self.address, thread)?)))
+            .collect();
         let mut threads: Vec<_> =
             machine.threads.iter().filter(|(_, thread)| thread.stuck.is_some()).map(|(id, _)| *id).collect();
         if threads.is_empty() && children.is_empty() && !matches!(machine.mode, Mode::Draining(_)) {
@@ -120,9 +121,10 @@ impl Decider<'_> {
                 format!("it is {}, with no step that is stuck or waits to be retried", machine.status());
             return Err(Error::refused(self.address, reason));
         }
-        self.decided
-            .letters
-            .extend(children.into_iter().map(|child| Letter::new(child, Content::Order(order.clone()))));
+        for (id, child) in children {
+            self.decided.letters.push(Letter::new(child, Content::Order(order.clone())));
+            self.drop_trouble(id);
+        }
         Ok(threads)
     }
 }

@@ -82,7 +82,7 @@ impl Driver {
             decided: Decided::default(),
         };
         let result = decision(&mut decider, &self.runtime, &mut self.gate)?;
-        let Decided { entries, letters, launches, forget } = decider.decided;
+        let Decided { entries, letters, launches, forget, .. } = decider.decided;
         self.append(&entries, turn);
         letters.into_iter().for_each(|letter| turn.send(letter));
         for launch in launches {

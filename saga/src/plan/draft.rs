@@ -1,17 +1,14 @@
 //! A plan's nodes as they are declared, and the checks that turn them into a shape and a library.
 
-use std::collections::HashSet;
+use std::any::TypeId;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use redrive_core::{Error, Kind, Limit, Limits, Payload};
 
 use crate::Role;
-use crate::code::{Code, Fold, Library, SignalCheck};
+use crate::code::{Check, Code, Fold, Library};
 use crate::shape::{Node, NodeId, Shape};
-
-/// Deeper than any limit allows. Bodies below it are not built, so that a plan which recurses
-/// without end is refused instead of exhausting the stack.
-const DEEPEST: usize = 256;
 
 pub(crate) struct Compiled {
     pub(crate) shape: Shape,
@@ -26,14 +23,21 @@ pub(super) struct Draft {
     handlers: Vec<(String, Fold<[Payload]>)>,
     retired_nodes: Vec<(Node, Code)>,
     retired_handlers: Vec<(String, Fold<[Payload]>)>,
-    pub(super) signals: Vec<(String, SignalCheck)>,
+    signals: BTreeMap<String, (TypeId, Check)>,
     parent: Option<NodeId>,
-    deepest: Option<(usize, String)>,
+    limits: Limits,
+    /// The first node that is nested too deeply. No body is built after it, so a plan that
+    /// recurses without end is refused at once instead of exhausting the stack.
+    too_deep: Option<String>,
     /// The first mistake: a node's name, and what is wrong with it.
     fault: Option<(String, String)>,
 }
 
 impl Draft {
+    pub(super) fn new(limits: Limits) -> Self {
+        Self { limits, ..Self::default() }
+    }
+
     pub(super) fn fail(&mut self, name: &str, reason: &str) {
         self.fault.get_or_insert_with(|| (name.to_owned(), reason.to_owned()));
     }
@@ -68,8 +72,8 @@ impl Draft {
         let id = self.nodes.len() as NodeId;
         let scope = self.open_nodes().find(|node| node.role == Role::ForEach).map(|node| node.name.clone());
         let depth = self.open_nodes().filter(|node| node.role.class().is_some()).count() + 1;
-        if self.deepest.as_ref().is_none_or(|(deepest, _)| depth > *deepest) {
-            self.deepest = Some((depth, name.to_owned()));
+        if role.class().is_some() && depth > self.limits.get(Limit::Nesting) {
+            self.too_deep.get_or_insert_with(|| name.to_owned());
         }
         let node = Node {
             name: name.to_owned(),
@@ -91,13 +95,19 @@ impl Draft {
         arm
     }
 
+    pub(super) fn add_signal(&mut self, name: &str, value: TypeId, check: Check) {
+        if self.signals.entry(name.to_owned()).or_insert((value, check)).0 != value {
+            self.fail(name, "this signal has two types; declare it once, as a constant");
+        }
+    }
+
     pub(super) fn add_handler(&mut self, signal: &str, fold: Fold<[Payload]>) {
         self.handlers.push((signal.to_owned(), fold));
     }
 
     /// Makes `parent` the parent of new nodes, and returns what [`leave`](Self::leave) needs.
     pub(super) fn enter(&mut self, parent: NodeId) -> Option<Option<NodeId>> {
-        (self.open_nodes().count() < DEEPEST).then(|| self.parent.replace(parent))
+        self.too_deep.is_none().then(|| self.parent.replace(parent))
     }
 
     pub(super) fn leave(&mut self, outer: Option<NodeId>) {
@@ -113,9 +123,14 @@ impl Draft {
         self.retired_handlers.extend(self.handlers.drain(handlers..));
     }
 
-    pub(super) fn compile(mut self, saga: &str, limits: &Limits) -> Result<Compiled, Error> {
-        if let Some((depth, name)) = &self.deepest {
-            limits.check(Limit::Nesting, *depth, format_args!("the plan of saga {saga:?}, at {name:?},"))?;
+    pub(super) fn compile(mut self, saga: &str) -> Result<Compiled, Error> {
+        if let Some(name) = &self.too_deep {
+            let depth = self.limits.get(Limit::Nesting) + 1;
+            self.limits.check(
+                Limit::Nesting,
+                depth,
+                format_args!("the plan of saga {saga:?}, at {name:?},"),
+            )?;
         }
         if self.nodes.is_empty() {
             return Err(Error::invalid(format!("plan of saga {saga:?}"), "it has no steps; add one"));
@@ -129,7 +144,9 @@ impl Draft {
                 parent.end = parent.end.max(end);
             }
         }
-        if let Some((name, reason)) = self.fault.take().or_else(|| self.find_fault(limits)) {
+        if let Some((name, reason)) =
+            self.fault.take().or_else(|| self.signal_fault()).or_else(|| self.node_fault())
+        {
             return Err(Error::invalid(format!("plan of saga {saga:?}, at {name:?}"), reason));
         }
         let shape = Shape {
@@ -143,38 +160,46 @@ impl Draft {
         let library = Library {
             nodes: coded.map(|(node, code)| (node.name, Arc::new(code))).collect(),
             handlers: self.handlers.into_iter().chain(self.retired_handlers).collect(),
-            signals: self.signals.into_iter().collect(),
+            signals: self.signals.into_iter().map(|(name, (_, check))| (name, check)).collect(),
         };
         Ok(Compiled { shape, library, callees })
     }
 
-    fn find_fault(&self, limits: &Limits) -> Option<(String, String)> {
+    fn signal_fault(&self) -> Option<(String, String)> {
         let mut handled = HashSet::new();
-        if let Some((signal, _)) =
-            self.handlers.iter().chain(&self.retired_handlers).find(|(signal, _)| !handled.insert(signal))
-        {
+        let mut handlers = self.handlers.iter().chain(&self.retired_handlers);
+        if let Some((signal, _)) = handlers.find(|(signal, _)| !handled.insert(signal)) {
             return Some((signal.clone(), "this signal has two `on_signal`s; merge them".to_owned()));
         }
-        if let Some((signal, error)) = self
-            .signals
-            .iter()
-            .find_map(|(signal, _)| Some((signal, limits.check_id(signal, "signal name").err()?)))
-        {
-            return Some((signal.clone(), error.to_string()));
-        }
-        let mut names = HashSet::new();
-        (0..).zip(&self.nodes).map(|(id, entry)| (Some(id), entry)).chain(self.retired_nodes.iter().map(|entry| (None, entry))).find_map(|(id, (node, code))| {
-            let is_empty = id.is_some_and(|id: NodeId| node.end == id + 1);
+        self.signals.keys().find_map(|signal| {
+            Some((signal.clone(), self.limits.check_id(signal, "signal name").err()?.to_string()))
+        })
+    }
+
+    fn node_fault(&self) -> Option<(String, String)> {
+        let (mut names, all) = (HashSet::new(), Vec::from_iter(self.nodes.iter().chain(&self.retired_nodes)));
+        all.iter().enumerate().find_map(|(index, (node, code))| {
+            let is_live = index < self.nodes.len();
             // `when` names its choice and its one arm alike, and nameless arms borrow a name.
-            let is_named = !matches!(node.role, Role::Choose | Role::Otherwise | Role::Branch);
+            let is_named = match (node.role, all.get(index + 1)) {
+                (Role::Choose, Some((arm, _))) => arm.role != Role::When || arm.name != node.name,
+                (role, _) => !matches!(role, Role::Otherwise | Role::Branch),
+            };
+            let is_folded = || self.handlers.iter().any(|(signal, _)| Some(signal) == code.subject.as_ref());
             let reason = match node.role {
                 _ if node.name.trim().is_empty() => "a name cannot be empty",
                 _ if is_named && !names.insert(&node.name) => "two nodes have this name; rename one",
-                Role::Choose | Role::Parallel | Role::Repeat | Role::ForEach if is_empty => "it has nothing in it; add a step or a branch",
-                Role::Wait if id.is_some() && self.handlers.iter().any(|(signal, _)| Some(signal) == code.subject.as_ref()) => {
+                Role::Choose | Role::Parallel | Role::Repeat | Role::ForEach
+                    if is_live && node.end as usize == index + 1 =>
+                {
+                    "it has nothing in it; add a step or a branch"
+                }
+                Role::Wait if is_live && is_folded() => {
                     "`on_signal` takes every value of its signal, so it would wait for ever; use `wait_until`"
                 }
-                Role::Wait | Role::WaitUntil if code.or_else.is_some() && code.deadline.is_none() => "`or_else` needs a deadline; add `within`",
+                Role::Wait | Role::WaitUntil if code.or_else.is_some() && code.deadline.is_none() => {
+                    "`or_else` needs a deadline; add `within`"
+                }
                 _ => code.retry.fault().or(code.undo_retry.fault())?,
             };
             Some((node.name.clone(), reason.to_owned()))

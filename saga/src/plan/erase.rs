@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use redrive_core::{Error, Format, Limits, Payload, Storable};
 
 use crate::Failure;
-use crate::code::{Fold, Look};
+use crate::code::{Check, Fold, Look};
 
 /// A format that a builder can still set after closures have captured it.
 pub(super) struct Late<T>(Arc<OnceLock<Format<T>>>);
@@ -35,6 +35,11 @@ impl<T: Storable> Late<T> {
 
     pub(super) fn write(&self, value: &T, limits: &Limits) -> Result<Payload, Error> {
         Ok(self.0.get_or_init(Format::json).write(value, limits)?.payload)
+    }
+
+    pub(super) fn check(&self) -> Check {
+        let format = self.clone();
+        Box::new(move |stored| format.read(stored).map(drop))
     }
 
     pub(super) fn look<R>(&self, look: impl Fn(&T) -> R + Send + Sync + 'static) -> Look<R> {

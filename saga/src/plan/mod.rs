@@ -37,14 +37,14 @@ pub struct Plan<S: Saga, D = <S as Saga>::Data> {
 }
 
 impl<S: Saga> Plan<S> {
-    pub(crate) fn of(saga: S, data: Format<S::Data>) -> Self {
-        let mut plan = Self { saga: Arc::new(saga), data: Late::new(data), draft: Draft::default() };
+    pub(crate) fn of(saga: S, data: Format<S::Data>, limits: &Limits) -> Self {
+        let mut plan = Self { saga: Arc::new(saga), data: Late::new(data), draft: Draft::new(*limits) };
         plan.saga.clone().plan(&mut plan);
         plan
     }
 
-    pub(crate) fn compile(self, limits: &Limits) -> Result<Compiled, Error> {
-        self.draft.compile(S::NAME, limits)
+    pub(crate) fn compile(self) -> Result<Compiled, Error> {
+        self.draft.compile(S::NAME)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Waits: for a time, a signal or a condition. A run that waits is not in memory.
 
+use std::any::TypeId;
 use std::time::Duration;
 
 use redrive_core::{Storable, Timestamp};
@@ -65,10 +66,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
 
     fn declare<T: Storable>(&mut self, signal: Signal<T>) -> Late<T> {
         let value = Late::new((signal.format)());
-        let format = value.clone();
-        self.draft
-            .signals
-            .push((signal.name().to_owned(), Box::new(move |payload| format.read(payload).map(drop))));
+        self.draft.add_signal(signal.name(), TypeId::of::<T>(), value.check());
         value
     }
 }

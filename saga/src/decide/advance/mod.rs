@@ -12,8 +12,10 @@ use crate::machine::{Mode, Phase, ROOT};
 use crate::shape::{Class, NodeId};
 use crate::{Failure, Role, Trigger};
 
-/// The most entries in one decision, so that a loop that never waits still commits and yields.
+/// A decision ends when it holds this much, so that a loop that never waits still commits and
+/// yields, in bounded memory.
 const MOST_ENTRIES: usize = 10_000;
+const MOST_BYTES: usize = 1 << 20;
 
 /// Says whether an attempt may start now. If not, the run is woken when it may.
 pub(crate) trait Permits {
@@ -55,7 +57,7 @@ impl Decider<'_> {
             let recorded = advance.recorded();
             advance.progress = Progress::Settled;
             advance.round()?;
-            if advance.recorded() >= MOST_ENTRIES && advance.progress != Progress::Restart {
+            if advance.is_full() && advance.progress != Progress::Restart {
                 return Ok(Progress::Unfinished);
             }
             if advance.recorded() == recorded
@@ -73,6 +75,10 @@ impl<'a> Advance<'a, '_> {
         self.decider.decided.entries.len()
     }
 
+    fn is_full(&self) -> bool {
+        self.recorded() >= MOST_ENTRIES || self.decider.decided.data_bytes >= MOST_BYTES
+    }
+
     fn record(&mut self, entry: Entry) -> Result<bool, Blocked> {
         self.decider.record(entry);
         Ok(true)
@@ -80,27 +86,36 @@ impl<'a> Advance<'a, '_> {
 
     fn round(&mut self) -> Result<(), Blocked> {
         let machine = &*self.decider.machine;
-        let going_forward = machine.mode == Mode::Forward && !machine.paused;
-        if going_forward
+        if machine.mode == Mode::Forward
+            && !machine.paused
             && !machine.sealed
             && machine.identity.deadline.is_some_and(|deadline| deadline <= self.decider.now())
         {
             self.decider.record(Entry::CompensationBegun(Trigger::Deadline));
         }
-        // One signal a round, so that a `wait_until` sees the data after each.
-        let folded = going_forward && self.fold_signal()?;
+        // Nothing acts on the data until every signal that has come is in it. They go in one a
+        // round, so that a `wait_until` sees the data after each.
+        let folding = self.next_to_fold().is_some() && !self.decider.machine.paused;
         let mut next = ROOT;
         while let Some(&id) = self.decider.machine.threads.range(next..).next().map(|(id, _)| id) {
-            while self.recorded() < MOST_ENTRIES
-                && self.decider.machine.threads.contains_key(&id)
-                && self.step(id)?
-            {}
-            next = id + 1;
+            while !self.is_full() && self.may_move(id, folding) && self.step(id)? {}
+            let Some(after) = id.checked_add(1) else { break };
+            next = after;
         }
-        if !folded && self.progress != Progress::Restart {
+        if folding && !self.is_full() {
+            self.fold_signal()?;
+        } else if !folding && self.progress != Progress::Restart {
             self.conclude();
         }
         Ok(())
+    }
+
+    fn may_move(&self, id: ThreadId, folding: bool) -> bool {
+        self.decider.machine.threads.get(&id).is_some_and(|thread| {
+            !folding
+                || self.binding.code(thread.at).role == Role::WaitUntil
+                    && !matches!(thread.phase, Phase::Failed(_))
+        })
     }
 
     /// The moves of the run as a whole.

@@ -6,20 +6,22 @@ use super::Advance;
 use crate::Role;
 use crate::code::{Code, Deadline};
 use crate::decide::{Blocked, guarded};
-use crate::journal::{Entry, ThreadId};
+use crate::journal::{Entry, Received, ThreadId};
 use crate::machine::Mode;
 
 impl Advance<'_, '_> {
-    pub(super) fn fold_signal(&mut self) -> Result<bool, Blocked> {
+    /// The earliest unread signal that has an `on_signal`.
+    pub(super) fn next_to_fold(&self) -> Option<&Received> {
         let machine = &*self.decider.machine;
         let waiting = machine.shape.handlers.iter().filter_map(|signal| machine.unread.get(signal)?.front());
-        let Some((_, first)) =
-            waiting.min_by_key(|(number, _)| *number).filter(|_| machine.mode == Mode::Forward)
-        else {
-            return Ok(false);
-        };
+        let (_, first) = waiting.min_by_key(|(number, _)| *number)?;
+        (machine.mode == Mode::Forward).then_some(first)
+    }
+
+    pub(super) fn fold_signal(&mut self) -> Result<bool, Blocked> {
+        let Some(first) = self.next_to_fold() else { return Ok(false) };
         let (fold, value) = (self.library.handlers.get(&first.signal), std::slice::from_ref(&first.value));
-        let data = self.fold(&first.signal, machine.root_data(), fold, value)?;
+        let data = self.fold(&first.signal, self.decider.machine.root_data(), fold, value)?;
         self.record(Entry::SignalFolded(first.signal.clone(), data))
     }
 
@@ -49,9 +51,7 @@ impl Advance<'_, '_> {
                 .record(Entry::SignalTaken(id, self.keep(id, code, std::slice::from_ref(&received.value))?));
         }
         if code.role == Role::WaitUntil {
-            let folds =
-                || machine.shape.handlers.iter().filter_map(|signal| machine.unread.get(signal)?.front());
-            let more_to_fold = folds().any(|(_, received)| in_time(received.time));
+            let more_to_fold = self.next_to_fold().is_some_and(|received| in_time(received.time));
             let data = self.data(id);
             if thread.checked.as_ref() != Some(data) {
                 if self.holds(id, thread.at)? {
