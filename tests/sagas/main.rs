@@ -1,0 +1,15 @@
+//! Sagas, through the public API and on the virtual clock.
+
+mod calls;
+mod costs;
+mod crashes;
+mod deploys;
+mod failures;
+mod flow;
+mod handles;
+mod invalid_plans;
+mod operators;
+mod retention;
+mod steps;
+mod support;
+mod waits;
