@@ -1,5 +1,6 @@
 //! The engine on the file store, under real kills, a full disk, and faults that the simulation found.
 
+mod clock;
 mod full_disk;
 mod kills;
 mod opening;

@@ -62,10 +62,8 @@ impl Holdings {
             let viewed = engine.view::<Nonces>().get(id).await.unwrap().unwrap_or_default();
             let stored = engine.events::<Account>().by_id(id, ..).current().to_vec().await.unwrap();
             let facts = engine.entity::<Account>(id).inspect(|facts, _| facts.clone()).await.unwrap();
-            assert!(
-                stored.iter().map(|stored| &stored.event).eq(&facts),
-                "{id} is not the fold of its events"
-            );
+            let stored = Vec::from_iter(stored.into_iter().map(|stored| stored.event));
+            assert_eq!(stored, facts, "{id} is not the fold of its events");
             assert!(facts.iter().map(|fact| fact.nonce).eq(viewed), "the view of {id} is not exact");
             accounts.insert(id, facts);
         }

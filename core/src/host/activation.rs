@@ -38,6 +38,9 @@ pub(super) struct Activation {
     failures: u32,
     /// Set while the behaviour is a stand-in.
     broken_until: Option<Instant>,
+    /// The scheduler may have gone past a timer that is still set. If that is no longer due, since
+    /// the clock went back, the scheduler has to be told of it again.
+    passed_by: bool,
 }
 
 /// Why a recovered state is given up.
@@ -70,6 +73,7 @@ impl Activation {
             waits,
             failures: 0,
             broken_until: None,
+            passed_by: false,
         }
     }
 
@@ -218,12 +222,14 @@ impl Activation {
     async fn work(&mut self, live: &mut Live) -> Result<(), End> {
         let recovering =
             self.queue.front().is_some_and(|first| matches!(first.input, Input::RecoveryCompleted));
+        // Held until the commit, which paces whoever wakes many.
         let tickets = {
             let mut queue = self.mailbox.lock();
             queue.nudged = false;
             live.inbox.unread |= std::mem::take(&mut queue.mail);
             std::mem::take(&mut queue.tickets)
         };
+        self.passed_by |= !tickets.is_empty();
         let now = self.gather(live, recovering).await.map_err(|_| End::Failed)?;
 
         let mut batch = Batch::new(&self.host, &self.address, live, &mut self.queue, now);
@@ -268,10 +274,6 @@ impl Activation {
         self.waits.spawn_all(release.waits);
         if release.rewind_inbox {
             live.inbox.rewind();
-        }
-        // The scheduler has passed this owner by. If the clock went back since, it must come again.
-        if !tickets.is_empty() {
-            live.timers.earliest().filter(|due| *due > now).inspect(|due| self.host.alarm.set(*due));
         }
         self.failures = if unreadable { self.failures } else { 0 };
         match (release.fault, release.flow) {
@@ -333,6 +335,9 @@ impl Activation {
             if has_work || !self.queue.is_empty() || !closing && (live.inbox.unread || due()) {
                 tokio::task::consume_budget().await;
                 return Ok(());
+            }
+            if std::mem::take(&mut self.passed_by) {
+                live.timers.earliest().inspect(|due| self.host.alarm.set(*due));
             }
             if closing {
                 self.waits.abort();
@@ -398,10 +403,13 @@ impl Activation {
         }
         // The scheduler may not come again for timers that were due, nor a sender for its messages.
         let mail = live.inbox.has_unsettled() || !matches!(end, End::Stopped) && live.inbox.was_used();
+        let timer = live.timers.earliest_live().filter(|_| matches!(end, End::Stopped));
+        let due = timer.is_some_and(|due| due <= self.host.surroundings.clock.now());
+        timer.filter(|_| !due).inspect(|due| self.host.alarm.set(*due));
+        self.passed_by = true;
         let mut queue = self.mailbox.lock();
         queue.mail |= mail;
-        queue.nudged |=
-            mail || matches!(end, End::Stopped) && live.timers.any_due(self.host.surroundings.clock.now());
+        queue.nudged |= mail || due;
     }
 }
 

@@ -95,8 +95,9 @@ impl Timers {
         self.armed.first().map(|(next_try, _)| *next_try)
     }
 
-    pub(super) fn any_due(&self, now: Timestamp) -> bool {
-        self.live.values().any(|(_, timer)| timer.next_try() <= now)
+    /// Like [`earliest`](Self::earliest), counting those that are being handled or are stashed.
+    pub(super) fn earliest_live(&self) -> Option<Timestamp> {
+        self.live.values().map(|(_, timer)| timer.next_try()).min()
     }
 
     /// Hands out the next timer that is due. It stays live until it is [`set`](Self::set).
