@@ -188,6 +188,12 @@ impl Builder {
         Engine::new(self.link.0.clone())
     }
 
+    /// The registered types, for the test kit to hold against a store.
+    #[doc(hidden)]
+    pub fn into_application(mut self) -> Result<Application, Error> {
+        Ok(self.prepare()?.0)
+    }
+
     fn prepare(&mut self) -> Result<(Application, Limits), Error> {
         let (mut application, mut limits) = (Application::default(), Limits::default());
         self.limits.iter().try_for_each(|(limit, value)| limits.set(*limit, *value))?;

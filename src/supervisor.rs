@@ -20,11 +20,13 @@ const STANDBY_POLL: Duration = Duration::from_millis(200);
 
 /// Everything that an application registered.
 #[derive(Default)]
-pub(crate) struct Application {
-    pub(crate) sagas: Vec<Arc<Definition>>,
-    pub(crate) factories: BTreeMap<Kind, Arc<dyn Factory>>,
+pub struct Application {
+    pub sagas: Vec<Arc<Definition>>,
+    pub factories: BTreeMap<Kind, Arc<dyn Factory>>,
     pub(crate) projections: Vec<Address>,
 }
+
+redrive_core::opaque_debug!(Application);
 
 impl Application {
     pub(crate) fn has(&self, kind: &Kind) -> bool {

@@ -10,6 +10,7 @@ use redrive_core::message::Letter;
 use redrive_core::{Error, Kind, Limits, Payload, Timestamp};
 use tokio::sync::Semaphore;
 
+use crate::plan::Formats;
 use crate::shape::{NodeId, Shape};
 use crate::{Failure, Retry, Role, StepContext, StepError};
 
@@ -35,6 +36,10 @@ pub(crate) struct Code {
     pub(crate) role: Role,
     pub(crate) scope: Option<String>,
     pub(crate) subject: Option<String>,
+    pub(crate) check_data: Option<Check>,
+    /// For a step's output, an ask's reply, a child's data or an item.
+    pub(crate) check_output: Option<Check>,
+    pub(crate) formats: Option<Formats>,
     pub(crate) run: Option<Run>,
     pub(crate) undo: Option<Run>,
     /// The type that a call goes to.
@@ -62,6 +67,9 @@ impl Code {
             role,
             scope,
             subject: None,
+            check_data: None,
+            check_output: None,
+            formats: None,
             run: None,
             undo: None,
             callee: None,

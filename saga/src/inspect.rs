@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use redrive_core::host::replay;
 use redrive_core::message::Order;
-use redrive_core::store::{Epoch, Reader};
+use redrive_core::store::{Epoch, Head, Reader};
 use redrive_core::{Address, Error, Limits, Payload, Timestamp};
 
 use crate::decide::{Decided, Decider};
@@ -175,12 +175,17 @@ async fn empty_journal(store: &dyn Reader, address: &Address) -> Result<Journal,
     Ok(Journal::new(Arc::new(shapes.map(|(number, stored)| (number, stored.shape)).collect())))
 }
 
-/// Reads the run at `address`.
-pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail, Error> {
+/// Replays every event, which a snapshot would spare, and so knows all that there is to undo.
+pub(crate) async fn replay_whole(store: &dyn Reader, address: &Address) -> Result<(Head, Historian), Error> {
     let head = store.head(address).await?.ok_or_else(|| Error::not_found(address))?;
     let mut historian = Historian::new(empty_journal(store, address).await?);
     replay(store, address, &head, &mut historian).await?;
-    let Historian { journal, mut plan, history, dropped } = historian;
+    Ok((head, historian))
+}
+
+/// Reads the run at `address`.
+pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail, Error> {
+    let (head, Historian { journal, mut plan, history, dropped }) = replay_whole(store, address).await?;
     let machine = journal.machine.ok_or_else(|| Error::not_found(address))?;
     machine.threads.values().for_each(|thread| place(thread, &mut plan[thread.at as usize]));
     let (summary, identity) = (machine.summary(), &machine.identity);

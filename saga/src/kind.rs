@@ -8,10 +8,10 @@ use redrive_core::host::{Behavior, Catalog, Factory, Surroundings};
 use redrive_core::message::Content;
 use redrive_core::query::id_range;
 use redrive_core::store::{Epoch, Reader, Write};
-use redrive_core::{Address, Error, Family, Kind, Limit, Limits, Payload};
+use redrive_core::{Address, Error, Family, Format, Kind, Limit, Limits, Payload, Storable};
 use tokio::sync::Semaphore;
 
-use crate::code::{Binding, Look};
+use crate::code::{Binding, Check, Look};
 use crate::driver::Driver;
 use crate::plan::Compiled;
 use crate::shape::{Shapes, StoredShape};
@@ -19,6 +19,10 @@ use crate::watchers::Watchers;
 use crate::{Plan, Role, Saga, Status, Summary};
 
 type SameInput = Box<dyn Fn(&Payload, &Payload) -> Result<bool, Error> + Send + Sync>;
+
+fn check<T: Storable>(format: Format<T>) -> Check {
+    Box::new(move |stored| format.read(stored).map(drop))
+}
 
 /// A saga's plan and options, checked and with their types erased.
 pub struct Definition {
@@ -28,6 +32,8 @@ pub struct Definition {
     pub(crate) forget_after: Option<Duration>,
     /// Makes the first data from the input.
     pub(crate) first_data: Look<Payload>,
+    pub(crate) check_input: Check,
+    pub(crate) check_data: Check,
     pub(crate) same_input: SameInput,
 }
 
@@ -47,6 +53,8 @@ impl Definition {
             plan: plan.compile()?,
             deadline: options.deadline,
             forget_after: options.forget_after,
+            check_input: check(input.clone()),
+            check_data: check(data.clone()),
             first_data: Box::new(move |stored, limits| {
                 Ok(data.write(&input.read(stored)?.into(), limits)?.payload)
             }),
@@ -59,6 +67,20 @@ impl Definition {
     /// The stored type.
     pub fn kind(&self) -> Kind {
         Kind::new(Family::Saga, self.name)
+    }
+
+    /// Fails if a run could not decode what `content` holds.
+    pub fn check_payload(&self, content: &Content) -> Result<(), Error> {
+        match content {
+            Content::Start { input, .. } => (self.first_data)(input, &Limits::widest()).map(drop),
+            Content::Signal(signal, value) => self.check_signal(signal, value),
+            _ => Ok(()),
+        }
+    }
+
+    /// A value that does not decode would block the run for good, so it is refused on arrival.
+    pub(crate) fn check_signal(&self, signal: &str, value: &Payload) -> Result<(), Error> {
+        self.plan.library.signals.get(signal).map_or(Ok(()), |check| check(value))
     }
 
     /// Checks that what the plan calls is registered, and that its children can be undone.
@@ -217,22 +239,7 @@ impl Factory for SagaKind {
     }
 
     fn check_payload(&self, content: &Content) -> Result<(), Error> {
-        match (content, &self.0.current) {
-            (Content::Start { input, .. }, Some((definition, _))) => {
-                (definition.first_data)(input, &Limits::widest()).map(drop)
-            }
-            (Content::Signal(signal, value), _) => self.0.check_signal(signal, value),
-            _ => Ok(()),
-        }
-    }
-}
-
-impl Runtime {
-    /// A value that does not decode would block the run for good, so it is refused on arrival.
-    pub(crate) fn check_signal(&self, signal: &str, value: &Payload) -> Result<(), Error> {
-        let check =
-            self.current.as_ref().and_then(|(definition, _)| definition.plan.library.signals.get(signal));
-        check.map_or(Ok(()), |check| check(value))
+        self.0.current.as_ref().map_or(Ok(()), |(definition, _)| definition.check_payload(content))
     }
 }
 

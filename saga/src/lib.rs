@@ -9,6 +9,7 @@ mod attempt;
 mod code;
 mod decide;
 mod driver;
+mod fit;
 mod handle;
 mod history;
 mod inspect;
@@ -27,14 +28,14 @@ mod summary;
 mod target;
 mod watchers;
 
+pub use crate::fit::check_fit;
 pub use crate::handle::{Run, RunView, Started, Watch};
 pub use crate::inspect::{HistoryEntry, NodeState, PlanNode, RunDetail, check_order, inspect};
 pub use crate::job::{Job, JobOptions, JobSaga};
 pub use crate::kind::{Definition, SagaKind};
 pub use crate::outcome::{Cause, Failure, Outcome, Status, Trigger};
 pub use crate::plan::{
-    AskBuilder, ChildBuilder, ChoiceBuilder, Fake, ForEachBuilder, ParallelBuilder, Plan, StepBuilder,
-    WaitBuilder,
+    AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, Plan, StepBuilder, WaitBuilder,
 };
 pub use crate::retry::Retry;
 pub use crate::saga::{Saga, SagaOptions};

@@ -5,14 +5,20 @@
 mod clock;
 pub mod conformance;
 mod crash;
+mod deploy;
 mod disk;
 mod entropy;
+mod faked;
 mod faulty;
 mod rig;
+mod saga;
 
 pub use crate::clock::VirtualClock;
 pub use crate::crash::{Crash, CrashTest};
+pub use crate::deploy::{DeployCheck, Misfit};
 pub use crate::disk::FakeDisk;
 pub use crate::entropy::SeededEntropy;
+pub use crate::faked::Faked;
 pub use crate::faulty::{Fault, FaultyStore, Hold, Operation, Traffic};
 pub use crate::rig::Rig;
+pub use crate::saga::SagaTest;

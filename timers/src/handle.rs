@@ -1,7 +1,7 @@
 //! Setting, reading and cancelling named timers.
 
 use redrive_core::host::Link;
-use redrive_core::message::{Content, Message};
+use redrive_core::message::{Content, Letter, Message};
 use redrive_core::store::{Reader, StoreError};
 use redrive_core::{Address, Error, Limit, Timestamp, When, query};
 
@@ -51,6 +51,12 @@ impl TimerInfo {
     pub async fn load(store: &dyn Reader, address: &Address) -> Result<Option<Self>, StoreError> {
         let latest = store.events(address, 1..=u64::MAX, 1).await?.items.pop();
         latest.map(|event| Ok(Self::new(address, &behavior::decode(&event)?))).transpose()
+    }
+
+    #[doc(hidden)]
+    pub async fn load_letter(store: &dyn Reader, address: &Address) -> Result<Option<Letter>, StoreError> {
+        let latest = store.events(address, 1..=u64::MAX, 1).await?.items.pop();
+        latest.map(|event| Ok(behavior::decode(&event)?.letter)).transpose()
     }
 }
 

@@ -51,7 +51,8 @@ impl Driver {
     }
 
     fn check_signal(&self, signal: &str, value: &Payload) -> Result<(), Error> {
-        panic::catch(|| self.runtime.check_signal(signal, value))
+        let Ok((definition, _)) = self.definition() else { return Ok(()) };
+        panic::catch(|| definition.check_signal(signal, value))
             .map_err(|message| Error::panicked(&self.address, message))?
     }
 

@@ -152,6 +152,11 @@ pub(crate) struct Undo {
 }
 
 impl Machine {
+    /// The data that the undo of `done` would see.
+    pub(crate) fn data_of(&self, done: &Done) -> Option<&Payload> {
+        self.data_in(done.scope)
+    }
+
     /// The data that the thread's node, or its undo, sees.
     pub(crate) fn data(&self, thread: &Thread) -> Option<&Payload> {
         let scope = thread
@@ -159,6 +164,10 @@ impl Machine {
             .as_ref()
             .and_then(|work| work.undo.as_ref())
             .map_or(thread.scope, |undo| undo.of.scope);
+        self.data_in(scope)
+    }
+
+    fn data_in(&self, scope: ThreadId) -> Option<&Payload> {
         self.threads
             .get(&scope)
             .and_then(|holder| holder.data.as_ref())

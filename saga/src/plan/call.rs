@@ -11,7 +11,8 @@ use crate::saga::kind_of;
 use crate::shape::NodeId;
 use crate::{Failure, Role, Saga};
 
-fn calls(code: &mut Code, kind: &Kind) {
+fn calls<T: Storable>(code: &mut Code, kind: &Kind, answer: &Late<T>) {
+    code.check_output = Some(answer.check());
     code.subject = Some(format!("{} {}", kind.family(), kind.name()));
     code.callee = Some(kind.clone());
 }
@@ -32,7 +33,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             (self.data.clone(), Late::new(commands.clone()), Late::new(replies.clone()));
         let format = commands.clone();
         let node = self.add(name, Role::Ask, |code| {
-            calls(code, &kind);
+            calls(code, &kind, &replies);
             code.request = Some(Box::new(move |stored, _, limits| {
                 let (id, command) = request(&data.read(stored)?);
                 Ok(Letter::new(kind.address(&id), Content::Command(format.write(&command, limits)?)))
@@ -52,7 +53,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         let (kind, options, data) = (kind_of::<C>(), C::options(), self.data.clone());
         let (inputs, result): (Format<C::Input>, _) = (options.input, Late::new(options.data));
         let node = self.add(name, Role::Child, |code| {
-            calls(code, &kind);
+            calls(code, &kind, &result);
             code.request = Some(Box::new(move |stored, _, limits| {
                 let input = inputs.write(&input(&data.read(stored)?), limits)?.payload;
                 let start = Content::Start {

@@ -51,11 +51,11 @@ impl Draft {
         &mut self.nodes[node as usize].1
     }
 
-    pub(super) fn code_named(&mut self, name: &str) -> Option<&mut Code> {
+    pub(super) fn step_named(&mut self, name: &str) -> Option<&mut Code> {
         self.nodes
             .iter_mut()
             .chain(&mut self.retired_nodes)
-            .find(|(node, code)| node.name == name && code.run.is_some())
+            .find(|(node, _)| node.name == name && node.role == Role::Step)
             .map(|(_, code)| code)
     }
 

@@ -4,8 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use redrive_core::{Error, Format, Limits, Payload, Storable};
 
-use crate::Failure;
-use crate::code::{Check, Fold, Look};
+use crate::code::{Check, Fold, Look, Run};
+use crate::step::Setback;
+use crate::{Failure, Saga, StepContext, StepError, StepFn, UndoFn};
 
 /// A format that a builder can still set after closures have captured it.
 pub(super) struct Late<T>(Arc<OnceLock<Format<T>>>);
@@ -80,4 +81,55 @@ impl<T: Storable> Late<T> {
             Ok(())
         })
     }
+}
+
+/// Naming the bound through this function keeps the compiler to the `Send` future.
+fn call_step<'a, S, D, O, F: StepFn<'a, S, D, O>>(
+    step: F,
+    saga: &'a S,
+    cx: &'a StepContext,
+    data: &'a D,
+) -> F::Future {
+    step(saga, cx, data)
+}
+
+fn call_undo<'a, S, D, O, F: UndoFn<'a, S, D, O>>(
+    undo: F,
+    saga: &'a S,
+    cx: &'a StepContext,
+    data: &'a D,
+    output: Option<O>,
+) -> F::Future {
+    undo(saga, cx, data, output)
+}
+
+pub(super) fn step<S: Saga, D: Storable, O: Storable>(
+    saga: &Arc<S>,
+    data: &Late<D>,
+    output: &Late<O>,
+    step: impl for<'a> StepFn<'a, S, D, O> + Clone + Send + Sync + 'static,
+) -> Run {
+    let (saga, data, format) = (saga.clone(), data.clone(), output.clone());
+    Box::new(move |cx, stored, _, limits| {
+        let (step, saga, data, format) = (step.clone(), saga.clone(), data.read(stored)?, format.clone());
+        Ok(Box::pin(async move {
+            let output = call_step(step, &*saga, &cx, &data).await?;
+            let unstorable = |error: Error| StepError(Setback::Unstorable(error.to_string()));
+            format.write(&output, &limits).map(Some).map_err(unstorable)
+        }))
+    })
+}
+
+pub(super) fn undo<S: Saga, D: Storable, O: Storable>(
+    saga: &Arc<S>,
+    data: &Late<D>,
+    output: &Late<O>,
+    undo: impl for<'a> UndoFn<'a, S, D, O> + Clone + Send + Sync + 'static,
+) -> Run {
+    let (saga, data, format) = (saga.clone(), data.clone(), output.clone());
+    Box::new(move |cx, stored, output, _| {
+        let (undo, saga, data) = (undo.clone(), saga.clone(), data.read(stored)?);
+        let output = output.map(|output| format.read(output)).transpose()?;
+        Ok(Box::pin(async move { call_undo(undo, &*saga, &cx, &data, output).await.map(|()| None) }))
+    })
 }

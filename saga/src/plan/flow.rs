@@ -69,6 +69,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         let (data, item, label) = (self.data.clone(), Late::unset(), format!("`for_each` {name:?}"));
         let format = item.clone();
         let node = self.add(name, Role::ForEach, |code| {
+            code.check_output = Some(format.check());
             code.items = Some(Box::new(move |stored, limits| {
                 let items = items(&data.read(stored)?);
                 limits.check(Limit::Items, items.len(), &label)?;

@@ -3,6 +3,7 @@
 mod call;
 mod draft;
 mod erase;
+mod fake;
 mod flow;
 mod step;
 mod wait;
@@ -13,14 +14,15 @@ pub use self::call::{AskBuilder, ChildBuilder};
 pub(crate) use self::draft::Compiled;
 use self::draft::Draft;
 use self::erase::Late;
+pub(crate) use self::fake::Formats;
 pub use self::flow::{ChoiceBuilder, ForEachBuilder, ParallelBuilder};
 pub use self::step::StepBuilder;
 pub use self::wait::WaitBuilder;
-use redrive_core::{Error, Format, Limits, Payload, Storable};
+use redrive_core::{Error, Format, Limits, Storable};
 
-use crate::code::{Attempt, Code};
+use crate::code::Code;
 use crate::shape::NodeId;
-use crate::{Role, Saga, StepContext};
+use crate::{Role, Saga};
 
 /// A saga's plan, or the body of one of its nodes, in the making.
 ///
@@ -59,7 +61,9 @@ impl<S: Saga, D: Storable> Plan<S, D> {
 
     fn add(&mut self, name: &str, role: Role, fill: impl FnOnce(&mut Code)) -> NodeId {
         let node = self.draft.add(name, role);
-        fill(self.draft.code(node));
+        let code = self.draft.code(node);
+        code.check_data = Some(self.data.check());
+        fill(code);
         node
     }
 
@@ -79,6 +83,3 @@ impl<S: Saga, D: Storable> Plan<S, D> {
 }
 
 redrive_core::opaque_debug!(Plan<S: Saga, D>);
-
-/// A test's stand-in for a step or an undo: it gets the stored data, and for an undo the output.
-pub type Fake = Box<dyn Fn(StepContext, Payload, Option<Payload>) -> Attempt + Send + Sync>;

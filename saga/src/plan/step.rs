@@ -6,32 +6,12 @@ use std::time::Duration;
 use redrive_core::{Format, Storable};
 use tokio::sync::Semaphore;
 
-use super::erase::Late;
-use super::{Fake, Plan};
-use crate::code::{Code, Run};
+use super::Plan;
+use super::erase::{self, Late};
+use super::fake::Formats;
+use crate::code::Code;
 use crate::shape::NodeId;
-use crate::step::Setback;
 use crate::{Failure, Retry, Role, Saga, StepContext, StepError, StepFn, UndoFn};
-
-/// Naming the bound through this function keeps the compiler to the `Send` future.
-fn call_step<'a, S, D, O, F: StepFn<'a, S, D, O>>(
-    step: F,
-    saga: &'a S,
-    cx: &'a StepContext,
-    data: &'a D,
-) -> F::Future {
-    step(saga, cx, data)
-}
-
-fn call_undo<'a, S, D, O, F: UndoFn<'a, S, D, O>>(
-    undo: F,
-    saga: &'a S,
-    cx: &'a StepContext,
-    data: &'a D,
-    output: Option<O>,
-) -> F::Future {
-    undo(saga, cx, data, output)
-}
 
 impl<S: Saga, D: Storable> Plan<S, D> {
     /// Runs an async method or closure. It is recorded as started before it runs and as confirmed
@@ -46,34 +26,13 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             + Sync
             + 'static,
     {
-        let (saga, data, output) = (self.saga.clone(), self.data.clone(), Late::unset());
-        let format = output.clone();
-        let run: Run = Box::new(move |cx, stored, _, limits| {
-            let (step, saga, data, format) = (step.clone(), saga.clone(), data.read(stored)?, format.clone());
-            Ok(Box::pin(async move {
-                let output = call_step(step, &*saga, &cx, &data).await?;
-                format
-                    .write(&output, &limits)
-                    .map(Some)
-                    .map_err(|error| StepError(Setback::Unstorable(error.to_string())))
-            }))
+        let output = Late::unset();
+        let (run, formats) =
+            (erase::step(&self.saga, &self.data, &output, step), Formats::new(&self.data, &output));
+        let node = self.add(name, Role::Step, |code| {
+            (code.run, code.check_output, code.formats) = (Some(run), Some(output.check()), Some(formats));
         });
-        let node = self.add(name, Role::Step, |code| code.run = Some(run));
         StepBuilder { plan: self, node, output }
-    }
-
-    /// Puts `fake` in place of the step called `name`, or of its undo. It is given the data as it
-    /// is stored. Returns false if there is no such step or undo.
-    #[doc(hidden)]
-    pub fn fake(&mut self, name: &str, undo: bool, fake: Fake) -> bool {
-        let slot = self
-            .draft
-            .code_named(name)
-            .and_then(|code| if undo { code.undo.as_mut() } else { code.run.as_mut() });
-        slot.map(|slot| {
-            *slot = Box::new(move |cx, data, output, _| Ok(fake(cx, data.clone(), output.cloned())))
-        })
-        .is_some()
     }
 }
 
@@ -90,7 +49,7 @@ impl<S: Saga, D: Storable, O: Storable> StepBuilder<'_, S, D, O> {
         self
     }
 
-    /// Folds the output into the data.
+    /// Folds the output into the data. Like every option, a second call replaces the first.
     pub fn keep(self, keep: impl Fn(&mut D, O) + Send + Sync + 'static) -> Self {
         let keep = self.plan.data.keep(&self.output, keep);
         self.with(|code| code.keep = Some(keep))
@@ -107,12 +66,7 @@ impl<S: Saga, D: Storable, O: Storable> StepBuilder<'_, S, D, O> {
             + Sync
             + 'static,
     {
-        let (saga, data, format) = (self.plan.saga.clone(), self.plan.data.clone(), self.output.clone());
-        let run: Run = Box::new(move |cx, stored, output, _| {
-            let (undo, saga, data) = (undo.clone(), saga.clone(), data.read(stored)?);
-            let output = output.map(|output| format.read(output)).transpose()?;
-            Ok(Box::pin(async move { call_undo(undo, &*saga, &cx, &data, output).await.map(|()| None) }))
-        });
+        let run = erase::undo(&self.plan.saga, &self.plan.data, &self.output, undo);
         self.with(|code| code.undo = Some(run))
     }
 

@@ -1,0 +1,99 @@
+//! Whether a build has the code for a stored run, and can decode all that the run may yet read.
+
+use redrive_core::message::Letter;
+use redrive_core::store::Reader;
+use redrive_core::{Address, Error, Payload, panic};
+
+use crate::Role;
+use crate::code::{Binding, Check};
+use crate::inspect::{load_machine, replay_whole};
+use crate::kind::Definition;
+use crate::machine::{Machine, Mode, Phase};
+use crate::shape::NodeId;
+
+/// Says what stands between the run at `address` and `definition`, if anything does. It runs no
+/// step and changes nothing. `check_letter` judges the messages that the run sends at its end.
+pub async fn check_fit(
+    store: &dyn Reader,
+    address: &Address,
+    definition: Option<&Definition>,
+    check_letter: &(dyn Fn(&Letter) -> Result<(), Error> + Sync),
+) -> Result<Option<String>, Error> {
+    let machine = replay_whole(store, address).await?.1.journal.machine;
+    let machine = machine.ok_or_else(|| Error::not_found(address))?;
+    let needs_code = machine.finished_at().is_none() || can_be_recalled(store, &machine).await?;
+    let Some(definition) = definition else {
+        return Ok(needs_code.then(|| Error::not_registered(address.kind()).to_string()));
+    };
+    let fit = || {
+        decodes("its input", Some(&definition.check_input), [&machine.identity.input])?;
+        decodes("its data", Some(&definition.check_data), [machine.root_data()])?;
+        if !needs_code {
+            return Ok(());
+        }
+        check_nodes(&machine, &definition.plan.library.bind(&machine.shape)?)?;
+        for (signal, unread) in &machine.unread {
+            let values = unread.iter().map(|(_, received)| &received.value);
+            decodes(&format!("signal {signal:?}"), definition.plan.library.signals.get(signal), values)?;
+        }
+        let mut letters = machine.identity.on_completed.iter().chain(&machine.identity.on_compensated);
+        letters
+            .try_for_each(check_letter)
+            .map_err(|error| format!("the message that it sends at its end: {error}"))
+    };
+    Ok(panic::catch(fit).unwrap_or_else(|message| Err(format!("decoding it panicked: {message}"))).err())
+}
+
+/// Whether it is a completed child under a run that may yet be undone.
+async fn can_be_recalled(store: &dyn Reader, child: &Machine) -> Result<bool, Error> {
+    let parent_if_completed = |machine: &Machine| {
+        let parent = machine.identity.parent().filter(|_| matches!(machine.mode, Mode::Completed(_)));
+        parent.map(|parent| parent.address.clone())
+    };
+    let mut next = parent_if_completed(child);
+    while let Some(address) = next {
+        let parent = match load_machine(store, &address).await {
+            Err(Error::NotFound { .. }) => break,
+            parent => parent?,
+        };
+        if parent.finished_at().is_none() {
+            return Ok(!parent.sealed);
+        }
+        next = parent_if_completed(&parent);
+    }
+    Ok(false)
+}
+
+fn decodes<'a>(
+    what: &str,
+    check: Option<&Check>,
+    values: impl IntoIterator<Item = &'a Payload>,
+) -> Result<(), String> {
+    let Some(check) = check else { return Ok(()) };
+    values.into_iter().try_for_each(check).map_err(|error| format!("{what}: {error}"))
+}
+
+/// Checks what the threads hold, and what the undos would be given.
+fn check_nodes(machine: &Machine, binding: &Binding) -> Result<(), String> {
+    let check = |node: NodeId, data: Option<&Payload>, outputs: &[Payload]| {
+        let (name, code) = (&machine.shape.node(node).name, binding.code(node));
+        let output = if code.role == Role::ForEach { "an item" } else { "the output" };
+        decodes(&format!("the data at {name:?}"), code.check_data.as_ref(), data)?;
+        decodes(&format!("{output} of {name:?}"), code.check_output.as_ref(), outputs)
+    };
+    for thread in machine.threads.values() {
+        match &thread.phase {
+            Phase::Idle => {}
+            Phase::Forked(fork) => check(thread.at, machine.data(thread), &fork.items)?,
+            Phase::Returned(output) => check(thread.at, machine.data(thread), output.as_slice())?,
+            _ => check(thread.at, machine.data(thread), &[])?,
+        }
+    }
+    let undoing = machine.works().filter_map(|(_, work)| Some(&work.undo.as_ref()?.of));
+    let undoable = machine.past.iter().filter(|_| !machine.sealed).flat_map(|past| &past.done);
+    // A child is undone with no word from its parent's data.
+    undoing
+        .chain(undoable)
+        .filter(|done| binding.code(done.node).has_undo() && binding.code(done.node).role != Role::Child)
+        .try_for_each(|done| check(done.node, machine.data_of(done), done.output.as_slice()))
+}

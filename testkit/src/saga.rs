@@ -1,0 +1,103 @@
+//! One run of a saga, driven by a test.
+
+use std::time::Duration;
+
+use redrive::{Builder, Engine, Error, Outcome, Run, Saga, Signal, Storable};
+
+use crate::Rig;
+
+const ID: &str = "test";
+/// Longer than any plan sleeps, so that on a paused clock a hang becomes a failure.
+const PATIENCE: Duration = Duration::from_hours(24 * 365);
+
+/// One run, with the id `test`, on an engine and a [`Rig`] of its own.
+///
+/// After each of its methods the run has gone as far as it can with no time passing.
+pub struct SagaTest<S> {
+    rig: Rig,
+    engine: Engine,
+    run: Run<S>,
+}
+
+impl<S: Saga> SagaTest<S> {
+    /// Opens `builder`, on which the saga and all that it calls are registered, and starts the run.
+    pub async fn start(builder: Builder, input: S::Input) -> Result<Self, Error> {
+        let rig = Rig::default();
+        let engine = rig.open(builder).await?;
+        let run = engine.saga(ID);
+        run.start(input).await?;
+        rig.clock().settle().await;
+        Ok(Self { rig, engine, run })
+    }
+
+    /// Its clock and its store.
+    pub fn rig(&self) -> &Rig {
+        &self.rig
+    }
+
+    /// Its engine, to reach entities, children and the operator's actions.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The run, to view or cancel.
+    pub fn run(&self) -> &Run<S> {
+        &self.run
+    }
+
+    /// Gives the run a signal.
+    pub async fn signal<T: Storable>(&self, signal: Signal<T>, value: T) -> Result<(), Error> {
+        self.run.signal(signal, value).await?;
+        self.rig.clock().settle().await;
+        Ok(())
+    }
+
+    /// Lets `duration` pass.
+    pub async fn advance(&self, duration: Duration) {
+        self.rig.clock().advance(duration).await;
+    }
+
+    /// Ends the engine as a crash would, and opens its store with `builder`.
+    pub async fn restart(&mut self, builder: Builder) -> Result<(), Error> {
+        self.rig.kill(&self.engine).await;
+        self.engine = self.rig.open(builder).await?;
+        self.run = self.engine.saga(ID);
+        Ok(())
+    }
+
+    /// Lets time pass until the run has finished, or is stuck or blocked.
+    ///
+    /// # Panics
+    ///
+    /// If that takes more than a year. [`advance`](Self::advance) first for a plan that does.
+    pub async fn outcome(&self) -> Result<Outcome<S::Data>, Error> {
+        let Ok(outcome) = tokio::time::timeout(PATIENCE, self.run.outcome()).await else {
+            let position = self.engine.admin().run(self.run.address()).await?.history.pop();
+            let node = position.and_then(|last| last.node).unwrap_or_default();
+            panic!(
+                "the run has not ended after a year, and was last at {node:?}; does it wait for a signal?"
+            );
+        };
+        self.rig.clock().settle().await;
+        outcome
+    }
+
+    /// The names of the steps, asks, children, sleeps and waits that the run has begun, in order.
+    /// An undo is `undo NAME`. A retry adds nothing, and a `restart_if` empties the route.
+    ///
+    /// # Panics
+    ///
+    /// If the run's history has more than 1,000 entries.
+    pub async fn route(&self) -> Result<Vec<String>, Error> {
+        let run = self.engine.admin().run(self.run.address()).await?;
+        assert_eq!(run.earlier_history, 0, "the route is too long to list; test fewer turns or items");
+        let begun = run.history.into_iter().filter_map(|entry| match (entry.event, &entry.detail) {
+            ("started", None) | ("waiting", _) => entry.node,
+            ("undo started", None) => Some(format!("undo {}", entry.node?)),
+            _ => None,
+        });
+        Ok(begun.collect())
+    }
+}
+
+redrive_core::opaque_debug!(SagaTest<S>);

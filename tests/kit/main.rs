@@ -1,0 +1,4 @@
+//! The test kit, used as an application's tests would use it.
+
+mod deploys;
+mod sagas;
