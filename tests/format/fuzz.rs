@@ -118,7 +118,8 @@ fn nonsense_causes_no_panic_and_no_allocation_out_of_proportion() {
     let count = env::var("REDRIVE_MUTATIONS").map_or(60, |count| count.parse().expect("a whole number"));
     let mut reported = 0;
     for seed in 0..count {
-        let (damaged, memory) = measured(mutant(&original, &mut Rng::with_seed(seed)));
+        let mutant = mutant(&original, &mut Rng::with_seed(seed));
+        let (damaged, memory) = panic::catch_unwind(|| measured(mutant)).unwrap_or_default();
         assert_eq!(PANICS.get(), 0, "seed {seed} panicked");
         assert!(memory < usual + (4 << 20), "seed {seed} took {memory} bytes, against {usual}");
         reported += u64::from(damaged);

@@ -73,3 +73,11 @@ async fn without_the_check_at_open_a_damaged_record_is_still_never_returned() {
     }
     assert!(refused > 25, "{refused}");
 }
+
+#[test]
+fn a_counter_that_would_overflow_is_refused_when_it_is_read() {
+    let mut head = serde_json::to_value(store::Head::default()).unwrap();
+    head["trimmed"] = u64::MAX.into();
+    let error = serde_json::from_value::<store::Head>(head).unwrap_err();
+    assert_eq!(error.to_string(), "a counter is out of range");
+}

@@ -4,14 +4,21 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::BitOr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{Address, Payload, Timestamp};
+
+/// No counter ever comes near the top half of its range. Refusing one there, wherever it is read
+/// from, keeps all arithmetic on counters from overflowing.
+pub(super) fn counter<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let count = u64::deserialize(deserializer)?;
+    i64::try_from(count).map(|_| count).map_err(|_| de::Error::custom("a counter is out of range"))
+}
 
 /// An event's place among all the events of a store. Offsets rise in commit order, with gaps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Offset(u64);
+pub struct Offset(#[serde(deserialize_with = "counter")] u64);
 
 impl Offset {
     /// Before every event.
@@ -41,7 +48,7 @@ impl fmt::Display for Offset {
 /// One engine's tenure of a store. It fences earlier engines, and is the writer id of events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Epoch(pub u64);
+pub struct Epoch(#[serde(deserialize_with = "counter")] pub u64);
 
 impl Epoch {
     /// No tenure: a tool that leaves rows for the engine. It is never fenced.
@@ -97,8 +104,10 @@ impl BitOr for Marks {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     /// The number of the last event ever written. Deleting events never lowers it.
+    #[serde(deserialize_with = "counter")]
     pub sequence: u64,
     /// Events up to this number are deleted.
+    #[serde(deserialize_with = "counter")]
     pub trimmed: u64,
     /// The flags of the last write.
     pub marks: Marks,
@@ -144,6 +153,7 @@ pub struct Event {
     /// Its stream.
     pub address: Address,
     /// Its number in the stream, from 1.
+    #[serde(deserialize_with = "counter")]
     pub sequence: u64,
     /// Its place among all events.
     pub offset: Offset,

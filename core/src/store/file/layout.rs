@@ -59,6 +59,7 @@ pub(super) struct IndexedHead {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record<'a> {
     pub(super) address: Cow<'a, Address>,
+    #[serde(deserialize_with = "crate::store::data::counter")]
     pub(super) last_sequence: u64,
     pub(super) writer: Epoch,
     pub(super) time: Timestamp,
