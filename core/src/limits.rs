@@ -47,7 +47,7 @@ impl Limit {
     pub(crate) fn unit(self) -> &'static str {
         match self {
             Self::IdBytes | Self::PayloadBytes => "bytes",
-            Self::Nesting => "levels of nesting",
+            Self::Nesting => "or more levels of nesting",
             Self::EventsPerCommand => "events",
             Self::Items => "items",
             Self::UnreadSignals => "unread signals",

@@ -21,8 +21,14 @@ impl Message {
         Self(letter)
     }
 
-    pub fn into_letter(self) -> Result<Letter, Error> {
-        self.0
+    /// The content was encoded under the widest limits, so an excess is restated for `limits`.
+    pub fn into_letter(self, limits: &Limits) -> Result<Letter, Error> {
+        self.0.map_err(|error| match error {
+            Error::Limit { limit, subject, found, .. } => {
+                Error::Limit { limit, subject, found, max: limits.get(limit) }
+            }
+            other => other,
+        })
     }
 }
 
@@ -62,8 +68,9 @@ impl Letter {
         if let Content::Start { on_completed, on_compensated, .. } = &self.content {
             on_completed.iter().chain(on_compensated).try_for_each(|letter| letter.check(limits, knows))?;
         }
-        let bytes = self.content.payload().map_or(0, |payload| payload.bytes().len());
-        limits.check(Limit::PayloadBytes, bytes, format_args!("a message to {kind}"))
+        let Some(payload) = self.content.payload() else { return Ok(()) };
+        limits.check(Limit::Nesting, payload.levels.into(), format_args!("a message to {kind}"))?;
+        limits.check(Limit::PayloadBytes, payload.bytes().len(), format_args!("a message to {kind}"))
     }
 }
 

@@ -224,11 +224,14 @@ impl Cursor {
         if let Some(stream) = &self.stream {
             host.check_address(&stream.address)?;
         }
+        if let Some(tag) = &self.filter.tag {
+            host.limits().check_id(tag, "the tag of a query")?;
+        }
         if !live && self.end.is_none() {
             self.end = Some(host.reader().position().await?.offset);
         }
         let end = self.end.unwrap_or(Offset::END);
-        while self.after < end && self.stream.as_ref().is_none_or(|stream| stream.next <= stream.last) {
+        while self.after < end && !self.is_past_bound() {
             // The store may answer without yielding, and a rare filter means many reads.
             tokio::task::consume_budget().await;
             let next_commit = host.next_commit();
@@ -237,12 +240,16 @@ impl Cursor {
             events.retain(|event| after < event.offset && event.offset <= end);
             match (events.is_empty(), caught_up) {
                 (false, _) => return Ok(Some(events)),
-                (true, true) if live => host.while_open(next_commit).await?,
+                (true, true) if live && !self.is_past_bound() => host.while_open(next_commit).await?,
                 (true, true) => break,
                 (true, false) => {}
             }
         }
         Ok(None)
+    }
+
+    fn is_past_bound(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| stream.next > stream.last)
     }
 
     /// Reads on, and says whether there was nothing more to read.

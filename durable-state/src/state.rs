@@ -179,7 +179,8 @@ impl<S: DurableState> StateOptions<S> {
         Self(self.0.refusal_format(format))
     }
 
-    /// Gives each stored state its tags, for [`States::changes_by_tag`].
+    /// Gives each stored state its tags, for [`States::changes_by_tag`]. A deletion gets the tags
+    /// of the state that it deletes.
     pub fn tags(self, tagger: impl Fn(&S::State) -> Vec<String> + Send + Sync + 'static) -> Self {
         Self(self.0.tags(move |state, _| tagger(state)))
     }

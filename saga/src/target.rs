@@ -72,7 +72,7 @@ impl StartMessage {
 
     fn follow_up(self, completed: bool, message: Message) -> Self {
         Self(self.0.and_then(|mut letter| {
-            let follow_up = message.into_letter()?;
+            let follow_up = message.into_letter(&Limits::widest())?;
             if depth(&follow_up) >= DEEPEST_NESTING {
                 return Err(Error::invalid(
                     "message",

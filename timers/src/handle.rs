@@ -92,9 +92,10 @@ impl Timers {
         schedule: impl Into<Schedule>,
         message: impl Into<Message>,
     ) -> Result<(), Error> {
-        let (schedule, letter) = (schedule.into(), message.into().into_letter()?);
+        let (schedule, message) = (schedule.into(), message.into());
         schedule.check()?;
         let host = self.link.host().await?;
+        let letter = message.into_letter(host.limits())?;
         host.check_address(&TimerKind::kind().address(name))?;
         host.check_letter(&letter)?;
         let recurring = matches!(schedule.0, Timing::Recurring(_));

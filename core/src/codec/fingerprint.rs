@@ -14,6 +14,8 @@ pub(super) struct Fingerprint {
     pub(super) hash: u64,
     /// The outermost variant or struct.
     pub(super) name: &'static str,
+    /// How deeply it is nested.
+    pub(super) levels: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,18 +51,24 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 fn leaf(value: impl Hash) -> Result<Fingerprint, Fault> {
-    Ok(Fingerprint { hash: hash(value), name: "" })
+    Ok(Fingerprint { hash: hash(value), name: "", levels: 0 })
 }
 
 impl Walker {
     fn open(mut self, name: &'static str) -> Result<Parts, Fault> {
         self.levels_left = self.levels_left.checked_sub(1).ok_or(Fault::TooDeep)?;
-        Ok(Parts { walker: self, name, sum: 0, label: 0 })
+        Ok(Parts { walker: self, name, sum: 0, label: 0, own_levels: 1, deepest: 0 })
+    }
+
+    /// JSON puts a variant's fields a level below its name.
+    fn open_variant(self, name: &'static str) -> Result<Parts, Fault> {
+        Ok(Parts { own_levels: 2, ..self.open(name)?.walker.open(name)? })
     }
 
     fn wrap<T: Serialize + ?Sized>(mut self, name: &'static str, value: &T) -> Result<Fingerprint, Fault> {
         self.wrappers_left = self.wrappers_left.checked_sub(1).ok_or(Fault::TooDeep)?;
-        Ok(Fingerprint { hash: hash((name, value.serialize(self)?.hash)), name })
+        let inner = value.serialize(self)?;
+        Ok(Fingerprint { hash: hash((name, inner.hash)), name, ..inner })
     }
 }
 
@@ -70,11 +78,16 @@ struct Parts {
     sum: u64,
     /// The last key of a map, or the position in a tuple.
     label: u64,
+    own_levels: usize,
+    /// The levels of the most deeply nested part.
+    deepest: usize,
 }
 
 impl Parts {
     fn add<T: Serialize + ?Sized>(&mut self, label: impl Hash, value: &T) -> Result<(), Fault> {
-        self.sum = self.sum.wrapping_add(hash((label, value.serialize(self.walker)?.hash)));
+        let part = value.serialize(self.walker)?;
+        self.sum = self.sum.wrapping_add(hash((label, part.hash)));
+        self.deepest = self.deepest.max(part.levels);
         Ok(())
     }
 
@@ -84,7 +97,11 @@ impl Parts {
     }
 
     fn close(self) -> Result<Fingerprint, Fault> {
-        Ok(Fingerprint { hash: hash((self.name, self.sum)), name: self.name })
+        Ok(Fingerprint {
+            hash: hash((self.name, self.sum)),
+            name: self.name,
+            levels: self.own_levels + self.deepest,
+        })
     }
 }
 
@@ -155,7 +172,7 @@ impl ser::Serializer for Walker {
     }
 
     fn serialize_unit_struct(self, name: &'static str) -> Result<Fingerprint, Fault> {
-        Ok(Fingerprint { hash: hash((name, 0_u8)), name })
+        Ok(Fingerprint { hash: hash((name, 0_u8)), name, levels: 0 })
     }
 
     fn serialize_unit_variant(
@@ -206,7 +223,7 @@ impl ser::Serializer for Walker {
         variant: &'static str,
         _: usize,
     ) -> Result<Parts, Fault> {
-        self.open(variant)
+        self.open_variant(variant)
     }
 
     fn serialize_map(self, _: Option<usize>) -> Result<Parts, Fault> {
@@ -224,7 +241,7 @@ impl ser::Serializer for Walker {
         variant: &'static str,
         _: usize,
     ) -> Result<Parts, Fault> {
-        self.open(variant)
+        self.open_variant(variant)
     }
 }
 

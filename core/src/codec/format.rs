@@ -150,7 +150,7 @@ fn round_trip<T: Storable>(
         Codec::Postcard => postcard::to_stdvec(value).map_err(Error::encode::<T>)?,
     };
     limits.check(Limit::PayloadBytes, bytes.len(), subject)?;
-    let payload = Payload::new(codec, version, bytes);
+    let payload = Payload { levels: written.levels as u8, ..Payload::new(codec, version, bytes) };
     let decoded =
         payload.parse().map_err(|cause| Error::encode::<T>(format!("it does not read back: {cause}")))?;
     match fingerprint::of(&decoded, codec, nesting) {

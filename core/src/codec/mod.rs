@@ -29,17 +29,27 @@ pub enum Codec {
 }
 
 /// A value as it is stored: bytes, their codec, and the version of the type that wrote them.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Eq, Serialize, Deserialize)]
 pub struct Payload {
     codec: Codec,
     version: u32,
     bytes: Bytes,
+    /// The nesting of a value that was just encoded. A message is encoded before the engine's
+    /// limit is known, and is checked when it is sent.
+    #[serde(skip)]
+    pub(crate) levels: u8,
+}
+
+impl PartialEq for Payload {
+    fn eq(&self, other: &Self) -> bool {
+        (self.codec, self.version, &self.bytes) == (other.codec, other.version, &other.bytes)
+    }
 }
 
 impl Payload {
     /// A payload of bytes that are already encoded.
     pub fn new(codec: Codec, version: u32, bytes: Vec<u8>) -> Self {
-        Self { codec, version, bytes: bytes.into() }
+        Self { codec, version, bytes: bytes.into(), levels: 0 }
     }
 
     /// How the bytes are laid out.

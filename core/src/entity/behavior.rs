@@ -40,13 +40,16 @@ impl<E: Entity> Factory for EntityKind<E> {
             entity: self.entity.clone(),
             address: address.clone(),
             fold: Fold::new(self.options.clone()),
-            side_effects: Vec::new(),
-            announcements: Vec::new(),
+            afterwards: Vec::new(),
         })
     }
 
     fn passivation(&self) -> Passivation {
         self.options.passivation
+    }
+
+    fn tasks_outlive_reloads(&self) -> bool {
+        true
     }
 
     fn check_payload(&self, content: &Content) -> Result<(), Error> {
@@ -101,13 +104,26 @@ pub(super) struct Request<E: Entity> {
 }
 
 impl<E: Entity> Request<E> {
-    pub(super) fn new(command: E::Command, awaited: bool) -> Self {
+    fn new(command: E::Command, awaited: bool) -> Self {
         Self { command, reply_to: None, scheduled_for: None, awaited }
     }
 }
 
 /// Looks at the state and its sequence number.
-pub(super) type Inspect<E> = Box<dyn FnOnce(&<E as Entity>::State, u64) -> Value + Send>;
+type Inspect<E> = Box<dyn FnOnce(&<E as Entity>::State, u64) -> Value + Send>;
+
+/// What reaches an entity without being stored.
+pub(super) enum Local<E: Entity> {
+    Request(Request<E>),
+    Inspect(Inspect<E>),
+    PipePanicked(String),
+}
+
+impl<E: Entity> Local<E> {
+    pub(super) fn command(command: E::Command, awaited: bool) -> Self {
+        Self::Request(Request::new(command, awaited))
+    }
+}
 
 pub(super) enum Outcome<E: Entity> {
     Reply(E::Reply),
@@ -120,9 +136,13 @@ struct Instance<E: Entity> {
     entity: Arc<E>,
     address: Address,
     fold: Fold<E>,
-    side_effects: Vec<SideEffect<E>>,
-    /// Lifecycle events that are true once the commit is on disk.
-    announcements: Vec<Lifecycle>,
+    /// From the decisions that succeeded, for when their commit is on disk.
+    afterwards: Vec<Afterwards<E>>,
+}
+
+enum Afterwards<E: Entity> {
+    Run(SideEffect<E>),
+    Announce(Lifecycle),
 }
 
 impl<E: Entity> Recover for Instance<E> {
@@ -153,10 +173,15 @@ impl<E: Entity> Behavior for Instance<E> {
             Input::RecoveryCompleted => return self.recovery_completed(turn),
             Input::Interrupted => return no_reply(),
             Input::Local(value) => {
-                match value.downcast::<Request<E>>().map_err(|other| other.downcast::<Inspect<E>>()) {
-                    Ok(request) => *request,
-                    Err(Ok(inspect)) => return Ok(Handled::Done(inspect(&self.fold.state, turn.sequence()))),
-                    Err(Err(_)) => return Err(Error::not_registered(self.address.kind())),
+                match *value.downcast().map_err(|_| Error::not_registered(self.address.kind()))? {
+                    Local::<E>::Request(request) => request,
+                    Local::Inspect(look) => {
+                        return Ok(Handled::Done(look(&self.fold.state, turn.sequence())));
+                    }
+                    Local::PipePanicked(message) => {
+                        turn.taint();
+                        return Err(Error::panicked(&self.address, message));
+                    }
                 }
             }
             Input::Timer { due, payload: Some(command) } => {
@@ -179,12 +204,15 @@ impl<E: Entity> Behavior for Instance<E> {
     }
 
     fn committed(&mut self) {
-        for side_effect in std::mem::take(&mut self.side_effects) {
-            if let Err(message) = panic::catch(|| side_effect(&self.fold.state)) {
-                tracing::error!(address = %self.address, message, "a side effect panicked; its events are stored");
+        for next in std::mem::take(&mut self.afterwards) {
+            let ran = panic::catch(|| match next {
+                Afterwards::Run(side_effect) => side_effect(&self.fold.state),
+                Afterwards::Announce(event) => self.notify(event),
+            });
+            if let Err(message) = ran {
+                tracing::error!(address = %self.address, message, "a side effect or a hook panicked; its events are stored");
             }
         }
-        std::mem::take(&mut self.announcements).into_iter().for_each(|event| self.notify(event));
     }
 
     fn notify(&mut self, event: Lifecycle) {
@@ -204,24 +232,25 @@ impl<E: Entity> Instance<E> {
     }
 
     fn recovery_completed(&mut self, turn: &mut Turn<'_>) -> Result<Handled, Error> {
-        if let Some(expired) = self.fold.options.snapshots.due(self.fold.base, turn.sequence()) {
-            self.snapshot(expired, turn);
-        }
+        let overdue = self.fold.options.snapshots.due(self.fold.base, turn.sequence());
+        let mut afterwards = overdue.map(|expired| self.snapshot(expired, turn)).unwrap_or_default();
         let Effect { actions, .. } =
             self.entity.recovery_completed(&self.context(turn, None), &self.fold.state);
-        self.side_effects = self.carry_out(actions, turn)?;
+        // Stopping here would recover again for whatever woke the entity, without end.
+        afterwards.extend(self.carry_out(Actions { stop: false, ..actions }, turn)?);
+        self.afterwards = afterwards;
         no_reply()
     }
 
     fn serve(&mut self, request: Request<E>, turn: &mut Turn<'_>) -> Result<Handled, Error> {
         let Request { command, reply_to, scheduled_for, awaited } = request;
-        let mut side_effects = Vec::new();
+        let mut afterwards = Vec::new();
         let outcome = if let Some(answer) = turn.remembered() {
             self.read_answer(answer)?
         } else {
             let Effect { actions, response } =
                 self.entity.decide(&self.context(turn, scheduled_for), &self.fold.state, command);
-            side_effects = self.carry_out(actions, turn)?;
+            afterwards = self.carry_out(actions, turn)?;
             match response {
                 Response::Reply(reply) => Outcome::Reply(reply),
                 Response::ReplyWith(reply) => Outcome::Reply(reply(&self.fold.state)),
@@ -234,12 +263,8 @@ impl<E: Entity> Instance<E> {
                         turn.stashed() + 1,
                         format_args!("the stash of {}", self.address),
                     )?;
-                    return Ok(Handled::Stashed(Box::new(Request::<E> {
-                        command,
-                        reply_to,
-                        scheduled_for,
-                        awaited,
-                    })));
+                    let request = Request::<E> { command, reply_to, scheduled_for, awaited };
+                    return Ok(Handled::Stashed(Box::new(Local::Request(request))));
                 }
             }
         };
@@ -253,7 +278,7 @@ impl<E: Entity> Instance<E> {
         if !awaited && reply_to.is_none() && matches!(outcome, Outcome::Refusal(_) | Outcome::Unhandled) {
             tracing::warn!(address = %self.address, "a command that nobody awaits was refused");
         }
-        self.side_effects.extend(side_effects);
+        self.afterwards.extend(afterwards);
         Ok(Handled::Done(Box::new(outcome)))
     }
 
@@ -282,8 +307,8 @@ impl<E: Entity> Instance<E> {
     }
 
     /// Everything that can be refused is checked before the first event is folded, so that a
-    /// refusal costs no reload. Returns the side effects.
-    fn carry_out(&mut self, actions: Actions<E>, turn: &mut Turn<'_>) -> Result<Vec<SideEffect<E>>, Error> {
+    /// refusal costs no reload.
+    fn carry_out(&mut self, actions: Actions<E>, turn: &mut Turn<'_>) -> Result<Vec<Afterwards<E>>, Error> {
         let (options, address, limits) = (self.fold.options.clone(), turn.address(), turn.limits());
         for (name, timer) in actions.timers {
             limits.check_id(&name, format_args!("the name of a timer of {address}"))?;
@@ -296,23 +321,30 @@ impl<E: Entity> Instance<E> {
                 None => turn.cancel_timer(name),
             }
         }
-        actions.sends.into_iter().try_for_each(|message| turn.send_checked(message.into_letter()?))?;
+        actions.sends.into_iter().try_for_each(|message| turn.send_checked(message.into_letter(limits)?))?;
 
         let before = turn.sequence();
         let asked = self.persist(&actions.events, &actions.metadata, turn)?;
         let due = options.snapshots.due(before, turn.sequence());
+        let mut afterwards = Vec::new();
         if options.latest_only.is_some() {
             turn.trim(if turn.sequence() > before { turn.sequence() - 1 } else { 0 });
         } else if due.is_some() || (asked || actions.snapshot) && turn.sequence() > 0 {
-            self.snapshot(due.unwrap_or_default(), turn);
+            afterwards = self.snapshot(due.unwrap_or_default(), turn);
         }
         turn.set_marks(
             Marks::UNCONFIRMED.when(E::has_unconfirmed_work(&self.fold.state))
                 | Marks::DELETED.when(self.fold.deleted),
         );
 
-        for work in actions.pipes {
-            turn.spawn(async { Box::new(Request::<E>::new(work.await, false)) as Value });
+        // Work that begins at shutdown could only be cut off, or hold it up.
+        for work in if turn.is_closing() { Vec::new() } else { actions.pipes } {
+            turn.spawn(async {
+                let ended = panic::catch_async(work).await;
+                Box::new(
+                    ended.map_or_else(Local::<E>::PipePanicked, |command| Local::command(command, false)),
+                ) as Value
+            });
         }
         if !actions.side_effects.is_empty() {
             turn.commit_now();
@@ -323,7 +355,8 @@ impl<E: Entity> Instance<E> {
         if actions.stop {
             turn.stop();
         }
-        Ok(actions.side_effects)
+        afterwards.extend(actions.side_effects.into_iter().map(Afterwards::Run));
+        Ok(afterwards)
     }
 
     /// Appends and folds `events`. Returns whether the snapshot predicate held for one.
@@ -351,10 +384,18 @@ impl<E: Entity> Instance<E> {
         for (mut data, end) in stored {
             turn.taint();
             for event in &decoded[std::mem::replace(&mut start, end)..end] {
+                let tags_of = |state: &_| options.tagger.as_ref().map(|tagger| tagger(state, event));
+                let deletion = options.latest_only.is_some_and(|is_deletion| is_deletion(event));
+                // Those who follow a tag must hear that a state which had it is gone.
+                if deletion && !*deleted && turn.sequence() > 0 {
+                    data.tags.extend(tags_of(state).into_iter().flatten());
+                }
                 E::apply(state, event);
-                *deleted = options.latest_only.is_some_and(|is_deletion| is_deletion(event));
+                *deleted = deletion;
                 asked |= options.snapshot_when.as_ref().is_some_and(|predicate| predicate(state, event));
-                data.tags.extend(options.tagger.iter().flat_map(|tagger| tagger(state, event)));
+                if !deletion {
+                    data.tags.extend(tags_of(state).into_iter().flatten());
+                }
             }
             data.tags.sort();
             data.tags.dedup();
@@ -366,23 +407,27 @@ impl<E: Entity> Instance<E> {
     }
 
     /// Nothing is deleted unless the new snapshot is known to decode.
-    fn snapshot(&mut self, expired: Expired, turn: &mut Turn<'_>) {
-        match self.fold.options.state.write(&self.fold.state, turn.limits()) {
-            Ok(encoded) => turn.save_snapshot(self.fold.options.fold_version, encoded.payload),
+    fn snapshot(&self, expired: Expired, turn: &mut Turn<'_>) -> Vec<Afterwards<E>> {
+        let Fold { options, state, .. } = &self.fold;
+        let encoded = panic::catch(|| options.state.write(state, turn.limits()))
+            .unwrap_or_else(|message| Err(Error::panicked(&self.address, message)));
+        match encoded {
+            Ok(encoded) => turn.save_snapshot(options.fold_version, encoded.payload),
             Err(error) => {
                 tracing::warn!(address = %self.address, %error, "no snapshot was taken");
-                return self.announcements.push(Lifecycle::SnapshotFailed(error));
+                return vec![Afterwards::Announce(Lifecycle::SnapshotFailed(error))];
             }
         }
-        self.announcements.push(Lifecycle::SnapshotSaved { sequence: turn.sequence() });
+        let mut news = vec![Lifecycle::SnapshotSaved { sequence: turn.sequence() }];
         if expired.events > 0 {
             turn.trim(expired.events);
-            self.announcements.push(Lifecycle::EventsDeleted { sequence: expired.events });
+            news.push(Lifecycle::EventsDeleted { sequence: expired.events });
         }
         if expired.snapshots > 0 {
             turn.delete_snapshots(expired.snapshots);
-            self.announcements.push(Lifecycle::SnapshotsDeleted { sequence: expired.snapshots });
+            news.push(Lifecycle::SnapshotsDeleted { sequence: expired.snapshots });
         }
+        news.into_iter().map(Afterwards::Announce).collect()
     }
 }
 

@@ -159,8 +159,8 @@ impl<E: Entity> NeedsReply<E> {
     }
 
     /// Starts `work` once the events are on disk, and sends the command that it returns to this
-    /// entity, which serves others meanwhile. It too runs at most once; start it again from
-    /// [`Entity::recovery_completed`] for at least once.
+    /// entity, which serves others meanwhile. Only a crash or a shutdown cuts it off, so it runs at
+    /// most once; start it again from [`Entity::recovery_completed`] for at least once.
     pub fn then_pipe(mut self, work: impl Future<Output = E::Command> + Send + 'static) -> Self {
         self.0.pipes.push(Box::pin(work));
         self

@@ -1,9 +1,10 @@
 //! Calling one entity, and addressing a message to one.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::behavior::{Fold, Inspect, Outcome, Request};
+use super::behavior::{Fold, Local, Outcome};
 use super::{Entity, EntityKind};
 use crate::host::{Host, Input, Link, replay};
 use crate::message::{Action, Content, Letter, Message, Order};
@@ -59,7 +60,7 @@ impl<E: Entity> EntityHandle<E> {
         command: E::Command,
         once: Option<String>,
     ) -> Result<Result<E::Reply, E::Refusal>, Error> {
-        match self.host().await?.ask(&self.address, Request::<E>::new(command, true), once).await? {
+        match self.host().await?.ask(&self.address, Local::<E>::command(command, true), once).await? {
             Outcome::<E>::Reply(reply) => Ok(Ok(reply)),
             Outcome::Refusal(refusal) => Ok(Err(refusal)),
             Outcome::NoReply => Err(Error::NoReply { address: self.address.clone() }),
@@ -70,7 +71,7 @@ impl<E: Entity> EntityHandle<E> {
     /// Puts a command in the mailbox, waiting only for room. Nothing is stored yet, so a crash can
     /// lose it; a refusal or a failure is logged.
     pub async fn tell(&self, command: E::Command) -> Result<(), Error> {
-        self.host().await?.tell(&self.address, Request::<E>::new(command, false)).await
+        self.host().await?.tell(&self.address, Local::<E>::command(command, false)).await
     }
 
     /// What `look` makes of the state and its sequence number, as of the commands sent before.
@@ -78,7 +79,7 @@ impl<E: Entity> EntityHandle<E> {
         &self,
         look: impl FnOnce(&E::State, u64) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let inspect: Inspect<E> = Box::new(|state, sequence| Box::new(look(state, sequence)));
+        let inspect = Local::<E>::Inspect(Box::new(|state, sequence| Box::new(look(state, sequence))));
         self.host().await?.ask(&self.address, inspect, None).await
     }
 
@@ -109,6 +110,12 @@ impl<E> Clone for EntityHandle<E> {
     }
 }
 
+impl<E> fmt::Debug for EntityHandle<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EntityHandle").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
 /// An entity or a durable state, as the target of a message.
 #[must_use]
 pub struct EntityTarget<E> {
@@ -134,4 +141,4 @@ impl<E: Entity> EntityTarget<E> {
     }
 }
 
-crate::opaque_debug!(EntityHandle<E>, EntityTarget<E>);
+crate::opaque_debug!(EntityTarget<E>);

@@ -54,7 +54,8 @@ pub trait Entity: Send + Sync + Sized + 'static {
         false
     }
 
-    /// Decides what to do each time the state has been rebuilt, before any command.
+    /// Decides what to do each time the state has been rebuilt, before any command. The effect's
+    /// reply and its `stop` are ignored.
     fn recovery_completed(&self, cx: &Context<Self>, _state: &Self::State) -> Effect<Self> {
         cx.none().no_reply()
     }

@@ -180,13 +180,27 @@ impl<E: Entity> EntityOptions<E> {
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
-        let unsafe_deletion = (self.recovery.snapshots_optional && self.snapshots.delete_events).then_some(
-            "with `optional_snapshots` a snapshot may be passed over, so `delete_events` would lose \
-             state; drop one of the two",
-        );
-        match self.snapshots.fault().or(unsafe_deletion) {
+        match self.snapshots.fault().or(self.recovery_fault()) {
             Some(reason) => Err(Error::invalid(format!("options of {}", self.kind()), reason)),
             None => self.kind().check(),
+        }
+    }
+
+    fn recovery_fault(&self) -> Option<&'static str> {
+        let (recovery, deletes) = (self.recovery, self.snapshots.delete_events);
+        if deletes && recovery.snapshots_optional {
+            Some(
+                "with `optional_snapshots` a snapshot may be passed over, so `delete_events` would lose \
+                 state; drop one of the two",
+            )
+        } else if deletes && recovery.snapshots == SnapshotSelection::NONE {
+            Some(
+                "`SnapshotSelection::NONE` needs every event, and `delete_events` removes them; drop one of the two",
+            )
+        } else if recovery.timeout.is_zero() {
+            Some("a `recovery_timeout` of zero would fail every recovery; use `Duration::MAX` for no limit")
+        } else {
+            None
         }
     }
 }

@@ -48,6 +48,9 @@ impl Snapshots {
             Self { keep: 0, .. } => {
                 Some("`keep(0)` would delete each snapshot as it is taken; keep 1 or more")
             }
+            Self { every: None, delete_events: true, .. } => {
+                Some("`delete_events` acts at each interval, and `Snapshots::never` has none; use `every`")
+            }
             _ => None,
         }
     }

@@ -30,12 +30,14 @@ pub(super) struct Activation {
     registry: Arc<Registry>,
     address: Address,
     mailbox: Arc<Mailbox>,
-    /// Inputs that are out of the mailbox and not yet decided. Only calls outlive a reload.
+    /// Inputs that are out of the mailbox and not yet decided. Only commands outlive a reload.
     queue: VecDeque<Pending>,
     tasks: Tasks,
     waits: Tasks,
     /// Failures of the store in a row.
     failures: u32,
+    /// Reloads that piped commands have caused.
+    pipe_failures: u32,
     /// Set while the behaviour is a stand-in.
     broken_until: Option<Instant>,
     /// The scheduler may have gone past a timer that is still set. If that is no longer due, since
@@ -49,6 +51,8 @@ enum End {
     Retired,
     Stopped,
     Reload,
+    /// A piped command spoilt it, so the reload comes after a pause.
+    PipeFailed,
     /// The store failed, so memory may be ahead of it.
     Failed,
     /// The behaviour could not handle `RecoveryCompleted`.
@@ -72,6 +76,7 @@ impl Activation {
             tasks,
             waits,
             failures: 0,
+            pipe_failures: 0,
             broken_until: None,
             passed_by: false,
         }
@@ -105,6 +110,10 @@ impl Activation {
                     return;
                 }
                 End::Stopped | End::Reload => {}
+                End::PipeFailed => {
+                    self.pipe_failures = self.pipe_failures.saturating_add(1);
+                    let _ = Box::pin(self.host.while_open(sleep(store_backoff(self.pipe_failures)))).await;
+                }
                 End::Broken(error) => breakage = Some(error),
                 End::Failed if self.host.is_closing() => {
                     self.queue.drain(..).for_each(|pending| pending.abandon(&Error::ShuttingDown));
@@ -121,7 +130,7 @@ impl Activation {
 
     /// A step must not run twice at once, so the old attempt ends before its state is rebuilt.
     async fn join_tasks(&mut self) {
-        while !self.tasks.is_empty() {
+        while !self.tasks.is_empty() && !self.registry.tasks_outlive_reloads {
             if self.host.grace_over.run_until_cancelled(self.tasks.next()).await.is_none() {
                 self.tasks.abort();
             }
@@ -269,8 +278,8 @@ impl Activation {
             .iter()
             .for_each(|intercept| release.intercepted.iter().for_each(&**intercept));
         release.replies.into_iter().for_each(|(responder, reply)| drop(responder.send(reply)));
-        self.queue
-            .extend(self.tasks.start_all(release.tasks).map(|result| Pending::within(Input::Local(result))));
+        let result = self.tasks.start_all(release.tasks);
+        self.queue.extend(result.map(|result| Pending::result(result, self.registry.tasks_outlive_reloads)));
         self.waits.spawn_all(release.waits);
         if release.rewind_inbox {
             live.inbox.rewind();
@@ -280,6 +289,7 @@ impl Activation {
             _ if unreadable => Err(End::Failed),
             (Some(error), _) if recovering => Err(End::Broken(Error::recovery(&self.address, error))),
             (_, Flow::Continue | Flow::Commit) => Ok(()),
+            (_, Flow::Reload) if release.pipe_failed && !self.host.is_closing() => Err(End::PipeFailed),
             (_, Flow::Reload) => Err(End::Reload),
             (_, Flow::Stop | Flow::Purge) => Err(End::Stopped),
         }
@@ -292,7 +302,7 @@ impl Activation {
             self.tasks
                 .finished()
                 .chain(self.waits.finished())
-                .map(|result| Pending::within(Input::Local(result))),
+                .map(|result| Pending::result(result, self.registry.tasks_outlive_reloads)),
         );
         // Taking more while some are left over would let the queue grow without bound.
         if self.queue.iter().any(|pending| !pending.is_within()) && !recovering {
@@ -372,7 +382,8 @@ impl Activation {
                     None
                 }
             };
-            self.queue.extend(result.map(|result| Pending::within(Input::Local(result))));
+            self.queue
+                .extend(result.map(|result| Pending::result(result, self.registry.tasks_outlive_reloads)));
         }
     }
 
@@ -389,7 +400,7 @@ impl Activation {
     /// Lets go of a recovered state, keeping what the next one must still do.
     fn discard(&mut self, mut live: Live, end: &End) {
         self.waits.abort();
-        self.queue.retain(Pending::is_call);
+        self.queue.retain(Pending::outlives_reload);
         if !live.stash.is_empty() {
             let error = self
                 .host

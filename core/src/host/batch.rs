@@ -24,6 +24,8 @@ pub(super) enum Origin {
     Caller(Option<Responder>),
     /// The host or one of the behaviour's tasks.
     Within,
+    /// A task whose result is a command. Like a call, it outlives a reload.
+    Pipe,
     Mail(Vec<u8>, Box<Mail>),
     Timer(TimerId),
 }
@@ -37,6 +39,11 @@ pub(super) struct Pending {
 impl Pending {
     pub(super) fn within(input: Input) -> Self {
         Self { origin: Origin::Within, input, once: None }
+    }
+
+    pub(super) fn result(value: Value, is_command: bool) -> Self {
+        let origin = if is_command { Origin::Pipe } else { Origin::Within };
+        Self { origin, input: Input::Local(value), once: None }
     }
 
     pub(super) fn call(Call { input, once, responder }: Call) -> Self {
@@ -64,7 +71,11 @@ impl Pending {
     }
 
     pub(super) fn is_within(&self) -> bool {
-        matches!(self.origin, Origin::Within)
+        matches!(self.origin, Origin::Within | Origin::Pipe)
+    }
+
+    pub(super) fn outlives_reload(&self) -> bool {
+        matches!(self.origin, Origin::Caller(_) | Origin::Pipe)
     }
 
     /// Only callers need telling: a message or a timer is still in the store.
@@ -99,6 +110,8 @@ pub(super) struct Release {
     pub(super) rewind_inbox: bool,
     /// Why the behaviour could not decide on an input of the host's own.
     pub(super) fault: Option<Error>,
+    /// A piped command failed, and would again at once if the next recovery started its work anew.
+    pub(super) pipe_failed: bool,
 }
 
 pub(super) struct Batch<'a> {
@@ -161,7 +174,9 @@ impl<'a> Batch<'a> {
         match &origin {
             Origin::Timer(id) if self.live.timers.get(id).is_none() => return,
             Origin::Mail(key, _) if !self.live.inbox.is_taken(key) => return,
-            Origin::Mail(key, mail) if self.live.inbox.holds(mail) => return self.live.inbox.settle(key),
+            Origin::Mail(key, mail) if self.live.inbox.holds(key, mail) => {
+                return self.live.inbox.settle(key);
+            }
             _ => {}
         }
         let outcome = match input {
@@ -222,7 +237,11 @@ impl<'a> Batch<'a> {
             (Origin::Caller(None), Err(error)) => {
                 tracing::warn!(%address, %error, "a command that nobody awaits failed")
             }
-            (Origin::Caller(None) | Origin::Within, Ok(_)) => {}
+            (Origin::Pipe, Err(error)) => {
+                tracing::warn!(%address, %error, "piped work, or the command that it returned, failed");
+                self.release.pipe_failed = true;
+            }
+            (Origin::Caller(None) | Origin::Within | Origin::Pipe, Ok(_)) => {}
             (Origin::Within, Err(error)) => {
                 tracing::error!(%address, %error, "the handling of an internal event failed");
                 self.release.fault = Some(error);
@@ -230,7 +249,7 @@ impl<'a> Batch<'a> {
             (Origin::Mail(key, mut mail), Err(error)) if !error.is_refusal() => {
                 tracing::warn!(%address, %error, "a message failed, and stays in the inbox");
                 self.live.inbox.settle(&key);
-                self.live.inbox.fail(&mut mail, &error, self.host.epoch, self.now);
+                self.live.inbox.fail(&key, &mut mail, &error, self.host.epoch, self.now);
                 self.change_row(RowChange::Put(key, wire::encode(&mail)));
             }
             (Origin::Mail(key, mail), result) => self.consume(key, *mail, result.err()),
@@ -289,7 +308,13 @@ impl<'a> Batch<'a> {
             self.note.has_keys = true;
         }
         decision.rows.into_iter().for_each(|change| self.change_row(change));
-        decision.timers.into_iter().for_each(|(name, timer)| self.set_timer(name, timer));
+        for (name, timer) in decision.timers {
+            // Each recovery may set a timer again. One that is failing must keep its backoff.
+            let unchanged = self.live.timers.named(&name).zip(timer.as_ref());
+            if !unchanged.is_some_and(|(old, new)| (old.due, &old.payload) == (new.due, &new.payload)) {
+                self.set_timer(name, timer);
+            }
+        }
         decision.letters.into_iter().for_each(|letter| self.send(letter));
         self.release.tasks.extend(decision.tasks);
         self.release.waits.extend(decision.waits);

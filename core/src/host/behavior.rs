@@ -122,6 +122,12 @@ pub trait Factory: Any + Send + Sync {
         Passivation::AT_ONCE
     }
 
+    /// Whether the result of a [task](Turn::spawn) is a command, which any state can take. A reload
+    /// then neither waits for tasks nor drops their results.
+    fn tasks_outlive_reloads(&self) -> bool {
+        false
+    }
+
     /// Fails if this type could not decode what `content` holds.
     fn check_payload(&self, _content: &Content) -> Result<(), Error> {
         Ok(())

@@ -1,12 +1,12 @@
 //! Pulling an address's stored messages, and holding back those behind one that fails.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::message::{Mail, Trouble};
 use crate::rows::{self, Space};
 use crate::store::{Epoch, Order, Reader, StoreError};
-use crate::{Address, Error, Timestamp, doubling, wire};
+use crate::{Address, Error, Limit, Timestamp, doubling, wire};
 
 const PULL: usize = 256;
 /// A message is parked after this many failures, which take about half a minute.
@@ -27,8 +27,8 @@ pub(super) struct Inbox {
     after: Option<Vec<u8>>,
     /// Keys that were pulled and are not yet settled, such as those in the stash.
     taken: BTreeSet<Vec<u8>>,
-    /// Senders with a failing message, whose later ones must wait.
-    held: BTreeSet<Address>,
+    /// Senders with a failing message, and its key: their later ones must wait.
+    held: BTreeMap<Address, Vec<u8>>,
     /// When the first of the failing messages is to be tried again.
     pub(super) retry_at: Option<Timestamp>,
 }
@@ -68,9 +68,9 @@ impl Inbox {
             let mail: Mail = wire::decode(&row.value, "a message")?;
             self.after = Some(row.key.clone());
             match &mail.trouble {
-                _ if self.holds(&mail) || self.taken.contains(&row.key) => {}
+                _ if self.holds(&row.key, &mail) || self.taken.contains(&row.key) => {}
                 Some(trouble) if trouble.parked_by.map_or(trouble.retry_at > now, |by| by == epoch) => {
-                    self.hold(&mail)
+                    self.hold(&row.key, &mail)
                 }
                 _ => {
                     self.taken.insert(row.key.clone());
@@ -81,12 +81,12 @@ impl Inbox {
         Ok(pulled)
     }
 
-    pub(super) fn holds(&self, mail: &Mail) -> bool {
-        mail.from.as_ref().is_some_and(|sender| self.held.contains(sender))
+    pub(super) fn holds(&self, key: &[u8], mail: &Mail) -> bool {
+        mail.from.as_ref().and_then(|sender| self.held.get(sender)).is_some_and(|failing| **failing <= *key)
     }
 
-    fn hold(&mut self, mail: &Mail) {
-        self.held.extend(mail.from.clone());
+    fn hold(&mut self, key: &[u8], mail: &Mail) {
+        self.held.extend(mail.from.clone().map(|sender| (sender, key.to_vec())));
         let retry_at = mail
             .trouble
             .as_ref()
@@ -104,13 +104,14 @@ impl Inbox {
     }
 
     /// Notes in `mail` that it failed, and holds back its sender.
-    pub(super) fn fail(&mut self, mail: &mut Mail, error: &Error, epoch: Epoch, now: Timestamp) {
+    pub(super) fn fail(&mut self, key: &[u8], mail: &mut Mail, error: &Error, epoch: Epoch, now: Timestamp) {
         let mut trouble = next_trouble(mail.trouble.as_ref(), error, now);
-        if trouble.failures >= PARK_AFTER {
+        // A full stash is no fault of the message, and empties without an operator.
+        if trouble.failures >= PARK_AFTER && !matches!(error, Error::Limit { limit: Limit::Stash, .. }) {
             trouble.parked_by = Some(epoch);
             metrics::counter!("redrive_messages_parked_total").increment(1);
         }
         mail.trouble = Some(trouble);
-        self.hold(mail);
+        self.hold(key, mail);
     }
 }

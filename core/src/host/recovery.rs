@@ -122,15 +122,16 @@ pub async fn replay(
     };
     let (mut filter, mut replayed, mut next) = (Filter::new(how.filter), 0, folded + 1);
     let mut fold = |event: Event| {
-        if event.sequence > folded + 1 {
-            return Err(missing(folded + 1));
-        }
-        (folded, replayed) = (folded.max(event.sequence), replayed + 1);
+        replayed += 1;
         attempt(address, "event", event.sequence, || target.replay(&event))
     };
     while next <= last {
         let page = store.events(address, next..=last, PAGE).await?;
         for event in page.items {
+            // Before the filter, because what a repair drops is no gap.
+            if event.sequence > next {
+                return Err(missing(next));
+            }
             next = next.max(event.sequence + 1);
             filter.push(event).map_err(|fault| Error::recovery(address, fault))?.map_or(Ok(()), &mut fold)?;
         }

@@ -15,6 +15,7 @@ use crate::{Address, Error, Limit};
 pub(super) struct Registry {
     pub(super) factory: Option<Arc<dyn Factory>>,
     pub(super) passivation: Passivation,
+    pub(super) tasks_outlive_reloads: bool,
     state: Mutex<State>,
 }
 
@@ -56,7 +57,8 @@ impl Drop for Waiting {
 impl Registry {
     pub(super) fn new(factory: Option<Arc<dyn Factory>>) -> Self {
         let passivation = factory.as_ref().map_or(Passivation::AT_ONCE, |factory| factory.passivation());
-        Self { factory, passivation, state: Mutex::default() }
+        let tasks_outlive_reloads = factory.as_ref().is_some_and(|factory| factory.tasks_outlive_reloads());
+        Self { factory, passivation, tasks_outlive_reloads, state: Mutex::default() }
     }
 
     /// Lets `fill` at the mailbox of `address`, and starts its activation if there is none.

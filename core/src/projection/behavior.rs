@@ -92,7 +92,8 @@ impl Follower {
                 tokio::time::sleep(doubling(Duration::from_millis(200), Duration::from_mins(1), failures))
                     .await;
             }
-            Ok(cursor.next(&*link.host().await?, true).await?.unwrap_or_default())
+            // After a failure it does not wait for events: finding none is what clears the error.
+            Ok(cursor.next(&*link.host().await?, failures == 0).await?.unwrap_or_default())
         };
         turn.wait_for(async { Box::new(Fetched(fetch.await)) as Value });
     }

@@ -1,7 +1,7 @@
 //! What a projection and a view each do with a page of events.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::BoxFuture;
 
@@ -38,10 +38,11 @@ async fn guarded<T>(work: impl Future<Output = Result<T, BoxError>>) -> Result<T
 pub(super) struct Outside<P: Projection>(pub(super) P, pub(super) Decoder<<P::Source as Entity>::Event>);
 
 impl<P: Projection> Consumer for Outside<P> {
-    fn consume<'a>(&'a self, _: &'a Host, _: &'a Address, page: Vec<Event>) -> BoxFuture<'a, Consumed> {
+    fn consume<'a>(&'a self, host: &'a Host, _: &'a Address, page: Vec<Event>) -> BoxFuture<'a, Consumed> {
         Box::pin(async move {
             let mut consumed = Consumed::default();
-            for stored in page {
+            // Ending early at shutdown gets the offset stored, so that nothing is repeated.
+            for stored in page.into_iter().take_while(|_| host.check_open().is_ok()) {
                 let handled = guarded(async {
                     for event in query::decode(&self.1, &stored)? {
                         self.0.handle(&event).await?;
@@ -72,7 +73,7 @@ impl<V: View> Inside<V> {
         let row_key = |key: &str| Vec::from(rows::owned(Space::View, address).text(key));
         for stored in page {
             for event in query::decode(&self.1, stored)? {
-                for key in self.0.keys(&event) {
+                for key in BTreeSet::from_iter(self.0.keys(&event)) {
                     host.limits().check_id(&key, format_args!("a key of view {:?}", V::NAME))?;
                     let row = match touched.entry(row_key(&key)) {
                         Entry::Occupied(row) => row.into_mut(),

@@ -1,11 +1,12 @@
 //! Following a projection's progress, and reading a view.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use super::behavior::address_of;
 use super::consumer::read_row;
 use super::{Progress, ProjectionKind, View};
-use crate::host::{Input, Link, Note};
+use crate::host::{Host, Input, Link, Note};
 use crate::message::{Action, Order};
 use crate::query::Cursor;
 use crate::rows::{self, Space};
@@ -30,9 +31,16 @@ impl ProjectionHandle {
         &self.address
     }
 
+    /// Without this check, a view that was never registered would only look empty.
+    async fn host(&self) -> Result<Arc<Host>, Error> {
+        let host = self.link.host().await?;
+        host.factory::<ProjectionKind>(self.address.kind())?;
+        Ok(host)
+    }
+
     /// How far it has come, as stored.
     pub async fn progress(&self) -> Result<Progress, Error> {
-        let head = self.link.host().await?.reader().head(&self.address).await?;
+        let head = self.host().await?.reader().head(&self.address).await?;
         Ok(Progress::of(&Note::of(&head.unwrap_or_default())?)?)
     }
 
@@ -55,7 +63,7 @@ impl ProjectionHandle {
     /// Starts it again from the first event. A view is emptied in the same commit.
     pub async fn rebuild(&self) -> Result<(), Error> {
         let order = Order { action: Action::Rebuild, reason: None };
-        self.link.host().await?.call(&self.address, Input::Order(order), None).await.map(drop)
+        self.host().await?.call(&self.address, Input::Order(order), None).await.map(drop)
     }
 }
 
@@ -78,7 +86,7 @@ impl<V: View> ViewHandle<V> {
 
     /// The row under `key`.
     pub async fn get(&self, key: &str) -> Result<Option<V::Row>, Error> {
-        let host = self.projection.link.host().await?;
+        let host = self.projection.host().await?;
         host.limits().check_id(key, format_args!("a key of view {:?}", V::NAME))?;
         let stored = host.reader().row(&rows::owned(Space::View, &self.projection.address).text(key)).await?;
         stored.map(|stored| read_row(&V::format(), &stored)).transpose()
@@ -91,7 +99,7 @@ impl<V: View> ViewHandle<V> {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<(String, V::Row)>, Error> {
-        let (host, format) = (self.projection.link.host().await?, V::format());
+        let (host, format) = (self.projection.host().await?, V::format());
         let key = || rows::owned(Space::View, &self.projection.address);
         let mut range = KeyRange::prefix(&key().text_prefix(prefix));
         if let Some(after) = after {

@@ -45,7 +45,7 @@ pub trait View: Send + Sync + 'static {
     /// The value under each key.
     type Row: Storable;
 
-    /// The keys of the rows that `event` changes.
+    /// The keys of the rows that `event` changes. One that is given twice counts once.
     fn keys(&self, event: &EventOf<Self::Source>) -> Vec<String>;
 
     /// Changes the row under `key`, which is `None` if there is none, or is to be deleted. After

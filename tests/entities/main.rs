@@ -1,0 +1,27 @@
+//! Entities, durable state, records, queries and projections, through the public API.
+
+mod app;
+mod counter;
+mod tampered;
+mod warnings;
+
+mod adapters;
+mod durable_state;
+mod effects;
+mod erase;
+mod failures;
+mod ids;
+mod limits;
+mod messages;
+mod passivation;
+mod payloads;
+mod permits;
+mod pipes;
+mod projections;
+mod queries;
+mod records;
+mod replay_filter;
+mod shutdown;
+mod snapshots;
+mod stash;
+mod timers;
