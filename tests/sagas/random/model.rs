@@ -1,0 +1,263 @@
+//! What a plan promises, as rules on the trace of its calls. It shares no code with the engine.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::plan::{Kind, Node, Options, Plans, is_doomed, label, takes_first_arm};
+use super::world::{Call, Reply, Trace};
+
+/// A plan with its choices made and its loops, items and children written out.
+pub enum Part {
+    Work(Work),
+    /// An `ensure` that fails.
+    Barrier,
+    Line(Vec<Part>),
+    Fork(Vec<Part>),
+    /// A child with an `or_else`, which is passed by completing or by being undone.
+    Optional(Box<Part>),
+}
+
+pub struct Work {
+    pub name: String,
+    pub label: String,
+    pub options: Options,
+    pub is_ask: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    level: usize,
+    path: &'a str,
+    round: u32,
+    turns: &'a [u32],
+}
+
+fn unroll(plans: &Plans, nodes: &[Node], place: Place<'_>) -> Part {
+    let parts = nodes.iter().map(|Node { name, kind }| {
+        let label = label(place.path, place.round, place.turns, name);
+        let inside =
+            |nodes, level, path: &str| unroll(plans, nodes, Place { level, path, round: 0, turns: &[] });
+        match kind {
+            Kind::Step(options) | Kind::Ask(options) => Part::Work(Work {
+                name: name.clone(),
+                label,
+                options: *options,
+                is_ask: matches!(kind, Kind::Ask(_)),
+            }),
+            Kind::Child { or_else } => {
+                let child = inside(&plans.levels[place.level + 1], place.level + 1, &label);
+                if *or_else { Part::Optional(Box::new(child)) } else { child }
+            }
+            Kind::Ensure if is_doomed(&label) => Part::Barrier,
+            Kind::When(first, second) => {
+                unroll(plans, if takes_first_arm(&label) { first } else { second }, place)
+            }
+            Kind::Repeat(turns, body) => Part::Line(
+                (0..*turns)
+                    .map(|turn| {
+                        unroll(plans, body, Place { turns: &[place.turns, &[turn]].concat(), ..place })
+                    })
+                    .collect(),
+            ),
+            Kind::Parallel(branches) => {
+                Part::Fork(branches.iter().map(|branch| unroll(plans, branch, place)).collect())
+            }
+            Kind::ForEach { items, concurrency, body } => {
+                let items =
+                    (0..*items).map(|item| inside(body, place.level, &format!("{label}#{item}"))).collect();
+                if *concurrency == 1 { Part::Line(items) } else { Part::Fork(items) }
+            }
+            Kind::Sleep | Kind::Wait { .. } | Kind::WaitUntil | Kind::Ensure | Kind::PointOfNoReturn => {
+                Part::Line(Vec::new())
+            }
+        }
+    });
+    Part::Line(parts.collect())
+}
+
+impl Part {
+    pub fn round(plans: &Plans, round: u32) -> Self {
+        unroll(plans, &plans.levels[0], Place { level: 0, path: "", round, turns: &[] })
+    }
+
+    fn parts(&self) -> &[Self] {
+        match self {
+            Self::Work(_) | Self::Barrier => &[],
+            Self::Line(parts) | Self::Fork(parts) => parts,
+            Self::Optional(part) => std::slice::from_ref(part),
+        }
+    }
+
+    pub fn works(&self) -> Vec<&Work> {
+        match self {
+            Self::Work(work) => vec![work],
+            _ => self.parts().iter().flat_map(Self::works).collect(),
+        }
+    }
+}
+
+pub const END: usize = usize::MAX;
+
+/// Moments are numbers of calls: at moment `n`, the calls before the `n`th have begun.
+pub struct Model<'a> {
+    trace: &'a Trace,
+    by_label: BTreeMap<&'a str, Vec<(usize, &'a Call)>>,
+    /// The nodes whose undo an operator skipped.
+    skipped: &'a BTreeSet<String>,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(trace: &'a Trace, skipped: &'a BTreeSet<String>) -> Self {
+        let mut by_label = BTreeMap::<_, Vec<_>>::new();
+        for (moment, call) in trace.calls.iter().enumerate() {
+            match &call.label {
+                Some(label) => by_label.entry(&**label).or_default().push((moment, call)),
+                None => {
+                    assert!(call.upsets > 0 && call.output.is_none(), "a step that never started is undone")
+                }
+            }
+        }
+        Self { trace, by_label, skipped }
+    }
+
+    fn calls(&self, work: &Work) -> &[(usize, &'a Call)] {
+        self.by_label.get(&*work.label).map_or(&[], Vec::as_slice)
+    }
+
+    fn replies(&self, work: &Work, undo: bool, moment: usize) -> Vec<Reply> {
+        let earlier = self.calls(work).iter().filter(|(began, call)| call.undo == undo && *began < moment);
+        earlier.map(|(_, call)| if call.ended <= moment { call.reply } else { Reply::Unknown }).collect()
+    }
+
+    fn moments(&self, part: &Part, wanted: impl Fn(&Call) -> bool) -> Vec<usize> {
+        let calls = part.works().into_iter().flat_map(|work| self.calls(work));
+        calls.filter(|(_, call)| wanted(call)).map(|(moment, _)| *moment).collect()
+    }
+
+    pub fn may_have_applied(&self, work: &Work, moment: usize) -> bool {
+        self.replies(work, false, moment).iter().any(|reply| matches!(reply, Reply::Done | Reply::Unknown))
+    }
+
+    pub fn is_done(&self, work: &Work, moment: usize) -> bool {
+        self.replies(work, false, moment).last() == Some(&Reply::Done)
+            && self.replies(work, true, moment).is_empty()
+    }
+
+    /// Whether nothing of `part` that can be undone is left in effect.
+    pub fn is_undone(&self, part: &Part, moment: usize) -> bool {
+        part.works().into_iter().filter(|work| work.options.undo && self.may_have_applied(work, moment)).all(
+            |work| {
+                let last = self.replies(work, true, moment).pop();
+                last == Some(Reply::Done) || last.is_some() && self.skipped.contains(&work.name)
+            },
+        )
+    }
+
+    /// Whether the run may go on to what follows `part`.
+    pub fn is_passed(&self, part: &Part, moment: usize) -> bool {
+        match part {
+            Part::Work(work) => {
+                let tried = !self.replies(work, false, moment).is_empty();
+                self.is_done(work, moment) || work.options.or_else && tried && self.is_undone(part, moment)
+            }
+            Part::Barrier => false,
+            Part::Optional(child) => self.is_passed(child, moment) || self.is_undone(child, moment),
+            Part::Line(parts) | Part::Fork(parts) => parts.iter().all(|part| self.is_passed(part, moment)),
+        }
+    }
+
+    /// Whether something in `part` is undone that no `or_else` accounts for.
+    pub fn was_compensated(&self, part: &Part) -> bool {
+        match part {
+            Part::Work(work) => !work.options.or_else && !self.replies(work, true, END).is_empty(),
+            Part::Optional(_) => false,
+            _ => part.parts().iter().any(|part| self.was_compensated(part)),
+        }
+    }
+
+    /// The rules that hold however the run ends.
+    pub fn check(&self, whole: &Part) {
+        let works = whole.works();
+        let planned = BTreeSet::from_iter(works.iter().map(|work| &*work.label));
+        assert!(self.by_label.keys().all(|label| planned.contains(label)), "something off the route ran");
+        let keys =
+            BTreeSet::from_iter(self.trace.calls.iter().map(|call| (&call.key, &call.label, call.undo)));
+        let owners = BTreeSet::from_iter(
+            keys.iter().filter(|(_, label, _)| label.is_some()).map(|(_, label, undo)| (label, undo)),
+        );
+        assert_eq!(
+            keys.len(),
+            BTreeSet::from_iter(keys.iter().map(|(key, ..)| key)).len(),
+            "a key is shared"
+        );
+        assert_eq!(
+            owners.len(),
+            keys.iter().filter(|(_, label, _)| label.is_some()).count(),
+            "a key has changed"
+        );
+        works.into_iter().for_each(|work| self.check_attempts(work));
+        self.check_order(whole);
+    }
+
+    fn check_attempts(&self, work: &Work) {
+        let (label, calls) = (&work.label, self.calls(work));
+        for ((_, last), (moment, next)) in calls.iter().zip(calls.iter().skip(1)) {
+            let (upset, retried) = (next.upsets > last.upsets, next.retries > last.retries);
+            assert!(last.ended <= *moment, "{label} ran twice at once");
+            match (last.undo, next.undo, last.reply) {
+                (true, false, _) => panic!("{label} ran after its undo"),
+                (false, true, reply) => {
+                    assert!(
+                        next.upsets > 0 || self.may_have_applied(work, *moment),
+                        "{label} is undone for nothing"
+                    );
+                    assert!(
+                        next.output.is_some() || upset || reply != Reply::Done,
+                        "the undo of {label} lacks its output"
+                    );
+                    assert!(
+                        next.output.is_none() || next.output == last.label && reply == Reply::Done,
+                        "the undo of {label} has a wrong output"
+                    );
+                }
+                (.., Reply::Done) => assert!(upset, "{label} ran again though it had succeeded"),
+                (.., Reply::Rejected) => {
+                    assert!(upset || retried, "{label} ran again though it had rejected")
+                }
+                _ => {}
+            }
+            if work.options.at_most_once
+                && !work.is_ask
+                && !next.undo
+                && matches!(last.reply, Reply::Done | Reply::Unknown)
+            {
+                assert!(retried, "{label} may run at most once");
+            }
+        }
+    }
+
+    fn check_order(&self, part: &Part) {
+        part.parts().iter().for_each(|part| self.check_order(part));
+        let Part::Line(parts) = part else { return };
+        for (index, later) in parts.iter().enumerate() {
+            let moments = self.moments(later, |_| true);
+            let (Some(&first), Some(&last)) = (moments.iter().min(), moments.iter().max()) else { continue };
+            let label = &self.trace.calls[first].label;
+            for earlier in &parts[..index] {
+                assert!(
+                    self.is_passed(earlier, first),
+                    "{label:?} began before all that precedes it was passed"
+                );
+                let again = self.moments(earlier, |call| !call.undo).into_iter().any(|moment| moment > first);
+                assert!(!again, "something confirmed ran again after {label:?} began");
+                for undo in
+                    self.moments(earlier, |call| call.undo).into_iter().filter(|moment| *moment > first)
+                {
+                    assert!(
+                        last < undo && self.is_undone(later, undo),
+                        "call {undo} is out of order with {label:?}"
+                    );
+                }
+            }
+        }
+    }
+}
