@@ -105,8 +105,13 @@ impl Admin {
         })
     }
 
-    /// Every projection and view that passes `filter`, by name.
-    pub async fn projections(&self, filter: &Filter) -> Result<Vec<ProjectionSummary>, Error> {
+    /// Up to `limit` projections and views that pass `filter`, by name, after the one at `after`.
+    pub async fn projections(
+        &self,
+        filter: &Filter,
+        after: Option<&Address>,
+        limit: usize,
+    ) -> Result<Vec<ProjectionSummary>, Error> {
         let summarise = |address, head| {
             Ok(ProjectionSummary {
                 address,
@@ -114,6 +119,6 @@ impl Admin {
                 updated: head.updated,
             })
         };
-        filter.page(&*self.reader().await?, &[Family::Projection], None, usize::MAX, summarise).await
+        filter.page(&*self.reader().await?, &[Family::Projection], after, limit, summarise).await
     }
 }

@@ -18,6 +18,7 @@ use crate::{Address, Error, Family, Kind, Status, Timestamp};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Filter {
+    family: Option<Family>,
     type_name: Option<String>,
     id_prefix: String,
     status: Option<Status>,
@@ -28,6 +29,11 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Only types of this family, which tells apart two that share a `NAME`.
+    pub fn family(self, family: Family) -> Self {
+        Self { family: Some(family), ..self }
+    }
+
     /// Only the type with this `NAME`.
     pub fn type_name(self, name: impl Into<String>) -> Self {
         Self { type_name: Some(name.into()), ..self }
@@ -64,7 +70,8 @@ impl Filter {
     }
 
     fn admits_kind(&self, kind: &Kind) -> bool {
-        self.type_name.as_ref().is_none_or(|name| name == kind.name())
+        self.family.is_none_or(|family| family == kind.family())
+            && self.type_name.as_ref().is_none_or(|name| name == kind.name())
     }
 
     pub(super) fn admits_owner(&self, owner: &Address) -> bool {

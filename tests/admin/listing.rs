@@ -86,7 +86,7 @@ async fn entities_records_projections_and_named_timers_are_listed() {
         (detail.events[0].data.payload.bytes(), detail.earlier_events),
         (&br#"{"Deposited":30}"#[..], 1)
     );
-    assert_eq!(admin.projections(&all).await.unwrap()[0].address.id(), "totals");
+    assert_eq!(admin.projections(&all, None, 10).await.unwrap()[0].address.id(), "totals");
 
     engine.timers().pause("allowance").await.unwrap();
     assert!(admin.named_timers(&all, None, 10).await.unwrap()[0].paused);

@@ -1,0 +1,302 @@
+//! The command line, and its help.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
+
+use crate::place::Place;
+use crate::select::Selection;
+
+const EXAMPLES: &str = "\
+FILE is a store's file, whether an engine has it open or not, or a postgres:// URL.
+
+Examples:
+  redrive list shop.redrive --status stuck
+  redrive show shop.redrive checkout order-17
+  redrive retry shop.redrive checkout order-17 --reason \"the carrier is back\"";
+
+/// Look into a redrive store, mend its runs and back it up
+#[derive(Parser)]
+#[command(name = "redrive", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the engine's health, counts by status, and what needs attention
+    #[command(after_help = "Example:\n  redrive status shop.redrive")]
+    Status {
+        #[command(flatten)]
+        store: StoreArg,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// List runs of sagas and jobs
+    #[command(after_help = "Examples:\n  redrive list shop.redrive --status stuck\n  \
+        redrive list shop.redrive --type checkout --idle-for 2h --json")]
+    List(ListArgs),
+    /// Show a run with its plan and history, or an entity, a record, a named timer or a projection
+    #[command(after_help = "Examples:\n  redrive show shop.redrive checkout order-17\n  \
+        redrive show shop.redrive timer nightly-report")]
+    Show(ShowArgs),
+    /// List entities, durable states and records
+    #[command(after_help = "Example:\n  redrive entities shop.redrive --type account --prefix ada")]
+    Entities(ListArgs),
+    /// List the timers of runs, entities and schedules, the earliest first
+    #[command(after_help = "Example:\n  redrive timers shop.redrive --type account")]
+    Timers(ListArgs),
+    /// List named timers with their schedules, paused ones too
+    #[command(after_help = "Example:\n  redrive schedules shop.redrive --prefix remind-")]
+    Schedules(ListArgs),
+    /// List messages that have not been handled
+    #[command(after_help = "Example, for those that fail or are parked:\n  \
+        redrive messages shop.redrive --attention")]
+    Messages(ListArgs),
+    /// List projections and views
+    #[command(after_help = "Example:\n  redrive projections shop.redrive")]
+    Projections(ListArgs),
+    /// List what operators have done, the latest first
+    #[command(after_help = "Example:\n  redrive actions shop.redrive --limit 10")]
+    Actions {
+        #[command(flatten)]
+        store: StoreArg,
+        /// How many
+        #[arg(long, default_value_t = 100, value_name = "N")]
+        limit: usize,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print what happens, as it happens
+    #[command(after_help = "Example:\n  redrive tail shop.redrive --type checkout")]
+    Tail(TailArgs),
+    #[command(flatten)]
+    Act(Verb),
+    /// Copy one moment of a store to a new one, while the engine goes on
+    #[command(after_help = "Example:\n  redrive backup shop.redrive backups/monday.redrive")]
+    Backup {
+        #[command(flatten)]
+        store: StoreArg,
+        /// The new store, which must not exist
+        #[arg(value_hint = ValueHint::FilePath)]
+        out: Place,
+    },
+    /// Check every record and index, and name what is damaged
+    #[command(after_help = "Example:\n  redrive verify backups/monday.redrive")]
+    Verify {
+        #[command(flatten)]
+        store: StoreArg,
+    },
+    /// Give unused space back; an engine on a file commits nothing meanwhile
+    #[command(after_help = "Example:\n  redrive compact shop.redrive")]
+    Compact {
+        #[command(flatten)]
+        store: StoreArg,
+    },
+    /// Write a whole store as JSON lines
+    #[command(after_help = "Example:\n  redrive export shop.redrive | gzip > shop.jsonl.gz")]
+    Export {
+        #[command(flatten)]
+        store: StoreArg,
+        /// A new file to write [default: standard output]
+        out: Option<PathBuf>,
+    },
+    /// Make a new store from an export
+    #[command(after_help = "Example:\n  gunzip < shop.jsonl.gz | redrive import - restored.redrive")]
+    Import {
+        /// The export, or - for standard input
+        #[arg(value_name = "IN")]
+        input: PathBuf,
+        #[command(flatten)]
+        store: StoreArg,
+        /// The export was changed on purpose: ignore its checksum, and verify the new store instead
+        #[arg(long)]
+        edited: bool,
+    },
+    /// Move a whole store between a file and PostgreSQL, and compare the two
+    #[command(after_help = "Stop the application first.\n\nExample:\n  \
+        redrive copy shop.redrive 'postgres://shop@db.example.com/shop?schema=redrive'")]
+    Copy {
+        /// A file or a postgres:// URL
+        #[arg(value_hint = ValueHint::FilePath)]
+        from: Place,
+        /// A file that does not exist, or a URL whose store is missing or empty
+        #[arg(value_hint = ValueHint::FilePath)]
+        to: Place,
+    },
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(redrive completions bash)")]
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Try again now what a run or a projection is stuck on, or waits to retry
+    #[command(after_help = "Examples:\n  redrive retry shop.redrive checkout order-17\n  \
+        redrive retry shop.redrive --status stuck --dry-run")]
+    Retry(ActArgs),
+    /// Go on as if the step or undo that a run is stuck on had succeeded
+    #[command(
+        after_help = "Example:\n  redrive skip shop.redrive checkout order-17 --reason 'shipped by hand'"
+    )]
+    Skip(ActArgs),
+    /// Undo a run, or remove a named timer
+    #[command(after_help = "Example:\n  redrive cancel shop.redrive --status waiting --older-than 30d")]
+    Cancel(ActArgs),
+    /// Start nothing new in a run, a named timer or a projection
+    #[command(after_help = "Example:\n  redrive pause shop.redrive timer nightly-report")]
+    Pause(ActArgs),
+    /// End a pause
+    #[command(after_help = "Example:\n  redrive resume shop.redrive --status paused")]
+    Resume(ActArgs),
+    /// Give a run a signal
+    #[command(after_help = "Example:\n  \
+        redrive signal shop.redrive checkout order-17 --name approval --value '{\"by\":\"ada\"}'")]
+    Signal(SignalArgs),
+    /// Remove a finished run and its children
+    #[command(after_help = "Example:\n  redrive forget shop.redrive --status completed --idle-for 30d")]
+    Forget(ActArgs),
+    /// Fire a timer now: an entity's, a named one, or a run's sleep or deadline
+    #[command(after_help = "Example:\n  redrive fire-timer shop.redrive account ada --name interest")]
+    FireTimer(TimerArgs),
+    /// Remove an entity's timer, or a named one
+    #[command(after_help = "Example:\n  redrive cancel-timer shop.redrive account ada --name interest")]
+    CancelTimer(TimerArgs),
+    /// Deliver a failing or parked message again now
+    #[command(after_help = "Example:\n  redrive retry-message shop.redrive --type account")]
+    RetryMessage(MessageArgs),
+    /// Remove a failing or parked message
+    #[command(after_help = "Example:\n  redrive discard-message shop.redrive account eve --number 42")]
+    DiscardMessage(MessageArgs),
+    /// Start a projection again from the first event
+    #[command(after_help = "Example:\n  redrive rebuild shop.redrive totals")]
+    Rebuild(ActArgs),
+    /// Remove the data of an entity, a durable state or a record
+    #[command(after_help = "Example:\n  redrive erase shop.redrive account ada --reason 'she asked'")]
+    Erase(ActArgs),
+}
+
+#[derive(Args)]
+pub struct StoreArg {
+    /// The store's file, or a postgres:// URL
+    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub place: Place,
+}
+
+#[derive(Args)]
+pub struct ListArgs {
+    #[command(flatten)]
+    pub store: StoreArg,
+    /// The most to list [default: 100, and all with --json]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
+#[derive(Args)]
+pub struct ShowArgs {
+    #[command(flatten)]
+    pub store: StoreArg,
+    /// The type's NAME, or `timer` for a named timer
+    #[arg(value_name = "TYPE")]
+    pub type_name: String,
+    /// The id, which a projection does not need
+    pub id: Option<String>,
+    /// How many of an entity's latest events to show
+    #[arg(long, default_value_t = crate::view::EVENTS, value_name = "N")]
+    pub events: usize,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct TailArgs {
+    #[command(flatten)]
+    pub store: StoreArg,
+    /// Only this type
+    #[arg(long = "type", value_name = "TYPE")]
+    pub type_name: Option<String>,
+    /// Only ids that begin so
+    #[arg(long, value_name = "TEXT")]
+    pub prefix: Option<String>,
+    /// Begin this many records before the end
+    #[arg(long, default_value_t = 20, value_name = "N")]
+    pub back: u64,
+    /// Stop at the end, instead of waiting for more
+    #[arg(long)]
+    pub no_follow: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+// A forgotten id must never widen an action to a whole type.
+#[command(group(ArgGroup::new("targets").required(true).multiple(true)
+    .args(["target_type", "type_name", "prefix", "status", "attention", "older_than", "newer_than", "idle_for"])))]
+pub struct ActArgs {
+    #[command(flatten)]
+    pub store: StoreArg,
+    /// The type of one target; for many, use filters instead
+    #[arg(value_name = "TYPE", conflicts_with = "Selection")]
+    pub target_type: Option<String>,
+    /// Its id, which a projection does not need
+    pub id: Option<String>,
+    /// Why, for the history
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
+#[derive(Args)]
+pub struct SignalArgs {
+    /// The signal's name
+    #[arg(long)]
+    pub name: String,
+    /// Its value [default: null]
+    #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
+    pub value: Option<String>,
+    /// A file that holds the value, or - for standard input
+    #[arg(long, value_name = "PATH", conflicts_with = "value")]
+    pub value_file: Option<PathBuf>,
+    /// The version of the signal's `Format` that the value is written for
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    pub value_version: u32,
+    #[command(flatten)]
+    pub act: ActArgs,
+}
+
+#[derive(Args)]
+pub struct TimerArgs {
+    /// The timer's name, where its owner has several
+    #[arg(long)]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub act: ActArgs,
+}
+
+#[derive(Args)]
+pub struct MessageArgs {
+    /// The message's number, where its target has several that fail
+    #[arg(long, value_name = "N")]
+    pub number: Option<u64>,
+    #[command(flatten)]
+    pub act: ActArgs,
+}

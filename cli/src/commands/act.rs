@@ -1,0 +1,183 @@
+//! The verbs: choosing their targets, and carrying them out.
+
+use std::io::read_to_string;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, stream};
+use redrive::admin::{
+    Action, Admin, EntitySummary, PendingMessage, PendingTimer, ProjectionSummary, RunSummary,
+};
+use redrive::{Address, Error, Family, Kind, TimerInfo};
+
+use crate::args::{ActArgs, SignalArgs, Verb};
+use crate::select::{Selection, find_address};
+use crate::view::{Listed, Pages, address_of_timer};
+use crate::{json, terminal, text};
+
+/// Actions in flight together share a commit.
+const AT_ONCE: usize = 16;
+
+type Deed = (Address, Action);
+
+/// What a verb is aimed at.
+enum Aim {
+    /// Whatever lives at an address. Without `--type`, a filter selects from this family.
+    Whole(Family, Action),
+    Timer(Option<String>, fn(String) -> Action),
+    Message(Option<u64>, fn(u64) -> Action),
+}
+
+fn aim(verb: Verb) -> Result<(ActArgs, Aim)> {
+    let at_runs = |action| Aim::Whole(Family::Saga, action);
+    Ok(match verb {
+        Verb::Retry(args) => (args, at_runs(Action::Retry)),
+        Verb::Skip(args) => (args, at_runs(Action::Skip)),
+        Verb::Cancel(args) => (args, at_runs(Action::Cancel)),
+        Verb::Pause(args) => (args, at_runs(Action::Pause)),
+        Verb::Resume(args) => (args, at_runs(Action::Resume)),
+        Verb::Forget(args) => (args, at_runs(Action::Forget)),
+        Verb::Signal(args) => {
+            let action = signal(&args)?;
+            (args.act, at_runs(action))
+        }
+        Verb::Rebuild(args) => (args, Aim::Whole(Family::Projection, Action::Rebuild)),
+        Verb::Erase(args) => (args, Aim::Whole(Family::Entity, Action::Erase)),
+        Verb::FireTimer(args) => (args.act, Aim::Timer(args.name, Action::FireTimer)),
+        Verb::CancelTimer(args) => (args.act, Aim::Timer(args.name, Action::CancelTimer)),
+        Verb::RetryMessage(args) => (args.act, Aim::Message(args.number, Action::RetryMessage)),
+        Verb::DiscardMessage(args) => (args.act, Aim::Message(args.number, Action::DiscardMessage)),
+    })
+}
+
+fn signal(args: &SignalArgs) -> Result<Action> {
+    let payload = match &args.value_file {
+        Some(path) => read_to_string(text::open(path)?)
+            .context("it is not UTF-8 text, or cannot be read")
+            .and_then(|value| json::parse_payload(&value, args.value_version))
+            .with_context(|| format!("cannot use {path:?}"))?,
+        None => json::parse_payload(args.value.as_deref().unwrap_or("null"), args.value_version)?,
+    };
+    Ok(Action::Signal { name: args.name.clone(), payload })
+}
+
+impl Aim {
+    async fn one(self, admin: &Admin, address: Address) -> Result<Deed> {
+        let action = match self {
+            Self::Whole(_, action) => action,
+            Self::Timer(Some(name), action) => action(name),
+            // A paused named timer has no tick to look up.
+            Self::Timer(None, action) if address.kind().family() == Family::Timer => {
+                action(admin.timers_of(&address).await?.pop().map(|timer| timer.name).unwrap_or_default())
+            }
+            Self::Timer(None, action) => {
+                let names = admin.timers_of(&address).await?.into_iter().map(|timer| timer.name);
+                action(only(names.collect(), &address, "timer", "--name")?)
+            }
+            Self::Message(Some(number), action) => action(number),
+            Self::Message(None, action) => {
+                let failing = admin.messages_to(&address, usize::MAX).await?.into_iter();
+                let numbers = failing.filter(|message| message.failures > 0).map(|message| message.number);
+                action(only(numbers.collect(), &address, "failing message", "--number")?)
+            }
+        };
+        Ok((address, action))
+    }
+
+    /// All are chosen before any is acted on, since an action can move its target in a listing.
+    async fn many(self, admin: &Admin, selection: &Selection) -> Result<Vec<Deed>> {
+        let kind = selection.kind(admin).await?;
+        let chosen = Chosen { admin, selection, kind: kind.as_ref() };
+        match self {
+            Self::Whole(family, action) => {
+                let deed = |address| Some((address, action.clone()));
+                match kind.as_ref().map_or(family, Kind::family) {
+                    Family::Saga => chosen.deeds(|run: RunSummary| deed(run.address)).await,
+                    Family::Timer => chosen.deeds(|timer: TimerInfo| deed(address_of_timer(&timer))).await,
+                    Family::Projection => chosen.deeds(|view: ProjectionSummary| deed(view.address)).await,
+                    _ => chosen.deeds(|entity: EntitySummary| deed(entity.address)).await,
+                }
+            }
+            Self::Timer(name, action) => {
+                let wanted = |timer: &PendingTimer| name.as_ref().is_none_or(|name| *name == timer.name);
+                chosen.deeds(|timer| wanted(&timer).then(|| (timer.owner, action(timer.name)))).await
+            }
+            Self::Message(number, action) => {
+                let wanted = |message: &PendingMessage| {
+                    message.failures > 0 && number.is_none_or(|number| number == message.number)
+                };
+                chosen.deeds(|message| wanted(&message).then(|| (message.to, action(message.number)))).await
+            }
+        }
+    }
+}
+
+fn only<T: std::fmt::Debug>(mut found: Vec<T>, address: &Address, thing: &str, option: &str) -> Result<T> {
+    ensure!(found.len() < 2, "{address} has more than one {thing}; choose one of {found:?} with {option}");
+    found.pop().with_context(|| format!("{address} has no {thing}"))
+}
+
+struct Chosen<'a> {
+    admin: &'a Admin,
+    selection: &'a Selection,
+    kind: Option<&'a Kind>,
+}
+
+impl Chosen<'_> {
+    async fn deeds<T: Listed>(&self, deed: impl Fn(T) -> Option<Deed>) -> Result<Vec<Deed>> {
+        let filter = self.selection.filter(self.kind, T::PLURAL, T::FACETS)?;
+        let (mut pages, mut deeds) = (Pages::new(self.admin, &filter, usize::MAX), Vec::new());
+        let progress = terminal::progress("choosing");
+        while let Some(page) = pages.next().await? {
+            deeds.extend(page.into_iter().filter_map(&deed));
+            progress.set_position(deeds.len() as u64);
+        }
+        Ok(deeds)
+    }
+}
+
+pub async fn act(verb: Verb) -> Result<()> {
+    let (args, aim) = aim(verb)?;
+    let admin = args.store.place.open().await?;
+    let outcome = match (args.dry_run, admin.health().await?) {
+        (true, _) => "would be accepted".to_owned(),
+        (false, Some(_)) => "done".to_owned(),
+        (false, None) => format!("stored for {}", args.store.place.next_engine()),
+    };
+    let attempt = async |(address, action): Deed| {
+        if args.dry_run {
+            admin.check(&address, &action).await?;
+        } else {
+            admin.act(&address, action.clone(), args.reason.as_deref()).await?;
+        }
+        Ok::<_, Error>(format!("{action} on {address}: {outcome}"))
+    };
+    if let Some(type_name) = &args.target_type {
+        let address = find_address(&admin, type_name, args.id.as_deref()).await?;
+        terminal::report(attempt(aim.one(&admin, address).await?).await?);
+        return Ok(());
+    }
+
+    let deeds = aim.many(&admin, &args.selection).await?;
+    let (total, mut refused, progress) = (deeds.len(), 0, terminal::progress("acting"));
+    let mut results = stream::iter(deeds).map(attempt).buffered(AT_ONCE);
+    while let Some(result) = results.next().await {
+        match result {
+            Ok(line) => progress.suspend(|| terminal::report(line)),
+            Err(error @ (Error::Store(_) | Error::OutcomeUnknown(_) | Error::ShuttingDown)) => {
+                return Err(error).context(format!("stopped after {} of {total}", progress.position()));
+            }
+            Err(refusal) => {
+                refused += 1;
+                progress.suspend(|| terminal::note(refusal));
+            }
+        }
+        progress.inc(1);
+    }
+    drop(progress);
+    match (total, refused) {
+        (0, _) => terminal::note("nothing matches"),
+        (_, 0) => terminal::note(format_args!("{total} {outcome}")),
+        _ => bail!("{refused} of {total} refused; {} {outcome}", total - refused),
+    }
+    Ok(())
+}

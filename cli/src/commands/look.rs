@@ -1,0 +1,85 @@
+//! The commands that list and show.
+
+use anyhow::Result;
+
+use crate::args::{ListArgs, ShowArgs};
+use crate::place::Place;
+use crate::select::{UnknownType, find_address};
+use crate::terminal::{self, Terminal};
+use crate::view::{Detail, Listed, Overview, Pages, Table, Tabular};
+
+const TABLE_ROWS: usize = 100;
+
+pub async fn status(place: &Place, json: bool) -> Result<()> {
+    let overview = {
+        let _busy = terminal::busy("counting");
+        Overview::load(&place.open().await?).await?
+    };
+    let mut terminal = Terminal::new();
+    if json { terminal.json(overview.json()) } else { terminal.sheet(overview.sheet(place)) }?;
+    Ok(terminal.flush()?)
+}
+
+pub async fn list<T: Listed>(ListArgs { store, selection, limit, json }: ListArgs) -> Result<()> {
+    let busy = terminal::busy("searching");
+    let admin = store.place.open().await?;
+    let kind = match selection.kind(&admin).await {
+        // To a script that polls, a type with nothing stored yet is an empty listing.
+        Err(error) if error.is::<UnknownType>() => {
+            drop(busy);
+            terminal::note(error);
+            return Ok(());
+        }
+        kind => kind?,
+    };
+    let filter = selection.filter(kind.as_ref(), T::PLURAL, T::FACETS)?;
+    if json {
+        drop(busy);
+        let (mut pages, mut terminal) =
+            (Pages::<T>::new(&admin, &filter, limit.unwrap_or(usize::MAX)), Terminal::new());
+        while let Some(page) = pages.next().await? {
+            page.iter().try_for_each(|item| terminal.json(item.json()))?;
+            terminal.flush()?;
+        }
+        return Ok(());
+    }
+    let limit = limit.unwrap_or(TABLE_ROWS);
+    let items = Pages::<T>::new(&admin, &filter, limit.saturating_add(1)).all().await?;
+    drop((admin, busy));
+    print_table(T::PLURAL, &items[..items.len().min(limit)])?;
+    if items.len() > limit {
+        terminal::note(format_args!("these are the first {limit}; for more, use --limit or --json"));
+    }
+    Ok(())
+}
+
+fn print_table<T: Tabular>(plural: &str, items: &[T]) -> Result<()> {
+    let mut terminal = Terminal::new();
+    if items.is_empty() {
+        terminal::note(format_args!("no {plural} found"));
+    } else {
+        terminal.table(Table::of(plural, items))?;
+    }
+    Ok(terminal.flush()?)
+}
+
+pub async fn actions(place: &Place, limit: usize, json: bool) -> Result<()> {
+    let actions = place.open().await?.actions(None, limit).await?;
+    if !json {
+        return print_table("actions", &actions);
+    }
+    let mut terminal = Terminal::new();
+    actions.iter().try_for_each(|action| terminal.json(action.json()))?;
+    Ok(terminal.flush()?)
+}
+
+pub async fn show(ShowArgs { store, type_name, id, events, json }: ShowArgs) -> Result<()> {
+    let detail = {
+        let _busy = terminal::busy("reading");
+        let admin = store.place.open().await?;
+        Detail::load(&admin, &find_address(&admin, &type_name, id.as_deref()).await?, events).await?
+    };
+    let mut terminal = Terminal::new();
+    if json { terminal.json(detail.json()) } else { terminal.sheet(detail.sheet()) }?;
+    Ok(terminal.flush()?)
+}

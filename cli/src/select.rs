@@ -1,0 +1,144 @@
+//! From what an operator types to types, addresses and filters.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use jiff::{Span, SpanRelativeTo};
+use redrive::admin::{Admin, Filter};
+use redrive::{Address, Family, Kind, Status};
+
+use crate::text::now;
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Filters")]
+pub struct Selection {
+    /// Only this type; write saga:NAME or entity:NAME if two share the name
+    #[arg(long = "type", value_name = "TYPE")]
+    pub type_name: Option<String>,
+    /// Only ids that begin so
+    // An unset shell variable must not select everything.
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    pub prefix: Option<String>,
+    /// Only runs with this status
+    #[arg(long, ignore_case = true, value_parser = statuses())]
+    pub status: Option<Status>,
+    /// Only what is stuck, is blocked or keeps failing
+    #[arg(long)]
+    pub attention: bool,
+    /// Only what began longer ago than this, such as 90s, 15m, 2h or 30d
+    #[arg(long, value_name = "AGE", value_parser = age)]
+    pub older_than: Option<Duration>,
+    /// Only what began within this time
+    #[arg(long, value_name = "AGE", value_parser = age)]
+    pub newer_than: Option<Duration>,
+    /// Only what has not changed for this long
+    #[arg(long, value_name = "AGE", value_parser = age)]
+    pub idle_for: Option<Duration>,
+}
+
+fn statuses() -> impl TypedValueParser<Value = Status> {
+    PossibleValuesParser::new(Status::ALL.iter().map(|status| status.as_str())).try_map(|name| name.parse())
+}
+
+fn age(text: &str) -> Result<Duration, &'static str> {
+    let text = text.trim();
+    if text.strip_suffix('M').is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
+        return Err("M could be minutes or months; write 5m or 150d");
+    }
+    let span = text.to_lowercase().parse::<Span>();
+    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    duration
+        .and_then(Duration::try_from)
+        .or(Err("write a number and a unit up to weeks, like 90s, 15m, 2h or 30d"))
+}
+
+/// Which filters mean something for a sort of thing, besides its type, its id and attention.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Facets {
+    None,
+    Age,
+    AgeAndStatus,
+}
+
+impl Selection {
+    /// The type that `--type` names.
+    pub async fn kind(&self, admin: &Admin) -> Result<Option<Kind>> {
+        let Some(name) = &self.type_name else { return Ok(None) };
+        find_kind(&admin.types().await?, name).map(Some)
+    }
+
+    /// A filter that does not apply is refused, since ignoring it would select too much.
+    pub fn filter(&self, kind: Option<&Kind>, things: &str, facets: Facets) -> Result<Filter> {
+        let by_age = self.older_than.or(self.newer_than).or(self.idle_for).is_some();
+        ensure!(
+            self.status.is_none() || facets == Facets::AgeAndStatus,
+            "{things} have no status; drop --status"
+        );
+        ensure!(!by_age || facets >= Facets::Age, "{things} have no age; select them by --type or --prefix");
+
+        let ago = |age: Option<Duration>| age.map(|age| now() - age);
+        let mut filter = Filter::default().id_prefix(self.prefix.as_deref().unwrap_or_default());
+        filter =
+            kind.into_iter().fold(filter, |filter, kind| filter.family(kind.family()).type_name(kind.name()));
+        filter = self.status.into_iter().fold(filter, Filter::status);
+        filter = ago(self.older_than).into_iter().fold(filter, Filter::started_before);
+        filter = ago(self.newer_than).into_iter().fold(filter, Filter::started_after);
+        filter = ago(self.idle_for).into_iter().fold(filter, Filter::updated_before);
+        Ok(if self.attention { filter.needing_attention() } else { filter })
+    }
+}
+
+#[derive(Debug)]
+pub struct UnknownType {
+    name: String,
+    known: Vec<Kind>,
+}
+
+impl fmt::Display for UnknownType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let known: Vec<_> = self.known.iter().map(Kind::name).collect();
+        let known = if known.is_empty() {
+            "it is empty".into()
+        } else {
+            format!("its types are {}", known.join(", "))
+        };
+        write!(f, "the store holds nothing of type {:?}; {known}", self.name)
+    }
+}
+
+impl std::error::Error for UnknownType {}
+
+fn qualified(kind: &Kind) -> String {
+    format!("{}:{}", kind.family(), kind.name())
+}
+
+/// Whether `name` is that of `kind`, with or without its family, in any letter case.
+pub fn is_called(kind: &Kind, name: &str) -> bool {
+    [kind.name(), &qualified(kind)].iter().any(|own| own.trim().to_lowercase() == name.trim().to_lowercase())
+}
+
+/// The one of `kinds` that is called `name`. A match letter for letter beats the others.
+fn find_kind(kinds: &[Kind], name: &str) -> Result<Kind> {
+    let mut found: Vec<_> =
+        kinds.iter().filter(|kind| kind.name() == name || qualified(kind) == name).collect();
+    if found.is_empty() {
+        found.extend(kinds.iter().filter(|kind| is_called(kind, name)));
+    }
+    match found[..] {
+        [kind] => Ok(kind.clone()),
+        [] => Err(UnknownType { name: name.to_owned(), known: kinds.to_vec() }.into()),
+        _ => {
+            let names: Vec<_> = found.into_iter().map(qualified).collect();
+            bail!("several types are called {name:?}; write {}", names.join(" or "))
+        }
+    }
+}
+
+pub async fn find_address(admin: &Admin, type_name: &str, id: Option<&str>) -> Result<Address> {
+    let kind = find_kind(&admin.types().await?, type_name)?;
+    let id = id.or((kind.family() == Family::Projection).then_some(kind.name()));
+    Ok(kind.address(id.with_context(|| format!("which {kind}? give its id after the type"))?))
+}

@@ -1,0 +1,155 @@
+//! Everything about one address, whatever lives there.
+
+use anyhow::{Result, bail};
+use redrive::admin::{
+    ActionRecord, Admin, EntityDetail, Filter, PendingMessage, PendingTimer, ProjectionSummary, RunDetail,
+};
+use redrive::{Address, Error, Family, TimerInfo};
+
+use super::listing::{json_of, state_of_projection, state_of_timer};
+use super::{Cell, Sheet, Table, Tabular, Tone, run, title_of_latest};
+use crate::json::{self, Object};
+
+/// How many of an entity's events are shown by default.
+pub const EVENTS: usize = 100;
+const MESSAGES: usize = 100;
+const ACTIONS: usize = 20;
+
+enum Subject {
+    Run(Box<RunDetail>),
+    Entity(EntityDetail),
+    Timer(TimerInfo),
+    Projection(ProjectionSummary),
+    /// Nothing is stored yet, but messages wait.
+    Unborn,
+}
+
+pub struct Detail {
+    address: Address,
+    subject: Subject,
+    timers: Vec<PendingTimer>,
+    messages: Vec<PendingMessage>,
+    actions: Vec<ActionRecord>,
+}
+
+async fn find(admin: &Admin, address: &Address, events: usize) -> Result<Subject, Error> {
+    // Of the ids that begin with this one, it sorts first.
+    let filter = Filter::default().type_name(address.kind().name()).id_prefix(address.id());
+    let found = match address.kind().family() {
+        Family::Saga => admin.run(address).await.map(|run| Some(Subject::Run(Box::new(run)))),
+        Family::Timer => {
+            let first = admin.named_timers(&filter, None, 1).await?.pop();
+            Ok(first.filter(|timer| timer.name == address.id()).map(Subject::Timer))
+        }
+        Family::Projection => {
+            let first = admin.projections(&filter, None, 1).await?.pop();
+            Ok(first.filter(|projection| projection.address == *address).map(Subject::Projection))
+        }
+        _ => admin.entity(address, events).await.map(|entity| Some(Subject::Entity(entity))),
+    };
+    match found {
+        Err(Error::NotFound { .. }) => Ok(Subject::Unborn),
+        found => Ok(found?.unwrap_or(Subject::Unborn)),
+    }
+}
+
+impl Detail {
+    pub async fn load(admin: &Admin, address: &Address, events: usize) -> Result<Self> {
+        let subject = find(admin, address, events).await?;
+        let (timers, messages) =
+            (admin.timers_of(address).await?, admin.messages_to(address, MESSAGES).await?);
+        if matches!(subject, Subject::Unborn) && messages.is_empty() && timers.is_empty() {
+            bail!("{address} does not exist; check the id, and that it was not forgotten or cancelled");
+        }
+        // A run's own history has its actions.
+        let wanted = if address.kind().family() == Family::Saga { 0 } else { ACTIONS };
+        let actions = admin.actions(Some(address), wanted).await?;
+        Ok(Self { address: address.clone(), subject, timers, messages, actions })
+    }
+
+    pub fn sheet(&self) -> Sheet {
+        let mut sheet = Sheet {
+            kind: Cell::new(format!("{} {}", self.address.kind().family(), self.address.kind().name())),
+            title: Cell::new(self.address.id()),
+            ..Sheet::default()
+        };
+        match &self.subject {
+            Subject::Run(detail) => run::fill(&mut sheet, detail),
+            Subject::Entity(entity) => fill_entity(&mut sheet, entity),
+            Subject::Timer(timer) => {
+                sheet.badge = state_of_timer(timer);
+                sheet.facts = vec![
+                    ("schedule", Cell::new(&timer.schedule)),
+                    ("next", Cell::moment(timer.next)),
+                    ("target", Cell::address(&timer.target)),
+                ];
+            }
+            Subject::Projection(projection) => {
+                sheet.badge = state_of_projection(projection);
+                sheet.problem =
+                    projection.progress.error.as_ref().map(|error| Cell::new(error).toned(Tone::Bad));
+                sheet.facts = vec![
+                    ("offset", Cell::new(projection.progress.offset)),
+                    ("failures in a row", Cell::new(projection.progress.failures)),
+                    ("updated", Cell::moment(projection.updated)),
+                ];
+            }
+            Subject::Unborn => sheet.badge = Cell::state("nothing stored yet", Tone::Quiet),
+        }
+        sheet.tables.extend([
+            Table::of("Timers", &self.timers),
+            Table::of("Messages waiting", &self.messages),
+            Table::of("Actions", &self.actions),
+        ]);
+        sheet
+    }
+
+    pub fn json(&self) -> Object {
+        let object = match &self.subject {
+            Subject::Run(detail) => run::json(detail),
+            Subject::Entity(entity) => entity_json(entity),
+            Subject::Timer(timer) => timer.json(),
+            Subject::Projection(projection) => projection.json(),
+            Subject::Unborn => Object::at(&self.address),
+        };
+        let object = object.with("timers", json_of(&self.timers)).with("messages", json_of(&self.messages));
+        if matches!(self.subject, Subject::Run(_)) {
+            object
+        } else {
+            object.with("actions", json_of(&self.actions))
+        }
+    }
+}
+
+fn fill_entity(sheet: &mut Sheet, entity: &EntityDetail) {
+    let (summary, sourced) = (&entity.summary, entity.summary.address.kind().family() == Family::Entity);
+    if entity.deleted {
+        sheet.badge = Cell::state("deleted", Tone::Quiet);
+    }
+    sheet.facts = vec![
+        (if sourced { "sequence" } else { "revision" }, Cell::new(summary.sequence)),
+        ("started", Cell::moment(summary.started)),
+        ("updated", Cell::moment(summary.updated)),
+    ];
+    if sourced {
+        sheet.tables.push(Table::of(title_of_latest("Events", entity.earlier_events), &entity.events));
+    } else if let Some(latest) = entity.events.last().filter(|_| !entity.deleted) {
+        sheet.add_value("Value", &latest.data.payload);
+    }
+    if let Some((sequence, state)) = &entity.snapshot {
+        sheet.add_value(format!("Snapshot at event {sequence}"), state);
+    }
+}
+
+fn entity_json(entity: &EntityDetail) -> Object {
+    let snapshot = entity.snapshot.as_ref().map(|(sequence, state)| {
+        Object::default().with("sequence", sequence).with("state", json::payload(state))
+    });
+    entity
+        .summary
+        .json()
+        .with("deleted", entity.deleted)
+        .with("events", json_of(&entity.events))
+        .with("earlier_events", entity.earlier_events)
+        .with("snapshot", snapshot)
+}

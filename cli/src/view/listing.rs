@@ -1,0 +1,393 @@
+//! Each sort of thing that is listed: how it is fetched, and its row and its JSON.
+
+use redrive::admin::{
+    ActionRecord, Activity, Admin, EntitySummary, Filter, PendingMessage, PendingTimer, ProjectionSummary,
+    RunSummary,
+};
+use redrive::store::Event;
+use redrive::{Address, Error, Family, TimerInfo};
+
+use super::{Cell, Tone};
+use crate::json::{self, Object};
+use crate::select::Facets;
+
+const PAGE: usize = 1000;
+
+/// What makes a row of a table, or a line of JSON.
+pub trait Tabular {
+    const COLUMNS: &[&str];
+
+    fn cells(&self) -> Vec<Cell>;
+
+    fn json(&self) -> Object;
+}
+
+/// What is listed under a filter, in pages.
+pub trait Listed: Tabular + Clone + Send + Sync {
+    const PLURAL: &str;
+    const FACETS: Facets;
+
+    fn page(
+        admin: &Admin,
+        filter: &Filter,
+        after: Option<&Self>,
+        limit: usize,
+    ) -> impl Future<Output = Result<Vec<Self>, Error>> + Send;
+}
+
+/// The pages of one listing.
+pub struct Pages<'a, T> {
+    admin: &'a Admin,
+    filter: &'a Filter,
+    last: Option<T>,
+    left: usize,
+}
+
+impl<'a, T: Listed> Pages<'a, T> {
+    pub fn new(admin: &'a Admin, filter: &'a Filter, limit: usize) -> Self {
+        Self { admin, filter, last: None, left: limit }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Vec<T>>, Error> {
+        let limit = self.left.min(PAGE);
+        if limit == 0 {
+            return Ok(None);
+        }
+        let page = T::page(self.admin, self.filter, self.last.as_ref(), limit).await?;
+        self.left = if page.len() < limit { 0 } else { self.left - limit };
+        self.last = page.last().cloned();
+        Ok(Some(page))
+    }
+
+    pub async fn all(mut self) -> Result<Vec<T>, Error> {
+        let mut all = Vec::new();
+        while let Some(page) = self.next().await? {
+            all.extend(page);
+        }
+        Ok(all)
+    }
+}
+
+impl Tabular for RunSummary {
+    const COLUMNS: &[&str] = &["Type", "Id", "Status", "Started", "Updated", "Problem"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![
+            Cell::type_of(&self.address),
+            Cell::id(&self.address),
+            Cell::status(self.status),
+            Cell::relative(self.started),
+            Cell::relative(self.updated),
+            Cell::brief(self.problem.as_deref()),
+        ]
+    }
+
+    fn json(&self) -> Object {
+        Object::at(&self.address)
+            .with("status", self.status)
+            .with("problem", &self.problem)
+            .with("started", self.started)
+            .with("updated", self.updated)
+    }
+}
+
+impl Listed for RunSummary {
+    const PLURAL: &str = "runs";
+    const FACETS: Facets = Facets::AgeAndStatus;
+
+    async fn page(
+        admin: &Admin,
+        filter: &Filter,
+        after: Option<&Self>,
+        limit: usize,
+    ) -> Result<Vec<Self>, Error> {
+        admin.runs(filter, after.map(|run| &run.address), limit).await
+    }
+}
+
+impl Tabular for EntitySummary {
+    const COLUMNS: &[&str] = &["Type", "Id", "Family", "Sequence", "Started", "Updated"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![
+            Cell::type_of(&self.address),
+            Cell::id(&self.address),
+            Cell::new(self.address.kind().family()),
+            Cell::new(self.sequence),
+            Cell::relative(self.started),
+            Cell::relative(self.updated),
+        ]
+    }
+
+    fn json(&self) -> Object {
+        Object::at(&self.address)
+            .with("sequence", self.sequence)
+            .with("started", self.started)
+            .with("updated", self.updated)
+    }
+}
+
+impl Listed for EntitySummary {
+    const PLURAL: &str = "entities";
+    const FACETS: Facets = Facets::Age;
+
+    async fn page(
+        admin: &Admin,
+        filter: &Filter,
+        after: Option<&Self>,
+        limit: usize,
+    ) -> Result<Vec<Self>, Error> {
+        admin.entities(filter, after.map(|entity| &entity.address), limit).await
+    }
+}
+
+impl Tabular for PendingTimer {
+    const COLUMNS: &[&str] = &["Type", "Id", "Timer", "Due", "Command", "Error"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![
+            Cell::type_of(&self.owner),
+            Cell::id(&self.owner),
+            Cell::new(&self.name),
+            Cell::relative(self.due),
+            Cell::payload(self.payload.as_ref()),
+            Cell::brief(self.error.as_deref()),
+        ]
+    }
+
+    fn json(&self) -> Object {
+        Object::at(&self.owner)
+            .with("name", &self.name)
+            .with("due", self.due)
+            .with("payload", self.payload.as_ref().map(json::payload))
+            .with("failures", self.failures)
+            .with("error", &self.error)
+    }
+}
+
+impl Listed for PendingTimer {
+    const PLURAL: &str = "timers";
+    const FACETS: Facets = Facets::None;
+
+    async fn page(
+        admin: &Admin,
+        filter: &Filter,
+        after: Option<&Self>,
+        limit: usize,
+    ) -> Result<Vec<Self>, Error> {
+        admin.timers(filter, after, limit).await
+    }
+}
+
+pub fn address_of_timer(timer: &TimerInfo) -> Address {
+    Address::new(Family::Timer, "timer", &timer.name)
+}
+
+pub(super) fn state_of_timer(timer: &TimerInfo) -> Cell {
+    if timer.paused { Cell::state("paused", Tone::Warning) } else { Cell::state("set", Tone::Busy) }
+}
+
+impl Tabular for TimerInfo {
+    const COLUMNS: &[&str] = &["Name", "State", "Next", "Schedule", "Target"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![
+            Cell::id(&address_of_timer(self)),
+            state_of_timer(self),
+            Cell::relative(self.next),
+            Cell::new(&self.schedule),
+            Cell::address(&self.target),
+        ]
+    }
+
+    fn json(&self) -> Object {
+        Object::at(&address_of_timer(self))
+            .with("paused", self.paused)
+            .with("next", self.next)
+            .with("schedule", self.schedule.to_string())
+            .with("target", Object::at(&self.target))
+    }
+}
+
+impl Listed for TimerInfo {
+    const PLURAL: &str = "named timers";
+    const FACETS: Facets = Facets::Age;
+
+    async fn page(
+        admin: &Admin,
+        filter: &Filter,
+        after: Option<&Self>,
+        limit: usize,
+    ) -> Result<Vec<Self>, Error> {
+        admin.named_timers(filter, after.map(|timer| &*timer.name), limit).await
+    }
+}
+
+impl Tabular for PendingMessage {
+    const COLUMNS: &[&str] = &["Type", "Id", "Number", "State", "Subject", "Sent", "Value", "Error"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![
+            Cell::type_of(&self.to),
+            Cell::id(&self.to),
+            Cell::new(self.number),
+            match (self.parked, self.failures) {
+                (true, _) => Cell::state("parked", Tone::Bad),
+                (false, 0) => Cell::state("waiting", Tone::Busy),
+                (false, _) => Cell::state("failing", Tone::Warning),
+            },
+            Cell::new(&self.subject),
+            Cell::relative(self.sent),
+            Cell::payload(self.payload.as_ref()),
+            Cell::brief(self.error.as_deref()),
+        ]
+    }
+
+    fn json(&self) -> Object {
+        Object::at(&self.to)
+            .with("number", self.number)
+            .with("from", self.from.as_ref().map(Object::at))
+            .with("sent", self.sent)
+            .with("subject", &self.subject)
+            .with("payload", self.payload.as_ref().map(json::payload))
+            .with("failures", self.failures)
+            .with("parked", self.parked)
+            .with("error", &self.error)
+    }
+}
+
+impl Listed for PendingMessage {
+    const PLURAL: &str = "messages";
+    const FACETS: Facets = Facets::Age;
+
+    async fn page(
+        admin: &Admin,
+        filter: &Filter,
+        after: Option<&Self>,
+        limit: usize,
+    ) -> Result<Vec<Self>, Error> {
+        admin.messages(filter, after, limit).await
+    }
+}
+
+pub(super) fn state_of_projection(projection: &ProjectionSummary) -> Cell {
+    match (projection.progress.paused, projection.progress.failures) {
+        (true, _) => Cell::state("paused", Tone::Warning),
+        (false, 0) => Cell::state("following", Tone::Good),
+        (false, _) => Cell::state("failing", Tone::Bad),
+    }
+}
+
+impl Tabular for ProjectionSummary {
+    const COLUMNS: &[&str] = &["Name", "State", "Offset", "Updated", "Error"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![
+            Cell::id(&self.address),
+            state_of_projection(self),
+            Cell::new(self.progress.offset),
+            Cell::relative(self.updated),
+            Cell::brief(self.progress.error.as_deref()),
+        ]
+    }
+
+    fn json(&self) -> Object {
+        Object::at(&self.address)
+            .with("offset", self.progress.offset)
+            .with("paused", self.progress.paused)
+            .with("failures", self.progress.failures)
+            .with("error", &self.progress.error)
+            .with("updated", self.updated)
+    }
+}
+
+impl Listed for ProjectionSummary {
+    const PLURAL: &str = "projections";
+    const FACETS: Facets = Facets::Age;
+
+    async fn page(
+        admin: &Admin,
+        filter: &Filter,
+        after: Option<&Self>,
+        limit: usize,
+    ) -> Result<Vec<Self>, Error> {
+        admin.projections(filter, after.map(|projection| &projection.address), limit).await
+    }
+}
+
+impl Tabular for ActionRecord {
+    const COLUMNS: &[&str] = &["Time", "Type", "Id", "Action", "Reason", "Refusal"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![
+            Cell::instant(self.time),
+            Cell::type_of(&self.address),
+            Cell::id(&self.address),
+            Cell::new(&self.action),
+            Cell::brief(self.reason.as_deref()),
+            Cell::brief(self.refusal.as_deref()),
+        ]
+    }
+
+    fn json(&self) -> Object {
+        Object::at(&self.address)
+            .with("time", self.time)
+            .with("action", &self.action)
+            .with("reason", &self.reason)
+            .with("refusal", &self.refusal)
+    }
+}
+
+impl Tabular for Activity {
+    const COLUMNS: &[&str] = &["Time", "Type", "Id", "Event", "Node", "Detail"];
+
+    fn cells(&self) -> Vec<Cell> {
+        let of_run = self.address.kind().family() == Family::Saga;
+        vec![
+            Cell::instant(self.time),
+            Cell::type_of(&self.address),
+            Cell::id(&self.address),
+            if of_run { super::run::event(&self.event) } else { Cell::new(&self.event) },
+            Cell::brief(self.node.as_deref()),
+            Cell::brief(self.detail.as_deref()),
+        ]
+    }
+
+    fn json(&self) -> Object {
+        Object::at(&self.address)
+            .with("time", self.time)
+            .with("event", &self.event)
+            .with("node", &self.node)
+            .with("detail", &self.detail)
+    }
+}
+
+impl Tabular for Event {
+    const COLUMNS: &[&str] = &["Number", "Time", "Event", "Tags", "Value"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![
+            Cell::new(self.sequence),
+            Cell::instant(self.time),
+            Cell::new(&self.data.name),
+            Cell::new(self.data.tags.join(", ")),
+            Cell::payload(Some(&self.data.payload)),
+        ]
+    }
+
+    fn json(&self) -> Object {
+        Object::default()
+            .with("sequence", self.sequence)
+            .with("offset", self.offset)
+            .with("time", self.time)
+            .with("name", &self.data.name)
+            .with("version", self.data.payload.version())
+            .with("payload", json::payload(&self.data.payload))
+            .with("tags", &self.data.tags)
+            .with("metadata", &self.data.metadata)
+    }
+}
+
+pub(super) fn json_of<T: Tabular>(items: &[T]) -> Vec<Object> {
+    items.iter().map(T::json).collect()
+}

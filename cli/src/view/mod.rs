@@ -1,0 +1,149 @@
+//! What an operator is shown, in a form that suits both a terminal and a page.
+
+mod detail;
+mod listing;
+mod overview;
+mod plan;
+mod run;
+
+use redrive::{Address, Payload, Status, Timestamp};
+
+pub use self::detail::{Detail, EVENTS};
+pub use self::listing::{Listed, Pages, Tabular, address_of_timer};
+pub use self::overview::Overview;
+pub use self::plan::Node;
+use crate::{json, text};
+
+/// How much of an error or a value a table's cell shows.
+const CELL_CHARS: usize = 300;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Tone {
+    #[default]
+    Plain,
+    Strong,
+    Quiet,
+    Good,
+    Busy,
+    Warning,
+    Bad,
+}
+
+/// A piece of text on one line, with nothing in it that a terminal would obey.
+#[derive(Clone, Default)]
+pub struct Cell {
+    text: String,
+    pub tone: Tone,
+}
+
+impl Cell {
+    pub fn new(text: impl ToString) -> Self {
+        Self { text: text::visible(&text.to_string()), ..Self::default() }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn toned(self, tone: Tone) -> Self {
+        Self { tone, ..self }
+    }
+
+    fn brief(text: Option<&str>) -> Self {
+        Self::new(text::shortened(text.unwrap_or_default(), CELL_CHARS))
+    }
+
+    fn state(name: impl ToString, tone: Tone) -> Self {
+        Self::new(name).toned(tone)
+    }
+
+    pub fn status(status: Status) -> Self {
+        let tone = match status {
+            Status::Completed => Tone::Good,
+            Status::Running | Status::Waiting => Tone::Busy,
+            Status::Compensating | Status::Paused => Tone::Warning,
+            Status::Stuck | Status::Blocked => Tone::Bad,
+            _ => Tone::Quiet,
+        };
+        Self::state(status, tone)
+    }
+
+    fn type_of(address: &Address) -> Self {
+        Self::new(address.kind().name())
+    }
+
+    fn id(address: &Address) -> Self {
+        Self::new(address.id())
+    }
+
+    fn address(address: &Address) -> Self {
+        Self::new(format!("{} {}", address.kind().name(), address.id()).trim_end())
+    }
+
+    fn relative(time: Timestamp) -> Self {
+        Self::new(text::relative(time))
+    }
+
+    fn instant(time: Timestamp) -> Self {
+        Self::new(text::instant(time)).toned(Tone::Quiet)
+    }
+
+    fn moment(time: Timestamp) -> Self {
+        Self::new(format!("{} ({})", text::instant(time), text::relative(time)))
+    }
+
+    fn payload(payload: Option<&Payload>) -> Self {
+        Self::brief(payload.map(|payload| json::line(json::payload(payload))).as_deref())
+    }
+}
+
+pub struct Row {
+    pub cells: Vec<Cell>,
+}
+
+pub struct Table {
+    pub title: String,
+    pub columns: Vec<&'static str>,
+    pub rows: Vec<Row>,
+}
+
+impl Table {
+    pub fn of<T: Tabular>(title: impl Into<String>, items: &[T]) -> Self {
+        let rows = items.iter().map(|item| Row { cells: item.cells() }).collect();
+        Self { title: title.into(), columns: T::COLUMNS.to_vec(), rows }
+    }
+
+    fn plain(title: &str, columns: &[&'static str], rows: impl Iterator<Item = Vec<Cell>>) -> Self {
+        Self {
+            title: title.to_owned(),
+            columns: columns.to_vec(),
+            rows: rows.map(|cells| Row { cells }).collect(),
+        }
+    }
+}
+
+/// All that is shown of one thing.
+#[derive(Default)]
+pub struct Sheet {
+    pub kind: Cell,
+    pub title: Cell,
+    pub badge: Cell,
+    pub problem: Option<Cell>,
+    pub facts: Vec<(&'static str, Cell)>,
+    pub plan: Vec<Node>,
+    pub history: Option<Table>,
+    pub tables: Vec<Table>,
+    /// Titles, and indented JSON.
+    pub values: Vec<(String, String)>,
+}
+
+impl Sheet {
+    fn add_value(&mut self, title: impl Into<String>, payload: &Payload) {
+        self.values.push((title.into(), json::indented(json::payload(payload))));
+    }
+}
+
+/// The title of a table that leaves out `earlier` rows.
+fn title_of_latest(title: &str, earlier: u64) -> String {
+    if earlier == 0 { title.to_owned() } else { format!("{title} ({earlier} earlier not shown)") }
+}

@@ -1,0 +1,134 @@
+//! A whole store at a glance.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use redrive::admin::{Admin, Filter, PendingMessage, PendingTimer, ProjectionSummary, RunSummary};
+use redrive::{Health, Kind, Role, Status};
+
+use super::listing::json_of;
+use super::{Cell, Listed, Sheet, Table, Tone};
+use crate::json::Object;
+use crate::place::Place;
+
+/// How many of each sort that need attention are named.
+const NAMED: usize = 10;
+
+pub struct Overview {
+    health: Option<Health>,
+    runs: BTreeMap<(Kind, Status), u64>,
+    entities: BTreeMap<Kind, u64>,
+    timers: u64,
+    messages: u64,
+    troubled_runs: Vec<RunSummary>,
+    troubled_messages: Vec<PendingMessage>,
+    troubled_timers: Vec<PendingTimer>,
+    troubled_projections: Vec<ProjectionSummary>,
+}
+
+/// Whether an engine was reached, and how it is.
+pub fn engine_state(place: &Place, health: Option<&Health>) -> Cell {
+    match (health, place) {
+        (Some(health), _) if health.is_healthy() => Cell::state("engine running", Tone::Good),
+        (Some(health), _) if health.role == Role::Active => Cell::state("engine cannot write", Tone::Bad),
+        (Some(health), _) if health.role == Role::Opening => Cell::state("engine opening", Tone::Warning),
+        (Some(_), _) => Cell::state("engine stopping", Tone::Warning),
+        (None, Place::File(_)) => Cell::state("no engine running", Tone::Warning),
+        (None, Place::Postgres(_)) => Cell::state("read directly", Tone::Quiet),
+    }
+}
+
+fn troubled<T: Listed>(items: &[T]) -> Table {
+    let which = if items.len() < NAMED { "" } else { " (the first)" };
+    Table::of(format!("Needs attention: {}{which}", T::PLURAL), items)
+}
+
+impl Overview {
+    pub async fn load(admin: &Admin) -> Result<Self> {
+        let (all, troubled) = (Filter::default(), Filter::default().needing_attention());
+        Ok(Self {
+            health: admin.health().await?,
+            runs: admin.count_runs(&all).await?,
+            entities: admin.count_entities(&all).await?,
+            timers: admin.count_timers(&all).await?,
+            messages: admin.count_messages(&all).await?,
+            troubled_runs: admin.runs(&troubled, None, NAMED).await?,
+            troubled_messages: admin.messages(&troubled, None, NAMED).await?,
+            troubled_timers: admin.timers(&troubled, None, NAMED).await?,
+            troubled_projections: admin.projections(&troubled, None, NAMED).await?,
+        })
+    }
+
+    pub fn total(&self, status: Status) -> u64 {
+        self.runs.iter().filter(|((_, other), _)| *other == status).map(|(_, count)| count).sum()
+    }
+
+    fn problem(&self) -> Option<String> {
+        self.health.as_ref()?.problem.as_ref().map(ToString::to_string)
+    }
+
+    fn runs_by_type(&self) -> Table {
+        let statuses: Vec<_> = Status::ALL.iter().copied().filter(|status| self.total(*status) > 0).collect();
+        let columns: Vec<_> =
+            std::iter::once("Type").chain(statuses.iter().map(|status| status.as_str())).collect();
+        let kinds: BTreeSet<_> = self.runs.keys().map(|(kind, _)| kind).collect();
+        let rows = kinds.into_iter().map(|kind| {
+            let counts = statuses.iter().map(|status| match self.runs.get(&(kind.clone(), *status)) {
+                Some(count) => Cell::new(count).toned(Cell::status(*status).tone),
+                None => Cell::new(0).toned(Tone::Quiet),
+            });
+            std::iter::once(Cell::new(kind.name())).chain(counts).collect()
+        });
+        Table::plain("Runs", &columns, rows)
+    }
+
+    pub fn sheet(&self, place: &Place) -> Sheet {
+        let entities = self.entities.iter();
+        let entities = entities
+            .map(|(kind, count)| vec![Cell::new(kind.name()), Cell::new(kind.family()), Cell::new(count)]);
+        Sheet {
+            title: Cell::new(place),
+            badge: engine_state(place, self.health.as_ref()),
+            problem: self.problem().map(|problem| Cell::new(problem).toned(Tone::Bad)),
+            facts: vec![
+                ("runs", Cell::new(self.runs.values().sum::<u64>())),
+                ("entities", Cell::new(self.entities.values().sum::<u64>())),
+                ("timers set", Cell::new(self.timers)),
+                ("messages waiting", Cell::new(self.messages)),
+            ],
+            tables: vec![
+                troubled(&self.troubled_runs),
+                troubled(&self.troubled_messages),
+                troubled(&self.troubled_timers),
+                troubled(&self.troubled_projections),
+                self.runs_by_type(),
+                Table::plain("Entities", &["Type", "Family", "Count"], entities),
+            ],
+            ..Sheet::default()
+        }
+    }
+
+    pub fn json(&self) -> Object {
+        let of_kind = |kind: &Kind| Object::default().with("family", kind.family()).with("type", kind.name());
+        let runs = self
+            .runs
+            .iter()
+            .map(|((kind, status), count)| of_kind(kind).with("status", status).with("count", count));
+        let entities = self.entities.iter().map(|(kind, count)| of_kind(kind).with("count", count));
+        let engine = self.health.as_ref().map(|health| {
+            Object::default().with("healthy", health.is_healthy()).with("problem", self.problem())
+        });
+        let attention = Object::default()
+            .with("runs", json_of(&self.troubled_runs))
+            .with("messages", json_of(&self.troubled_messages))
+            .with("timers", json_of(&self.troubled_timers))
+            .with("projections", json_of(&self.troubled_projections));
+        Object::default()
+            .with("engine", engine)
+            .with("runs", runs.collect::<Vec<_>>())
+            .with("entities", entities.collect::<Vec<_>>())
+            .with("timers", self.timers)
+            .with("messages", self.messages)
+            .with("attention", attention)
+    }
+}

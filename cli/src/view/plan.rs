@@ -1,0 +1,101 @@
+//! A run's plan as a tree, with the run's place in it.
+
+use std::iter::Peekable;
+
+use redrive::admin::{NodeRole, NodeState, PlanNode};
+
+use super::{Cell, Tone};
+use crate::json::Object;
+use crate::text;
+
+pub struct Node {
+    pub name: Cell,
+    pub role: Cell,
+    pub state: Cell,
+    pub symbol: char,
+    /// Whether the run stands here.
+    pub current: bool,
+    pub notes: Vec<Cell>,
+    pub error: Option<Cell>,
+    pub children: Vec<Node>,
+}
+
+pub(super) fn tree(plan: &[PlanNode]) -> Vec<Node> {
+    level(&mut plan.iter().peekable(), 0)
+}
+
+fn level<'a>(plan: &mut Peekable<impl Iterator<Item = &'a PlanNode>>, depth: usize) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    while let Some(node) = plan.next_if(|node| node.depth == depth) {
+        nodes.push(Node::new(node, level(plan, depth + 1)));
+    }
+    nodes
+}
+
+impl Node {
+    fn new(node: &PlanNode, mut children: Vec<Node>) -> Self {
+        // `when` makes a choice with one arm of the same name, which is one thing to a reader.
+        let mut role = node.role;
+        if role == NodeRole::Choose
+            && let [arm] = &mut children[..]
+            && arm.name.text() == Cell::new(&node.name).text()
+        {
+            (role, children) = (NodeRole::When, std::mem::take(&mut arm.children));
+        }
+        let (symbol, tone) = match node.state {
+            NodeState::Done => ('✓', Tone::Good),
+            NodeState::Skipped => ('»', Tone::Warning),
+            NodeState::Undone => ('↩', Tone::Warning),
+            NodeState::Failed => ('✗', Tone::Bad),
+            NodeState::Waiting | NodeState::Running => ('●', Tone::Busy),
+            NodeState::Undoing | NodeState::Retrying => ('↻', Tone::Warning),
+            NodeState::Stuck => ('!', Tone::Bad),
+            _ => ('○', Tone::Quiet),
+        };
+        let subject = node.subject.as_ref().map(|subject| format!(" {subject}")).unwrap_or_default();
+        let undo = if node.has_undo { ", with undo" } else { "" };
+        // A branch is never a place where a run stands, so it has no state of its own.
+        let stateless = node.state == NodeState::Unvisited;
+        Self {
+            name: Cell::new(&node.name),
+            role: Cell::new(format!("{}{subject}{undo}", role_name(role))).toned(Tone::Quiet),
+            state: Cell::state(if stateless { "" } else { node.state.as_str() }, tone),
+            symbol,
+            current: node.state >= NodeState::Waiting && node.progress.is_none(),
+            notes: notes(node),
+            error: node.error.as_deref().map(|error| Cell::brief(Some(error))),
+            children,
+        }
+    }
+}
+
+fn role_name(role: NodeRole) -> String {
+    crate::json::line(role).trim_matches('"').replace('_', " ")
+}
+
+fn notes(node: &PlanNode) -> Vec<Cell> {
+    let due = if matches!(node.state, NodeState::Waiting) { "ends" } else { "next try" };
+    let notes = [
+        node.progress.map(|(ended, total)| format!("{ended} of {total} ended")),
+        (node.passes > 1).then(|| format!("passed {} times", node.passes)),
+        (node.attempts > node.passes.max(1) + u64::from(node.state == NodeState::Undone))
+            .then(|| text::count(node.attempts, "attempt")),
+        node.until.map(|until| format!("{due} {}", text::relative(until))),
+    ];
+    notes.into_iter().flatten().map(Cell::new).collect()
+}
+
+pub(super) fn json(node: &PlanNode) -> Object {
+    Object::default()
+        .with("name", &node.name)
+        .with("role", node.role)
+        .with("depth", node.depth)
+        .with("subject", &node.subject)
+        .with("has_undo", node.has_undo)
+        .with("state", node.state.as_str())
+        .with("attempts", node.attempts)
+        .with("passes", node.passes)
+        .with("error", &node.error)
+        .with("until", node.until)
+        .with("progress", node.progress)
+}

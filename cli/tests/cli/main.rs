@@ -1,0 +1,10 @@
+//! The real binary, against a live engine, a closed file, a killed one and PostgreSQL.
+#![cfg(unix)]
+
+mod acting;
+mod looking;
+#[path = "../../../tests/admin/shop.rs"]
+mod shop;
+mod support;
+mod transfer;
+mod upkeep;
