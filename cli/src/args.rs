@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
+use clap::{Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
 use crate::place::Place;
@@ -74,6 +74,19 @@ pub enum Command {
     /// Print what happens, as it happens
     #[command(after_help = "Example:\n  redrive tail shop.redrive --type checkout")]
     Tail(TailArgs),
+    /// Serve a web console on this machine, and print its address
+    #[command(after_help = "Example, for a tunnel made with `ssh -L 7433:127.0.0.1:7433`:\n  \
+        redrive console shop.redrive --port 7433 --read-only")]
+    Console {
+        #[command(flatten)]
+        store: StoreArg,
+        /// The port on 127.0.0.1 [default: any that is free]
+        #[arg(long, default_value_t = 0, hide_default_value = true)]
+        port: u16,
+        /// Offer no action, and refuse any
+        #[arg(long)]
+        read_only: bool,
+    },
     #[command(flatten)]
     Act(Verb),
     /// Copy one moment of a store to a new one, while the engine goes on
@@ -244,14 +257,11 @@ pub struct TailArgs {
 }
 
 #[derive(Args)]
-// A forgotten id must never widen an action to a whole type.
-#[command(group(ArgGroup::new("targets").required(true).multiple(true)
-    .args(["target_type", "type_name", "prefix", "status", "attention", "older_than", "newer_than", "idle_for"])))]
 pub struct ActArgs {
     #[command(flatten)]
     pub store: StoreArg,
     /// The type of one target; for many, use filters instead
-    #[arg(value_name = "TYPE", conflicts_with = "Selection")]
+    #[arg(value_name = "TYPE", conflicts_with = "Selection", required_unless_present = "Selection")]
     pub target_type: Option<String>,
     /// Its id, which a projection does not need
     pub id: Option<String>,

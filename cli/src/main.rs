@@ -5,6 +5,7 @@
 
 mod args;
 mod commands;
+mod console;
 mod export;
 mod json;
 mod place;
@@ -50,6 +51,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Actions { store, limit, json } => look::actions(&store.place, limit, json).await,
         Command::Show(args) => look::show(args).await,
         Command::Tail(args) => tail::tail(args).await,
+        Command::Console { store, port, read_only } => console::serve(store.place, port, read_only).await,
         Command::Act(verb) => act::act(verb).await,
         Command::Backup { store, out } => upkeep::backup(&store.place, &out).await,
         Command::Verify { store } => upkeep::verify(&store.place).await,

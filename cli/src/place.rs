@@ -72,11 +72,12 @@ impl Place {
         }
     }
 
-    /// Who carries out an action that is left in the store.
-    pub fn next_engine(&self) -> &'static str {
+    /// What has become of an action that was accepted.
+    pub fn outcome_of_action(&self, engine_reached: bool) -> &'static str {
         match self {
-            Self::File(_) => "the next engine that opens the file",
-            Self::Postgres(_) => "the active engine",
+            _ if engine_reached => "done",
+            Self::File(_) => "stored for the next engine that opens the file",
+            Self::Postgres(_) => "stored for the active engine",
         }
     }
 }

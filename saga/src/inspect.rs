@@ -1,6 +1,5 @@
 //! A run as an operator sees it, read from the store with none of the application's code.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use redrive_core::host::replay;
@@ -189,8 +188,6 @@ pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail,
     let machine = journal.machine.ok_or_else(|| Error::not_found(address))?;
     machine.threads.values().for_each(|thread| place(thread, &mut plan[thread.at as usize]));
     let (summary, identity) = (machine.summary(), &machine.identity);
-    let awaited = plan.iter().filter(|node| node.role == Role::Wait).filter_map(|node| node.subject.as_ref());
-    let signals: BTreeSet<_> = awaited.chain(&machine.shape.handlers).cloned().collect();
     Ok(RunDetail {
         address: address.clone(),
         status: summary.status,
@@ -204,7 +201,7 @@ pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail,
         data: machine.root_data().clone(),
         parent: identity.parent().map(|parent| parent.address.clone()),
         children: machine.all_children(address).take(MOST_LISTED).collect(),
-        signals: signals.into_iter().collect(),
+        signals: machine.shape.signals().into_iter().cloned().collect(),
         unread_signals: machine
             .unread
             .iter()

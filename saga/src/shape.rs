@@ -1,6 +1,6 @@
 //! A plan's names and structure, without its code. Each run follows the shape that it began with.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -152,6 +152,12 @@ impl Shape {
         std::iter::successors(Some(id + 1).filter(within), move |child| {
             Some(self.node(*child).end).filter(within)
         })
+    }
+
+    /// The signals that it waits for or folds.
+    pub(crate) fn signals(&self) -> BTreeSet<&String> {
+        let waits = self.nodes.iter().filter(|node| node.role == Role::Wait);
+        waits.filter_map(|node| node.subject.as_ref()).chain(&self.handlers).collect()
     }
 
     /// The node that follows `id` under the same parent.

@@ -11,13 +11,11 @@ use redrive::{Address, Error, Family, Kind, TimerInfo};
 
 use crate::args::{ActArgs, SignalArgs, Verb};
 use crate::select::{Selection, find_address};
-use crate::view::{Listed, Pages, address_of_timer};
+use crate::view::{Deed, Listed, Pages, address_of_timer};
 use crate::{json, terminal, text};
 
 /// Actions in flight together share a commit.
 const AT_ONCE: usize = 16;
-
-type Deed = (Address, Action);
 
 /// What a verb is aimed at.
 enum Aim {
@@ -138,11 +136,8 @@ impl Chosen<'_> {
 pub async fn act(verb: Verb) -> Result<()> {
     let (args, aim) = aim(verb)?;
     let admin = args.store.place.open().await?;
-    let outcome = match (args.dry_run, admin.health().await?) {
-        (true, _) => "would be accepted".to_owned(),
-        (false, Some(_)) => "done".to_owned(),
-        (false, None) => format!("stored for {}", args.store.place.next_engine()),
-    };
+    let outcome = args.store.place.outcome_of_action(admin.health().await?.is_some());
+    let outcome = if args.dry_run { "would be accepted" } else { outcome };
     let attempt = async |(address, action): Deed| {
         if args.dry_run {
             admin.check(&address, &action).await?;

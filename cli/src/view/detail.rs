@@ -2,12 +2,12 @@
 
 use anyhow::{Result, bail};
 use redrive::admin::{
-    ActionRecord, Admin, EntityDetail, Filter, PendingMessage, PendingTimer, ProjectionSummary, RunDetail,
+    Action, ActionRecord, Admin, EntityDetail, Filter, PendingMessage, PendingTimer, ProjectionSummary, RunDetail,
 };
-use redrive::{Address, Error, Family, TimerInfo};
+use redrive::{Address, Codec, Error, Family, Payload, Status, TimerInfo};
 
 use super::listing::{json_of, state_of_projection, state_of_timer};
-use super::{Cell, Sheet, Table, Tabular, Tone, run, title_of_latest};
+use super::{Cell, Deed, Sheet, Table, Tabular, Tone, run, title_of_latest};
 use crate::json::{self, Object};
 
 /// How many of an entity's events are shown by default.
@@ -65,6 +65,38 @@ impl Detail {
         let wanted = if address.kind().family() == Family::Saga { 0 } else { ACTIONS };
         let actions = admin.actions(Some(address), wanted).await?;
         Ok(Self { address: address.clone(), subject, timers, messages, actions })
+    }
+
+    /// The actions that would be accepted now. A signal among them has no value yet.
+    pub async fn offers(&self, admin: &Admin) -> Vec<Deed> {
+        let toggle = |paused| if paused { Action::Resume } else { Action::Pause };
+        let candidates = match &self.subject {
+            Subject::Run(run) => {
+                let payload = Payload::new(Codec::Json, 1, b"null".to_vec());
+                let signal = |name: &String| Action::Signal { name: name.clone(), payload: payload.clone() };
+                let cancel = run.trigger.is_none().then_some(Action::Cancel);
+                [Action::Retry, Action::Skip]
+                    .into_iter()
+                    .chain(run.signals.iter().map(signal))
+                    .chain([toggle(run.status == Status::Paused), Action::Forget])
+                    .chain(cancel)
+                    .collect()
+            }
+            Subject::Entity(entity) if !entity.deleted => vec![Action::Erase],
+            Subject::Timer(timer) => vec![toggle(timer.paused), Action::Cancel],
+            Subject::Projection(ProjectionSummary { progress, .. }) => {
+                let retry = (progress.failures > 0).then_some(Action::Retry);
+                retry.into_iter().chain([toggle(progress.paused), Action::Rebuild]).collect()
+            }
+            Subject::Entity(_) | Subject::Unborn => Vec::new(),
+        };
+        let mut offers = Vec::new();
+        for action in candidates {
+            if admin.check(&self.address, &action).await.is_ok() {
+                offers.push((self.address.clone(), action));
+            }
+        }
+        offers
     }
 
     pub fn sheet(&self) -> Sheet {

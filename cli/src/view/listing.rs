@@ -1,13 +1,13 @@
 //! Each sort of thing that is listed: how it is fetched, and its row and its JSON.
 
 use redrive::admin::{
-    ActionRecord, Activity, Admin, EntitySummary, Filter, PendingMessage, PendingTimer, ProjectionSummary,
+    Action, ActionRecord, Activity, Admin, EntitySummary, Filter, PendingMessage, PendingTimer, ProjectionSummary,
     RunSummary,
 };
 use redrive::store::Event;
 use redrive::{Address, Error, Family, TimerInfo};
 
-use super::{Cell, Tone};
+use super::{Cell, Deed, Tone};
 use crate::json::{self, Object};
 use crate::select::Facets;
 
@@ -20,6 +20,11 @@ pub trait Tabular {
     fn cells(&self) -> Vec<Cell>;
 
     fn json(&self) -> Object;
+
+    /// The actions that belong beside it.
+    fn offers(&self) -> Vec<Deed> {
+        Vec::new()
+    }
 }
 
 /// What is listed under a filter, in pages.
@@ -163,6 +168,13 @@ impl Tabular for PendingTimer {
             .with("failures", self.failures)
             .with("error", &self.error)
     }
+
+    fn offers(&self) -> Vec<Deed> {
+        // A run's timer is a part of its plan, so it can only be cut short.
+        let cancel = (self.owner.kind().family() != Family::Saga).then(|| Action::CancelTimer(self.name.clone()));
+        let actions = std::iter::once(Action::FireTimer(self.name.clone())).chain(cancel);
+        actions.map(|action| (self.owner.clone(), action)).collect()
+    }
 }
 
 impl Listed for PendingTimer {
@@ -253,6 +265,11 @@ impl Tabular for PendingMessage {
             .with("failures", self.failures)
             .with("parked", self.parked)
             .with("error", &self.error)
+    }
+
+    fn offers(&self) -> Vec<Deed> {
+        let actions = [Action::RetryMessage(self.number), Action::DiscardMessage(self.number)];
+        actions.into_iter().filter(|_| self.failures > 0).map(|action| (self.to.clone(), action)).collect()
     }
 }
 

@@ -6,11 +6,12 @@ mod overview;
 mod plan;
 mod run;
 
+use redrive::admin::Action;
 use redrive::{Address, Payload, Status, Timestamp};
 
 pub use self::detail::{Detail, EVENTS};
 pub use self::listing::{Listed, Pages, Tabular, address_of_timer};
-pub use self::overview::Overview;
+pub use self::overview::{Overview, engine_state};
 pub use self::plan::Node;
 use crate::{json, text};
 
@@ -29,11 +30,25 @@ pub enum Tone {
     Bad,
 }
 
+/// What sort of text a cell holds, where a page can set them apart.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Form {
+    #[default]
+    Words,
+    State,
+    Code,
+}
+
 /// A piece of text on one line, with nothing in it that a terminal would obey.
 #[derive(Clone, Default)]
 pub struct Cell {
     text: String,
     pub tone: Tone,
+    /// What it names, for a link.
+    pub address: Option<Address>,
+    /// The instant that it tells of.
+    pub time: Option<Timestamp>,
+    pub form: Form,
 }
 
 impl Cell {
@@ -54,7 +69,7 @@ impl Cell {
     }
 
     fn state(name: impl ToString, tone: Tone) -> Self {
-        Self::new(name).toned(tone)
+        Self { form: Form::State, tone, ..Self::new(name) }
     }
 
     pub fn status(status: Status) -> Self {
@@ -73,19 +88,21 @@ impl Cell {
     }
 
     fn id(address: &Address) -> Self {
-        Self::new(address.id())
+        Self { address: Some(address.clone()), ..Self::new(address.id()) }
     }
 
     fn address(address: &Address) -> Self {
-        Self::new(format!("{} {}", address.kind().name(), address.id()).trim_end())
+        // A timer's target has no id where each tick makes one up.
+        let linked = Some(address.clone()).filter(|address| !address.id().is_empty());
+        Self { address: linked, ..Self::new(format!("{} {}", address.kind().name(), address.id()).trim_end()) }
     }
 
     fn relative(time: Timestamp) -> Self {
-        Self::new(text::relative(time))
+        Self { time: Some(time), ..Self::new(text::relative(time)) }
     }
 
     fn instant(time: Timestamp) -> Self {
-        Self::new(text::instant(time)).toned(Tone::Quiet)
+        Self { time: Some(time), tone: Tone::Quiet, ..Self::new(text::instant(time)) }
     }
 
     fn moment(time: Timestamp) -> Self {
@@ -93,12 +110,17 @@ impl Cell {
     }
 
     fn payload(payload: Option<&Payload>) -> Self {
-        Self::brief(payload.map(|payload| json::line(json::payload(payload))).as_deref())
+        let json = payload.map(|payload| json::line(json::payload(payload)));
+        Self { form: Form::Code, ..Self::brief(json.as_deref()) }
     }
 }
 
+/// An action, and what it is aimed at.
+pub type Deed = (Address, Action);
+
 pub struct Row {
     pub cells: Vec<Cell>,
+    pub offers: Vec<Deed>,
 }
 
 pub struct Table {
@@ -109,15 +131,19 @@ pub struct Table {
 
 impl Table {
     pub fn of<T: Tabular>(title: impl Into<String>, items: &[T]) -> Self {
-        let rows = items.iter().map(|item| Row { cells: item.cells() }).collect();
+        let rows = items.iter().map(|item| Row { cells: item.cells(), offers: item.offers() }).collect();
         Self { title: title.into(), columns: T::COLUMNS.to_vec(), rows }
+    }
+
+    pub fn has_offers(&self) -> bool {
+        self.rows.iter().any(|row| !row.offers.is_empty())
     }
 
     fn plain(title: &str, columns: &[&'static str], rows: impl Iterator<Item = Vec<Cell>>) -> Self {
         Self {
             title: title.to_owned(),
             columns: columns.to_vec(),
-            rows: rows.map(|cells| Row { cells }).collect(),
+            rows: rows.map(|cells| Row { cells, offers: Vec::new() }).collect(),
         }
     }
 }

@@ -18,6 +18,8 @@ pub struct Node {
     pub notes: Vec<Cell>,
     pub error: Option<Cell>,
     pub children: Vec<Node>,
+    /// Whether its children are branches or arms, which stand side by side.
+    pub forks: bool,
 }
 
 pub(super) fn tree(plan: &[PlanNode]) -> Vec<Node> {
@@ -42,7 +44,10 @@ impl Node {
         {
             (role, children) = (NodeRole::When, std::mem::take(&mut arm.children));
         }
+        // A run never stands at a branch, so that has no state of its own.
+        let is_branch = role == NodeRole::Branch;
         let (symbol, tone) = match node.state {
+            _ if is_branch => ('┬', Tone::Quiet),
             NodeState::Done => ('✓', Tone::Good),
             NodeState::Skipped => ('»', Tone::Warning),
             NodeState::Undone => ('↩', Tone::Warning),
@@ -54,17 +59,17 @@ impl Node {
         };
         let subject = node.subject.as_ref().map(|subject| format!(" {subject}")).unwrap_or_default();
         let undo = if node.has_undo { ", with undo" } else { "" };
-        // A branch is never a place where a run stands, so it has no state of its own.
-        let stateless = node.state == NodeState::Unvisited;
+        let role_words = if is_branch { String::new() } else { format!("{}{subject}{undo}", role_name(role)) };
         Self {
             name: Cell::new(&node.name),
-            role: Cell::new(format!("{}{subject}{undo}", role_name(role))).toned(Tone::Quiet),
-            state: Cell::state(if stateless { "" } else { node.state.as_str() }, tone),
+            role: Cell::new(role_words).toned(Tone::Quiet),
+            state: Cell::state(if node.state == NodeState::Unvisited { "" } else { node.state.as_str() }, tone),
             symbol,
             current: node.state >= NodeState::Waiting && node.progress.is_none(),
             notes: notes(node),
             error: node.error.as_deref().map(|error| Cell::brief(Some(error))),
             children,
+            forks: matches!(role, NodeRole::Parallel | NodeRole::Choose),
         }
     }
 }

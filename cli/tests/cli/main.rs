@@ -2,7 +2,10 @@
 #![cfg(unix)]
 
 mod acting;
+mod browser;
+mod console;
 mod looking;
+mod postgres;
 #[path = "../../../tests/admin/shop.rs"]
 mod shop;
 mod support;

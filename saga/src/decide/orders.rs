@@ -73,7 +73,17 @@ impl Decider<'_> {
             Action::Cancel => {
                 self.check_unfinished().and_then(|()| self.cancel_entry())?.into_iter().collect()
             }
-            Action::Signal { name, payload } => vec![self.signal_entry(name.clone(), payload.clone())?],
+            Action::Signal { name, payload } => {
+                let entry = self.signal_entry(name.clone(), payload.clone())?;
+                // An operator types the name, and a mistyped signal would lie unread for ever.
+                let signals = self.machine.shape.signals();
+                if !signals.contains(name) {
+                    let reason =
+                        format!("its plan takes no signal {name:?}; it takes {:?}", Vec::from_iter(signals));
+                    return Err(Error::refused(self.address, reason));
+                }
+                vec![entry]
+            }
             Action::Pause | Action::Resume => {
                 self.check_unfinished().map(|()| vec![Entry::Paused(order.action == Action::Pause)])?
             }

@@ -1,0 +1,101 @@
+//! A URL in the place of a file.
+
+use std::time::Duration;
+
+use redrive::{Role, Status};
+
+use crate::console::Console;
+use crate::server::{PASSWORD, Server};
+use crate::shop::{APPROVAL, Approval, Command, Order, Shop, place, reach, stock, stop, tell};
+use crate::support::{FILE, HOSTILE, Running, STOCK, Site, assert_has};
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn the_command_and_the_console_work_beside_an_active_engine() {
+    let (server, site) = (Server::start(), Site::empty());
+    let url = &server.url();
+    for _ in 0..2 {
+        site.refuses(&["list", url], "there is no store");
+    }
+    let engine = site.shop.builder().open_postgres(url).await.unwrap();
+    stock(&engine).await;
+    let epoch = async || engine.admin().freeze().await.unwrap().position().await.unwrap().epoch;
+    let tenure = epoch().await;
+
+    assert_eq!(site.runs(url, &[]), STOCK);
+    assert_has(&site.ok(&["show", url, "checkout", "order-3"]), "no carrier goes there");
+    for args in [&["status", url][..], &["verify", url], &["compact", url], &["backup", url, FILE]] {
+        assert!(!format!("{:?}", site.run(0, args)).contains(PASSWORD));
+    }
+    assert_eq!(site.ok(&["export", url]), site.ok(&["export", FILE]));
+
+    let mut tail = Running::start(&mut site.command(&["tail", url, "--prefix", "order-3"]));
+    tail.line_with("stuck");
+    site.shop.mend();
+    assert_has(&site.ok(&["retry", url, "--status", "stuck", "--reason", "back"]), "stored for the active engine");
+    reach(&engine, "order-3", Status::Completed).await;
+    tail.line_with("completed");
+
+    let (console, page) = (Console::start(&site, &[url]), "show?family=saga&type=checkout&id=large-4");
+    assert!(!console.page("").contains(PASSWORD));
+    assert_eq!(console.press(page, "Cancel", "").0, 200);
+    reach(&engine, "large-4", Status::Compensated).await;
+    assert_eq!((engine.health().role, epoch().await), (Role::Active, tenure));
+
+    let (_, refusal) = site.run(1, &["list", &url.replace(PASSWORD, "guesswork")]);
+    assert!(refusal.contains("password") && !refusal.contains("guesswork"), "{refusal}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn runs_in_flight_and_pending_timers_survive_a_copy_each_way() {
+    use redrive::{Plan, Saga, to};
+
+    /// Its step ends only under an engine that has been told to let it.
+    struct Haul(bool);
+
+    impl Saga for Haul {
+        const NAME: &str = "haul";
+        type Input = ();
+        type Data = ();
+
+        fn plan(&self, plan: &mut Plan<Self>) {
+            plan.step("lift", async |haul, _, ()| if haul.0 { Ok(()) } else { std::future::pending().await });
+        }
+    }
+
+    let (server, site) = (Server::start(), Site::empty());
+    let url = &format!("{}?schema=moved", server.url());
+    let open = async |store: &str, lets_end| {
+        let builder = site.shop.builder().saga(Haul(lets_end));
+        if store == url { builder.open_postgres(url).await } else { builder.open(site.path(store)).await }.unwrap()
+    };
+    for (from, to, id) in [(FILE, &**url, &*format!("\0{HOSTILE}")), (url, "back", "second")] {
+        let engine = open(from, false).await;
+        place(&engine, id, Order::of(5000), Status::Waiting).await;
+        tell(&engine, id, Command::Promise(5)).await;
+        engine.saga::<Haul>(id).start(()).await.unwrap();
+        engine.timers().set("soon", Duration::from_secs(2), to::saga::<Shop>(id).signal(APPROVAL, approval())).await.unwrap();
+        engine.shutdown(Duration::ZERO).await.unwrap();
+
+        assert_has(&site.ok(&["copy", from, to]), "found them equal");
+        site.ok(&["verify", to]);
+        assert_eq!(site.json(&["timers", to]), site.json(&["timers", from]));
+        site.refuses(&["copy", from, to], if to == url { "not empty" } else { "never overwritten" });
+
+        let engine = open(to, true).await;
+        assert_eq!(engine.saga::<Haul>(id).outcome().await.unwrap(), redrive::Outcome::Completed(()));
+        assert_eq!(reach(&engine, id, Status::Completed).await.approval, Some(approval()));
+        assert_eq!(site.shop.calls(id), ["reserve", "charge", "ship"]);
+        stop(engine).await;
+    }
+
+    site.ok(&["export", "back", "lines"]);
+    let imported = &format!("{}?schema=imported", server.url());
+    site.ok(&["import", "lines", imported]);
+    assert_eq!(site.ok(&["export", imported]), site.ok(&["export", "back"]));
+}
+
+fn approval() -> Approval {
+    Approval { by: "ada".to_owned(), limit: 1 }
+}
