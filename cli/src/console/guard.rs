@@ -27,7 +27,8 @@ fn refusal(console: &Console, request: &Request) -> Option<&'static str> {
     let token = request.uri().path().split('/').nth(1).unwrap_or_default();
     let reads = matches!(*request.method(), Method::GET | Method::HEAD);
     // Any port will do, since a tunnel may have another.
-    let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
+    let name =
+        host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
 
     if !["127.0.0.1", "localhost", "[::1]"].iter().any(|local| name.eq_ignore_ascii_case(local)) {
         Some("the console answers only as 127.0.0.1 or localhost; reach it through a tunnel")

@@ -114,14 +114,20 @@ fn button((address, action): &Deed) -> Button {
     let on_run = address.kind().family() == Family::Saga;
     let (label, class, consequence) = match action {
         Action::Retry => ("Retry", "primary", "It is tried again now. A step gets the same idempotency key."),
-        Action::Skip => ("Skip", "risky", "The run goes on as if the step or undo had succeeded, with no output."),
+        Action::Skip => {
+            ("Skip", "risky", "The run goes on as if the step or undo had succeeded, with no output.")
+        }
         Action::Cancel if on_run => ("Cancel", "risky", "Every step that it has done is undone."),
-        Action::Cancel | Action::CancelTimer(_) => ("Cancel", "risky", "The timer is removed, and never fires."),
+        Action::Cancel | Action::CancelTimer(_) => {
+            ("Cancel", "risky", "The timer is removed, and never fires.")
+        }
         Action::Pause => ("Pause", "", "Nothing new starts until it is resumed."),
         Action::Resume => ("Resume", "primary", "It goes on from where it was paused."),
         Action::Signal { .. } => ("Signal", "", "The run keeps the value until its plan takes it."),
         Action::Forget => ("Forget", "risky", "The run, its history and its children are removed for good."),
-        Action::Rebuild => ("Rebuild", "risky", "It starts again from the first event, with its view emptied."),
+        Action::Rebuild => {
+            ("Rebuild", "risky", "It starts again from the first event, with its view emptied.")
+        }
         Action::Erase => ("Erase", "risky", "Its events, snapshots and timers are removed for good."),
         Action::FireTimer(_) if on_run => ("Fire now", "", "Its sleep ends, or its deadline passes, now."),
         Action::FireTimer(_) => ("Fire now", "", "The timer fires now instead of when it is due."),

@@ -64,7 +64,8 @@ pub async fn serve(place: Place, port: u16, read_only: bool) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
         .with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-    let console = Arc::new(Console { place, token: uuid::Uuid::new_v4().simple().to_string(), read_only, admin });
+    let console =
+        Arc::new(Console { place, token: uuid::Uuid::new_v4().simple().to_string(), read_only, admin });
 
     let mut router = Router::new()
         .route("/{token}/", get(pages::overview))
@@ -85,6 +86,9 @@ pub async fn serve(place: Place, port: u16, read_only: bool) -> Result<()> {
 
     terminal::report(format_args!("http://{}/{}/", listener.local_addr()?, console.token));
     let power = if read_only { "read" } else { "read and change" };
-    terminal::note(format_args!("whoever has this address can {power} {}; Ctrl-C stops the console", console.place));
+    terminal::note(format_args!(
+        "whoever has this address can {power} {}; Ctrl-C stops the console",
+        console.place
+    ));
     Ok(axum::serve(listener, router.with_state(console)).await?)
 }

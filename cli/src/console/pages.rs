@@ -43,11 +43,17 @@ impl FromRequestParts<Arc<Console>> for Visit {
 }
 
 impl Visit {
-    async fn answer<F: Future<Output = Result<Page>>>(&self, build: impl FnOnce(Arc<Admin>) -> F) -> Response {
+    async fn answer<F: Future<Output = Result<Page>>>(
+        &self,
+        build: impl FnOnce(Arc<Admin>) -> F,
+    ) -> Response {
         let console = &self.console;
         let built = async {
-            let admin =
-                if self.automatic { console.admin_unless_closed().await? } else { Some(console.admin().await?) };
+            let admin = if self.automatic {
+                console.admin_unless_closed().await?
+            } else {
+                Some(console.admin().await?)
+            };
             let Some(admin) = admin else { return Ok(None) };
             let engine = engine_state(&console.place, admin.health().await?.as_ref());
             anyhow::Ok(Some((engine, build(admin).await)))
@@ -58,9 +64,11 @@ impl Visit {
             Ok(Some((engine, Err(error)))) if !error.is::<redrive::Error>() => {
                 (StatusCode::NOT_FOUND, engine, failure("Not found", &error))
             }
-            Ok(Some((_, Err(error)))) | Err(error) => {
-                (StatusCode::SERVICE_UNAVAILABLE, Cell::default(), failure("The store cannot be read", &error))
-            }
+            Ok(Some((_, Err(error)))) | Err(error) => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                Cell::default(),
+                failure("The store cannot be read", &error),
+            ),
         };
         let page = Page { store: Cell::new(&console.place), engine, read_only: console.read_only, ..page };
         match page.render() {
@@ -86,7 +94,8 @@ pub(super) async fn overview(visit: Visit) -> Response {
     let place = &visit.console.place;
     let build = async |admin: Arc<Admin>| {
         let overview = Overview::load(&admin).await?;
-        let mut sheet = Sheet { title: Cell::new("Overview"), badge: Cell::default(), ..overview.sheet(place) };
+        let mut sheet =
+            Sheet { title: Cell::new("Overview"), badge: Cell::default(), ..overview.sheet(place) };
         let timers = admin.timers(&Filter::default(), None, COMING_TIMERS).await?;
         let from = u64::from(admin.offset().await?).saturating_sub(RECENT as u64);
         let latest: Vec<_> = admin.activity(from.into()).await?.0.into_iter().rev().take(RECENT).collect();

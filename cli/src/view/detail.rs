@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail};
 use redrive::admin::{
-    Action, ActionRecord, Admin, EntityDetail, Filter, PendingMessage, PendingTimer, ProjectionSummary, RunDetail,
+    Action, ActionRecord, Admin, EntityDetail, Filter, PendingMessage, PendingTimer, ProjectionSummary,
+    RunDetail,
 };
 use redrive::{Address, Codec, Error, Family, Payload, Status, TimerInfo};
 

@@ -1,8 +1,8 @@
 //! Each sort of thing that is listed: how it is fetched, and its row and its JSON.
 
 use redrive::admin::{
-    Action, ActionRecord, Activity, Admin, EntitySummary, Filter, PendingMessage, PendingTimer, ProjectionSummary,
-    RunSummary,
+    Action, ActionRecord, Activity, Admin, EntitySummary, Filter, PendingMessage, PendingTimer,
+    ProjectionSummary, RunSummary,
 };
 use redrive::store::Event;
 use redrive::{Address, Error, Family, TimerInfo};
@@ -171,7 +171,8 @@ impl Tabular for PendingTimer {
 
     fn offers(&self) -> Vec<Deed> {
         // A run's timer is a part of its plan, so it can only be cut short.
-        let cancel = (self.owner.kind().family() != Family::Saga).then(|| Action::CancelTimer(self.name.clone()));
+        let cancel =
+            (self.owner.kind().family() != Family::Saga).then(|| Action::CancelTimer(self.name.clone()));
         let actions = std::iter::once(Action::FireTimer(self.name.clone())).chain(cancel);
         actions.map(|action| (self.owner.clone(), action)).collect()
     }

@@ -94,7 +94,10 @@ impl Cell {
     fn address(address: &Address) -> Self {
         // A timer's target has no id where each tick makes one up.
         let linked = Some(address.clone()).filter(|address| !address.id().is_empty());
-        Self { address: linked, ..Self::new(format!("{} {}", address.kind().name(), address.id()).trim_end()) }
+        Self {
+            address: linked,
+            ..Self::new(format!("{} {}", address.kind().name(), address.id()).trim_end())
+        }
     }
 
     fn relative(time: Timestamp) -> Self {

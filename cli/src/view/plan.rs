@@ -59,11 +59,15 @@ impl Node {
         };
         let subject = node.subject.as_ref().map(|subject| format!(" {subject}")).unwrap_or_default();
         let undo = if node.has_undo { ", with undo" } else { "" };
-        let role_words = if is_branch { String::new() } else { format!("{}{subject}{undo}", role_name(role)) };
+        let role_words =
+            if is_branch { String::new() } else { format!("{}{subject}{undo}", role_name(role)) };
         Self {
             name: Cell::new(&node.name),
             role: Cell::new(role_words).toned(Tone::Quiet),
-            state: Cell::state(if node.state == NodeState::Unvisited { "" } else { node.state.as_str() }, tone),
+            state: Cell::state(
+                if node.state == NodeState::Unvisited { "" } else { node.state.as_str() },
+                tone,
+            ),
             symbol,
             current: node.state >= NodeState::Waiting && node.progress.is_none(),
             notes: notes(node),

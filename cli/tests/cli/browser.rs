@@ -33,7 +33,8 @@ impl Browser {
     fn start(site: &Site) -> Self {
         let mut driver = Running::start(Command::new("chromedriver").arg("--port=0"));
         let ready = driver.line_with("successfully on port");
-        let url = format!("http://127.0.0.1:{}/session", ready.rsplit(' ').next().unwrap().trim_end_matches('.'));
+        let url =
+            format!("http://127.0.0.1:{}/session", ready.rsplit(' ').next().unwrap().trim_end_matches('.'));
         let mut args = vec![
             "--headless",
             "--disable-gpu",
@@ -47,9 +48,11 @@ impl Browser {
         ];
         // As root, Chromium does not start with its sandbox.
         args.extend((site.path(FILE).metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
-        let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let wanted =
+            json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let session = post(&url, &json!({"capabilities": {"alwaysMatch": wanted}})).unwrap();
-        let browser = Self { session: format!("{url}/{}", session["sessionId"].as_str().unwrap()), _driver: driver };
+        let browser =
+            Self { session: format!("{url}/{}", session["sessionId"].as_str().unwrap()), _driver: driver };
         let size = json!({"width": 1100, "height": 760, "deviceScaleFactor": 1, "mobile": false});
         browser.emulate("setDeviceMetricsOverride", &size);
         browser
@@ -70,7 +73,8 @@ impl Browser {
     }
 
     fn text(&self, selector: &str) -> String {
-        let text = format!("document.readyState == 'complete' && document.querySelector({selector:?})?.innerText");
+        let text =
+            format!("document.readyState == 'complete' && document.querySelector({selector:?})?.innerText");
         self.evaluate(&text).as_str().unwrap_or_default().to_owned()
     }
 
@@ -84,8 +88,12 @@ impl Browser {
     }
 
     fn press(&self, keys: &str) {
-        let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|way| json!({"type": way, "value": key})));
-        self.send("actions", &json!({"actions": [{"type": "key", "id": "keys", "actions": Vec::from_iter(strokes)}]}));
+        let strokes =
+            keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|way| json!({"type": way, "value": key})));
+        self.send(
+            "actions",
+            &json!({"actions": [{"type": "key", "id": "keys", "actions": Vec::from_iter(strokes)}]}),
+        );
     }
 
     fn tab_to(&self, label: &str) {
@@ -99,16 +107,24 @@ impl Browser {
     /// Checks that the page has a look of its own in light and in dark.
     fn behold(&self, name: &str) {
         let backgrounds = ["dark", "light"].map(|scheme| {
-            self.emulate("setEmulatedMedia", &json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}));
+            self.emulate(
+                "setEmulatedMedia",
+                &json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+            );
             if let Some(folder) = std::env::var_os("REDRIVE_SCREENSHOTS") {
-                let shot = self.send("goog/cdp/execute", &json!({"cmd": "Page.captureScreenshot", "params": {}}));
+                let shot =
+                    self.send("goog/cdp/execute", &json!({"cmd": "Page.captureScreenshot", "params": {}}));
                 let png = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
                 std::fs::write(Path::new(&folder).join(format!("{name}-{scheme}.png")), png).unwrap();
             }
             self.evaluate("getComputedStyle(document.body).backgroundColor")
         });
         assert_ne!(backgrounds[0], backgrounds[1]);
-        assert_eq!(self.evaluate("document.documentElement.scrollWidth <= innerWidth"), true, "{name} overflows");
+        assert_eq!(
+            self.evaluate("document.documentElement.scrollWidth <= innerWidth"),
+            true,
+            "{name} overflows"
+        );
     }
 }
 
@@ -146,7 +162,8 @@ async fn an_operator_finds_a_stuck_run_retries_it_and_sees_it_finish_by_keyboard
     // The page learns by itself of a run that begins after it was loaded.
     browser.press(&format!("/<img{ENTER}"));
     browser.wait_for(".empty", "No id begins with “<img”");
-    place(&engine, &HOSTILE.repeat(4), Order { cents: 5000, ..Order::snagged(HOSTILE) }, Status::Waiting).await;
+    place(&engine, &HOSTILE.repeat(4), Order { cents: 5000, ..Order::snagged(HOSTILE) }, Status::Waiting)
+        .await;
     browser.wait_for("tbody a", "<img src=x onerror=alert(1)>");
     browser.behold("search");
     browser.press(&format!("j{ENTER}"));

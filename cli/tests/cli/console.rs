@@ -18,15 +18,19 @@ pub fn http(method: &str, url: &str, headers: &[(&str, &str)], body: &str) -> (u
     let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
     let request = Request::builder().method(method).uri(url);
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-    let mut response =
-        if method == "POST" { agent.run(request.body(body).unwrap()) } else { agent.run(request.body(()).unwrap()) }
-            .unwrap();
+    let mut response = if method == "POST" {
+        agent.run(request.body(body).unwrap())
+    } else {
+        agent.run(request.body(()).unwrap())
+    }
+    .unwrap();
     (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
 }
 
 impl Console {
     pub fn start(site: &Site, args: &[&str]) -> Self {
-        let mut process = Running::start(site.command(&["console"]).args(args).stderr(std::process::Stdio::null()));
+        let mut process =
+            Running::start(site.command(&["console"]).args(args).stderr(std::process::Stdio::null()));
         Self { url: process.line_with("http://127.0.0.1:"), _process: process }
     }
 
@@ -55,7 +59,11 @@ impl Console {
     pub fn press(&self, page: &str, label: &str, form: &str) -> (u16, String) {
         let html = self.page(page);
         let before = html.split_once(&format!(">{label}</button>")).unwrap().0;
-        self.post(&attribute(before.rsplit_once("<button").unwrap().1, "data-href"), Some(self.origin()), form)
+        self.post(
+            &attribute(before.rsplit_once("<button").unwrap().1, "data-href"),
+            Some(self.origin()),
+            form,
+        )
     }
 }
 
@@ -97,7 +105,11 @@ async fn a_long_listing_goes_on_over_pages() {
     let console = Console::start(&site, &[FILE]);
     assert_has(&console.page("search?prefix=guest"), "entities?prefix=guest&#38;page=1");
     let second = console.page("entities?prefix=guest&page=1");
-    assert!(second.matches(">guest-1").count() == 50 && !second.contains(">guest-0") && !second.contains(">Next<"));
+    assert!(
+        second.matches(">guest-1").count() == 50
+            && !second.contains(">guest-0")
+            && !second.contains(">Next<")
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -123,7 +135,10 @@ async fn only_its_own_pages_with_the_token_are_answered() {
     assert_eq!(console.get(&skip, &[]).0, 405);
 
     let read_only = Console::start(&site, &[FILE, "--read-only"]);
-    assert_eq!(read_only.post(&skip, Some(read_only.origin()), ""), (403, "this console is read-only".to_owned()));
+    assert_eq!(
+        read_only.post(&skip, Some(read_only.origin()), ""),
+        (403, "this console is read-only".to_owned())
+    );
     assert!(!(read_only.page(&format!("show?{ORDER_3}")) + &read_only.page("timers")).contains("data-href"));
     assert_eq!(site.json(&["actions", FILE]).len(), 0);
     assert_eq!(console.post(&skip, Some(console.origin()), "").0, 200);

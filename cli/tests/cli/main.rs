@@ -6,6 +6,9 @@ mod browser;
 mod console;
 mod looking;
 mod postgres;
+#[allow(dead_code, reason = "the store's tests use the rest")]
+#[path = "../../../tests/support/server.rs"]
+mod server;
 #[path = "../../../tests/admin/shop.rs"]
 mod shop;
 mod support;

@@ -32,7 +32,10 @@ async fn the_command_and_the_console_work_beside_an_active_engine() {
     let mut tail = Running::start(&mut site.command(&["tail", url, "--prefix", "order-3"]));
     tail.line_with("stuck");
     site.shop.mend();
-    assert_has(&site.ok(&["retry", url, "--status", "stuck", "--reason", "back"]), "stored for the active engine");
+    assert_has(
+        &site.ok(&["retry", url, "--status", "stuck", "--reason", "back"]),
+        "stored for the active engine",
+    );
     reach(&engine, "order-3", Status::Completed).await;
     tail.line_with("completed");
 
@@ -68,14 +71,19 @@ async fn runs_in_flight_and_pending_timers_survive_a_copy_each_way() {
     let url = &format!("{}?schema=moved", server.url());
     let open = async |store: &str, lets_end| {
         let builder = site.shop.builder().saga(Haul(lets_end));
-        if store == url { builder.open_postgres(url).await } else { builder.open(site.path(store)).await }.unwrap()
+        if store == url { builder.open_postgres(url).await } else { builder.open(site.path(store)).await }
+            .unwrap()
     };
     for (from, to, id) in [(FILE, &**url, &*format!("\0{HOSTILE}")), (url, "back", "second")] {
         let engine = open(from, false).await;
         place(&engine, id, Order::of(5000), Status::Waiting).await;
         tell(&engine, id, Command::Promise(5)).await;
         engine.saga::<Haul>(id).start(()).await.unwrap();
-        engine.timers().set("soon", Duration::from_secs(2), to::saga::<Shop>(id).signal(APPROVAL, approval())).await.unwrap();
+        engine
+            .timers()
+            .set("soon", Duration::from_secs(2), to::saga::<Shop>(id).signal(APPROVAL, approval()))
+            .await
+            .unwrap();
         engine.shutdown(Duration::ZERO).await.unwrap();
 
         assert_has(&site.ok(&["copy", from, to]), "found them equal");

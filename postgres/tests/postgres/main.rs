@@ -8,6 +8,7 @@ mod conformance;
 mod connecting;
 mod failover;
 mod leases;
+#[path = "../../../tests/support/server.rs"]
 mod server;
 #[path = "../../../tests/support/mod.rs"]
 mod support;
