@@ -30,7 +30,10 @@ async fn a_plan_may_be_nested_as_deeply_as_the_limit_and_no_deeper() {
     assert_eq!(app.completed().await.notes, ["inmost"]);
 
     let builder = |levels| Engine::builder().saga(Flow::new(&app.world, move |plan| nested(plan, levels)));
-    assert_says(refusal(builder(65)).await, &["at \"inmost\"", "65 levels", "limit is 64", "Limit::Nesting"]);
+    assert_says(
+        refusal(builder(65)).await,
+        &["at \"inmost\"", "65 or more levels", "limit is 64", "Limit::Nesting"],
+    );
     builder(120).limit(Limit::Nesting, 120).open_store(MemoryStore::new()).await.unwrap();
 }
 
