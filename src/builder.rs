@@ -11,8 +11,8 @@ use redrive_saga::Definition;
 use crate::admin::Server;
 use crate::supervisor::{self, Application};
 use crate::{
-    Clock, DurableState, Engine, Entity, Entropy, Error, FileOptions, Job, JobSaga, Kind, Latest, Limit,
-    Plan, Projection, Role, Saga, View,
+    Clock, DurableState, Engine, Entity, EntityOptions, Entropy, Error, FileOptions, Job, JobSaga, Kind,
+    Latest, Limit, Plan, Projection, Role, Saga, View,
 };
 
 type Registration = Box<dyn FnOnce(&mut Application, &Limits) -> Result<(), Error> + Send>;
@@ -123,8 +123,14 @@ impl Builder {
 
     /// Registers an event-sourced entity.
     pub fn entity<E: Entity>(self, entity: E) -> Self {
-        self.register(E::NAME, |application, _| {
-            let factory = EntityKind::new(entity)?;
+        self.edited_entity(entity, |options| options)
+    }
+
+    /// Registers an entity whose options the test kit changes.
+    #[doc(hidden)]
+    pub fn edited_entity<E: Entity>(self, entity: E, edit: fn(EntityOptions<E>) -> EntityOptions<E>) -> Self {
+        self.register(E::NAME, move |application, _| {
+            let factory = EntityKind::new(entity, edit(E::options()))?;
             application.add(factory.kind(), factory)
         })
     }

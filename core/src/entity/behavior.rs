@@ -22,8 +22,7 @@ pub struct EntityKind<E: Entity> {
 
 impl<E: Entity> EntityKind<E> {
     /// Checks the type's options.
-    pub fn new(entity: E) -> Result<Self, Error> {
-        let options = E::options();
+    pub fn new(entity: E, options: EntityOptions<E>) -> Result<Self, Error> {
         options.check()?;
         Ok(Self { entity: Arc::new(entity), options: Arc::new(options) })
     }

@@ -6,6 +6,7 @@ mod events;
 mod handle;
 mod options;
 mod retention;
+mod under_test;
 
 pub use self::behavior::EntityKind;
 pub use self::effect::{Context, Effect, NeedsReply};
