@@ -65,9 +65,8 @@ fn normalise(expression: &str) -> String {
     .to_owned();
     let mut fields: Vec<String> = text.split(' ').map(str::to_owned).collect();
     if let [.., month, day] = fields.as_mut_slice() {
-        *month = number_names(month, &MONTHS, 1);
-        *day = number_names(day, &DAYS, 0);
-        *day = day.split(',').map(sunday_once).collect::<Vec<_>>().join(",");
+        *month = each_part(&number_names(month, &MONTHS, 1), |part| unwrap_range(part, 1, 12));
+        *day = each_part(&number_names(day, &DAYS, 0), |part| unwrap_range(&sunday_once(part), 0, 6));
     }
     fields.join(" ")
 }
@@ -82,6 +81,20 @@ fn number_names(field: &str, names: &[&str], first: usize) -> String {
         }
     });
     numbered.collect()
+}
+
+fn each_part(list: &str, change: impl Fn(&str) -> String) -> String {
+    list.split(',').map(change).collect::<Vec<_>>().join(",")
+}
+
+/// Splits a range that goes round the end of the week or the year, as `sat-mon` and `nov-feb` do.
+fn unwrap_range(part: &str, first: u8, last: u8) -> String {
+    match part.split_once('-').map(|(from, to)| (from.parse::<u8>(), to.parse::<u8>())) {
+        Some((Ok(from), Ok(to))) if (first..from).contains(&to) && from <= last => {
+            format!("{from}-{last},{first}-{to}")
+        }
+        _ => part.to_owned(),
+    }
 }
 
 /// Sunday is 0 alone and at the start of a range, and 7 at the end of one.
