@@ -24,5 +24,9 @@ mod timers {}
 #[doc = include_str!("../docs/testing.md")]
 mod testing {}
 
+#[cfg(feature = "postgres")]
+#[doc = include_str!("../docs/postgres.md")]
+mod postgres {}
+
 #[doc = include_str!("../docs/operating.md")]
 mod operating {}
