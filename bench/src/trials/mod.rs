@@ -88,7 +88,9 @@ fn random_id() -> String {
 }
 
 fn hundred_bytes(number: u64) -> String {
-    format!("{number:x>100}")
+    // Padding by `format!` takes long enough to show in the figures.
+    let digits = number.to_string();
+    "x".repeat(100 - digits.len()) + &digits
 }
 
 /// The space that the file takes, which for a sparse file is less than its length.

@@ -82,7 +82,7 @@ pub async fn standard(path: &Path, warm_up: u64, count: u64, callers: u64) -> Re
     Ok(figures.with("file_mb", bytes_on_disk(path)? / 1e6))
 }
 
-/// What each of a standard run's four commits stores: its address and its journal entry.
+/// What each of a standard run's four commits stores: its address and its journal entries.
 pub async fn records() -> Result<Vec<Vec<u8>>> {
     let store = MemoryStore::new();
     let engine = Engine::builder().saga(Standard::<false>::default()).open_store(store.clone()).await?;
@@ -90,9 +90,14 @@ pub async fn records() -> Result<Vec<Vec<u8>>> {
     run.start(hundred_bytes(0)).await?;
     run.outcome().await?;
     let events = (&store as &dyn Reader).events(run.address(), 1..=u64::MAX, usize::MAX).await?.items;
-    ensure!(events.len() == 4, "a standard run no longer takes four commits");
-    let (name, id) = (run.address().kind().name().as_bytes(), run.address().id().as_bytes());
-    Ok(events.iter().map(|event| [name, id, event.data.payload.bytes()].concat()).collect())
+    let address = [run.address().kind().name(), run.address().id()].concat();
+    // The events of one commit share their time.
+    let records = Vec::from_iter(events.chunk_by(|one, next| one.time == next.time).map(|commit| {
+        let entries = commit.iter().flat_map(|event| event.data.payload.bytes());
+        address.as_bytes().iter().chain(entries).copied().collect()
+    }));
+    ensure!(records.len() == 4, "a standard run no longer takes four commits");
+    Ok(records)
 }
 
 pub async fn fill(path: &Path, count: u64) -> Result<Figures> {
