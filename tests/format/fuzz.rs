@@ -49,10 +49,11 @@ fn mutant(original: &[u8], rng: &mut Rng) -> Vec<u8> {
     fs::write(&file, original).unwrap();
     let database = Database::open(&file).unwrap();
     let transaction = database.begin_write().unwrap();
-    if let Some(name) = [Some("log"), Some("tail"), None, None][rng.usize(..4)] {
-        let mut table = transaction.open_table(TableDefinition::<u64, &[u8]>::new(name)).unwrap();
+    let (records, tail) = (0..=(1 << 63) - 1, 1 << 63..=u64::MAX);
+    if let Some(keys) = [records, tail].get(rng.usize(..4)).cloned() {
+        let mut table = transaction.open_table(TableDefinition::<u64, &[u8]>::new("log")).unwrap();
         let entries =
-            table.range(..).unwrap().flatten().map(|(key, value)| (key.value(), unsealed(value.value())));
+            table.range(keys).unwrap().flatten().map(|(key, value)| (key.value(), unsealed(value.value())));
         let (key, mut value) = rng.choice(Vec::from_iter(entries)).unwrap();
         mutate(&mut value, rng);
         table.insert(key, &*sealed(&key.to_be_bytes(), &value)).unwrap();

@@ -4,7 +4,7 @@
 //! collection's elements is left out, because a hash map or set has none.
 
 use std::fmt::Display;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 
 use serde::ser::{self, Serialize};
 
@@ -45,9 +45,7 @@ struct Walker {
 }
 
 fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 fn leaf(value: impl Hash) -> Result<Fingerprint, Fault> {

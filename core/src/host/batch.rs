@@ -292,7 +292,7 @@ impl<'a> Batch<'a> {
 
     fn merge(&mut self, decision: Decision, once: Option<String>) {
         self.commit.bytes += decision.events.iter().map(EventData::size).sum::<usize>();
-        self.events.extend(decision.events);
+        join(&mut self.events, decision.events);
         self.trim = self.trim.max(decision.trim);
         self.marks = decision.marks.unwrap_or(self.marks);
         self.note.has_snapshots |= decision.saves_snapshot;
@@ -316,7 +316,7 @@ impl<'a> Batch<'a> {
             }
         }
         decision.letters.into_iter().for_each(|letter| self.send(letter));
-        self.release.tasks.extend(decision.tasks);
+        join(&mut self.release.tasks, decision.tasks);
         self.release.waits.extend(decision.waits);
         self.release.flow = self.release.flow.max(decision.flow);
         if decision.unstash {
@@ -396,4 +396,9 @@ impl<'a> Batch<'a> {
         let has_content = self.commit.write.stream.is_some() || !self.commit.write.rows.is_empty();
         (has_content.then_some(self.commit), self.release)
     }
+}
+
+/// Most batches hold one decision, whose list can then be taken as it is.
+fn join<T>(all: &mut Vec<T>, more: Vec<T>) {
+    if all.is_empty() { *all = more } else { all.extend(more) }
 }

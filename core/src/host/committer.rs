@@ -46,7 +46,7 @@ impl Committer {
 pub(super) async fn run(host: Arc<Host>, mut queue: mpsc::UnboundedReceiver<Queued>) {
     let mut failures = 0;
     loop {
-        let mut group = Vec::new();
+        let mut group = Vec::with_capacity(queue.len() + 1);
         if failures == 0 {
             let Some(first) = queue.recv().await else { return };
             group.push(first);

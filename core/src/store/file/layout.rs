@@ -12,12 +12,19 @@ use crate::{Address, Timestamp, panic, wire};
 
 /// `format`: the format version.
 pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("redrive");
-/// The offset of a [`Record`]'s last event, to that record.
+/// Each [`Record`] under the offset of its last event, and then each [`TailEntry`] under its [`tail_key`].
 pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
-/// A commit's number, to its [`TailEntry`].
-pub(super) const TAIL: TableDefinition<u64, &[u8]> = TableDefinition::new("tail");
 /// Heads, chunks, marks, tags and rows, each under its own first byte.
 pub(super) const INDEX: TableDefinition<&[u8], &[u8]> = TableDefinition::new("index");
+
+/// Above every offset, and below every [`tail_key`].
+pub(super) const TAIL_START: u64 = 1 << 63;
+
+/// The tail grows downwards and the records upwards. So a commit inserts both at one place, and a
+/// small one dirties one leaf. This is its own inverse.
+pub(super) fn tail_key(commit: u64) -> u64 {
+    u64::MAX - commit
+}
 
 pub(super) fn head_prefix() -> Key {
     Key::new().byte(b'h')

@@ -115,9 +115,13 @@ impl FileStore {
             Runner::Inline(Box::new(Mutex::new(writer)))
         } else {
             let (jobs, queue) = mpsc::channel::<Job>();
+            // On the only core, it would hold up the very task that it waits for.
+            let alone = thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+            let linger = if alone { Duration::ZERO } else { LINGER };
+            let next = move || next_job(&queue, linger);
             let thread = thread::Builder::new()
                 .name("redrive-writer".to_owned())
-                .spawn(move || std::iter::from_fn(|| next_job(&queue)).for_each(|job| job(&mut writer)))
+                .spawn(move || std::iter::from_fn(next).for_each(|job| job(&mut writer)))
                 .map_err(|cause| StoreError::Unavailable {
                     place: place.clone(),
                     detail: cause.to_string(),
@@ -148,13 +152,14 @@ impl FileStore {
 
 /// A saga's next commit follows its last within microseconds, which is less than it takes to wake a
 /// thread that has gone to sleep. So the writer lingers a moment first.
-fn next_job(queue: &mpsc::Receiver<Job>) -> Option<Job> {
+fn next_job(queue: &mpsc::Receiver<Job>, linger: Duration) -> Option<Job> {
     let began = Instant::now();
-    while began.elapsed() < LINGER {
+    while began.elapsed() < linger {
         if let Ok(job) = queue.try_recv() {
             return Some(job);
         }
-        thread::yield_now();
+        // Not a yield, which under load gives the core away for a whole time slice.
+        std::hint::spin_loop();
     }
     queue.recv().ok()
 }

@@ -10,7 +10,7 @@ use redb::{Builder, Database, DatabaseError, ReadOnlyDatabase, ReadableDatabase,
 
 use super::FileOptions;
 use super::disk::{Backend, Disk};
-use super::layout::{Fault, INDEX, LOG, META, TAIL};
+use super::layout::{Fault, INDEX, LOG, META};
 use crate::store::{FORMAT, StoreError};
 
 pub(super) enum Medium {
@@ -152,7 +152,6 @@ fn initialise(database: Database) -> Result<(), Fault> {
     let transaction = database.begin_write()?;
     transaction.open_table(META)?.insert("format", FORMAT)?;
     transaction.open_table(LOG)?;
-    transaction.open_table(TAIL)?;
     transaction.open_table(INDEX)?;
     transaction.commit()?;
     Ok(database.close()?)

@@ -1,11 +1,13 @@
 //! Turning writes into log records and index changes, inside one transaction.
 
 use std::borrow::Cow;
-use std::ops::Bound::Unbounded;
+use std::ops::Bound::Excluded;
 
 use redb::Table;
+use serde::Serialize;
+use serde_bytes::Bytes;
 
-use super::layout::{self, Fault, IndexedHead, Locator, OrFault, Record};
+use super::layout::{self, Fault, IndexedHead, Locator, OrFault, Record, TAIL_START, TailEntry};
 use super::overlay::{Change, Index, Overlay};
 use super::view::{self, View};
 use crate::store::{
@@ -23,13 +25,19 @@ const RECENT_LOCATORS: usize = 16;
 pub(super) struct Stage<'a, 't> {
     view: &'a View,
     log: Table<'t, u64, &'static [u8]>,
-    /// Records that go at the log's end, in one pass, which is faster and fills its pages.
-    /// Each is its offset, and where it ends in `appended_bytes`.
+    /// What goes after the log's last record, in one pass, which is faster and fills its pages.
+    /// Each is its key, and where it ends in `appended_bytes`.
     appended: Vec<(u64, usize)>,
     appended_bytes: Vec<u8>,
     scratch: Vec<u8>,
     changes: Overlay,
     position: Position,
+}
+
+pub(super) struct Staged {
+    pub(super) changes: Overlay,
+    pub(super) position: Position,
+    pub(super) tail_bytes: usize,
 }
 
 impl<'a, 't> Stage<'a, 't> {
@@ -45,9 +53,17 @@ impl<'a, 't> Stage<'a, 't> {
         }
     }
 
-    pub(super) fn finish(mut self) -> Result<(Overlay, Position), Fault> {
+    /// Writes the records, and the tail entry of commit number `commit`.
+    pub(super) fn finish(mut self, commit: u64) -> Result<Staged, Fault> {
+        let changes = self.changes.from(&[]);
+        let changes =
+            changes.map(|(key, change)| (Bytes::new(key), change.value.as_deref().map(Bytes::new))).collect();
+        let (key, start) = (layout::tail_key(commit), self.appended_bytes.len());
+        seal_onto(&mut self.appended_bytes, &TailEntry { position: self.position, changes }, key);
+        let end = self.appended_bytes.len();
+        self.appended.push((key, end));
         self.write_appended()?;
-        Ok((self.changes, self.position))
+        Ok(Staged { changes: self.changes, position: self.position, tail_bytes: end - start })
     }
 
     /// The outer error spoils the transaction; the inner one rejects this write alone.
@@ -204,12 +220,9 @@ impl<'a, 't> Stage<'a, 't> {
     }
 
     fn write_appended(&mut self) -> Result<(), Fault> {
-        if self.appended.is_empty() {
-            return Ok(());
-        }
-        let (mut cursor, mut start) = (self.log.upper_bound_mut(Unbounded::<u64>)?, 0);
-        for (offset, end) in self.appended.drain(..) {
-            cursor.insert_before(offset, &self.appended_bytes[start..end])?;
+        let (mut cursor, mut start) = (self.log.upper_bound_mut(Excluded(TAIL_START))?, 0);
+        for (key, end) in self.appended.drain(..) {
+            cursor.insert_before(key, &self.appended_bytes[start..end])?;
             start = end;
         }
         self.appended_bytes.clear();
@@ -258,10 +271,10 @@ impl<'a, 't> Stage<'a, 't> {
     }
 }
 
-fn seal_onto(bytes: &mut Vec<u8>, record: &Record<'_>, last_offset: u64) {
+fn seal_onto(bytes: &mut Vec<u8>, record: &impl Serialize, key: u64) {
     let start = bytes.len();
     wire::append(record, bytes);
-    bytes.extend(layout::checksum(&last_offset.to_be_bytes(), &bytes[start..]));
+    bytes.extend(layout::checksum(&key.to_be_bytes(), &bytes[start..]));
 }
 
 fn split(mut events: &[EventData]) -> impl Iterator<Item = &[EventData]> {

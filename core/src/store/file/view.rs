@@ -1,14 +1,14 @@
 //! Answering reads from the last synced commit.
 
 use std::future::ready;
-use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::Bound::Excluded;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable};
 
-use super::layout::{self, Fault, INDEX, IndexedHead, LOG, Locator, OrFault, Record, guarded};
+use super::layout::{self, Fault, INDEX, IndexedHead, LOG, Locator, OrFault, Record, TAIL_START, guarded};
 use super::overlay::{Entries, Index, IndexTable, Overlay};
 use crate::store::{
     Event, Found, Head, Key, KeyRange, KeyReader, LogFilter, LogPage, Marks, Offset, Order, PAGE_BYTES, Page,
@@ -210,7 +210,7 @@ impl View {
             let mut found = false;
             // With a tag, the index says which record comes next; without, they are read in turn.
             let stride = if filter.tag.is_some() { 1 } else { LOG_RECORDS_PER_READ };
-            for entry in self.tables.log.range((Excluded(skip_to), Unbounded))?.take(stride) {
+            for entry in self.tables.log.range((Excluded(skip_to), Excluded(TAIL_START)))?.take(stride) {
                 let (offset, sealed) = entry?;
                 (found, records) = (true, records + 1);
                 for event in

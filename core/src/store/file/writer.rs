@@ -5,12 +5,11 @@ use std::sync::Arc;
 use redb::{
     CompactionMode, Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, WriteTransaction,
 };
-use serde_bytes::Bytes;
 
-use super::layout::{self, Fault, INDEX, LOG, OrFault, TAIL, TailEntry, guarded};
+use super::layout::{self, Fault, INDEX, LOG, OrFault, TAIL_START, TailEntry, guarded};
 use super::open::Source;
 use super::overlay::{Change, Overlay};
-use super::stage::Stage;
+use super::stage::{Stage, Staged};
 use super::sweep::{Load, Slice, Sweep};
 use super::view::{Published, Tables, View};
 use crate::store::{Epoch, Found, Item, Position, Read, Reader, StoreError, Verdicts, Write};
@@ -149,16 +148,17 @@ impl OpenFile {
         let (mut overlay, mut position) = (Overlay::default(), Position::default());
         let (mut oldest_commit, mut next_commit) = (None, 1);
         // Replaying a change that was already flushed does no harm: all later ones follow it.
-        for entry in database.begin_read()?.open_table(TAIL)?.range(..)? {
-            let (commit, sealed) = entry?;
-            let bytes = layout::unseal_numbered("tail entry", commit.value(), sealed.value()).or_fault()?;
+        for entry in database.begin_read()?.open_table(LOG)?.range(TAIL_START..)?.rev() {
+            let (key, sealed) = entry?;
+            let commit = layout::tail_key(key.value());
+            let bytes = layout::unseal_numbered("tail entry", key.value(), sealed.value()).or_fault()?;
             let entry: TailEntry<'_> = wire::decode(bytes, "a tail entry").or_fault()?;
             for (key, value) in entry.changes {
                 overlay.set(key, Change { value: value.map(|value| (**value).into()), fresh: false });
             }
             position = entry.position;
-            oldest_commit.get_or_insert(commit.value());
-            next_commit = commit.value() + 1;
+            oldest_commit.get_or_insert(commit);
+            next_commit = commit + 1;
         }
         position.epoch = position.epoch.max(acquired);
         let tables = Tables::of(&database)?;
@@ -213,13 +213,12 @@ impl OpenFile {
 
         let mut stage = Stage::new(view, transaction.open_table(LOG)?);
         let result = work(&mut stage)?;
-        let (changes, position) = stage.finish()?;
+        let Staged { changes, position, tail_bytes } = stage.finish(self.next_commit)?;
 
-        let entry = tail_entry(self.next_commit, &changes, position);
         let load = Load {
             index_entries: view.tables.index.len()? as usize,
             overlay_budget: self.overlay_budget,
-            tail_bytes: entry.len(),
+            tail_bytes,
         };
         let slice = match flush {
             Flush::Paced => self.sweep.next(&view.overlay, self.next_commit, &load),
@@ -229,8 +228,9 @@ impl OpenFile {
             flush_slice(&transaction, &view.overlay, slice)?;
         }
         let prune_bytes =
-            if flush == Flush::Everything { usize::MAX } else { TAIL_PRUNE_BYTES + 2 * entry.len() };
-        self.extend_tail(&transaction, &entry, prune_bytes)?;
+            if flush == Flush::Everything { usize::MAX } else { TAIL_PRUNE_BYTES + 2 * tail_bytes };
+        self.prune_tail(&transaction, prune_bytes)?;
+        self.next_commit += 1;
         drop(reading);
         transaction.commit()?;
 
@@ -245,33 +245,15 @@ impl OpenFile {
         Ok(result)
     }
 
-    fn extend_tail(
-        &mut self,
-        transaction: &WriteTransaction,
-        entry: &[u8],
-        mut prune_bytes: usize,
-    ) -> Result<(), Fault> {
-        let mut tail = transaction.open_table(TAIL)?;
-        while self.oldest_commit < self.sweep.flushed_before && prune_bytes > 0 {
-            let pruned = tail.remove(self.oldest_commit)?.map_or(0, |entry| entry.value().len());
-            prune_bytes = prune_bytes.saturating_sub(pruned);
+    fn prune_tail(&mut self, transaction: &WriteTransaction, mut bytes: usize) -> Result<(), Fault> {
+        let mut log = transaction.open_table(LOG)?;
+        while self.oldest_commit < self.sweep.flushed_before && bytes > 0 {
+            let pruned = log.remove(layout::tail_key(self.oldest_commit))?;
+            bytes = bytes.saturating_sub(pruned.map_or(0, |entry| entry.value().len()));
             self.oldest_commit += 1;
         }
-        tail.insert(self.next_commit, entry)?;
-        self.next_commit += 1;
         Ok(())
     }
-}
-
-fn tail_entry(commit: u64, changes: &Overlay, position: Position) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(changes.bytes() + 32);
-    let changes = changes
-        .from(&[])
-        .map(|(key, change)| (Bytes::new(key), change.value.as_deref().map(Bytes::new)))
-        .collect();
-    wire::append(&TailEntry { position, changes }, &mut bytes);
-    layout::seal(&commit.to_be_bytes(), &mut bytes);
-    bytes
 }
 
 fn flush_slice(transaction: &WriteTransaction, overlay: &Overlay, slice: &Slice) -> Result<(), Fault> {
