@@ -1,4 +1,4 @@
-//! A whole store as JSON lines. `docs/operating.md` specifies the format.
+//! A whole store as JSON lines. `docs/format.md` specifies the format.
 
 mod line;
 mod read;

@@ -2,8 +2,16 @@
 #![cfg(unix)]
 
 mod acting;
+#[path = "../../../tests/format/app.rs"]
+mod app;
 mod browser;
 mod console;
+#[allow(dead_code, reason = "the format's tests use the rest")]
+#[path = "../../../tests/format/fill.rs"]
+mod fill;
+#[path = "../../../tests/format/finish.rs"]
+mod finish;
+mod golden;
 mod looking;
 mod postgres;
 #[allow(dead_code, reason = "the store's tests use the rest")]

@@ -8,8 +8,7 @@ use serde_json::Value;
 use crate::shop::{Command, Order, place, reach, stop, tell};
 use crate::support::{FILE, HOSTILE, Site, assert_has};
 
-/// A stocked store, as the first release exported it. It is never written again.
-const VERSION_1: &str = include_str!("export-1.jsonl");
+const VERSION_1: &str = include_str!("../../../tests/format/golden/1/export.jsonl");
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_round_trip_is_whole() {
@@ -80,7 +79,7 @@ fn a_faulty_export_is_refused_by_its_cause_and_leaves_nothing() {
         (VERSION_1[..VERSION_1.len() - 5].to_owned(), "cut short"),
         (with_lines(|lines| lines.truncate(20)), "cut short"),
         (with_lines(|lines| lines.swap(1, 2)), "line 3: it is repeated or out of order"),
-        (with_lines(|lines| lines.retain(|line| !line.contains("Deposited"))), "checksum is wrong"),
+        (with_lines(|lines| lines.retain(|line| !line.contains("Added"))), "checksum is wrong"),
         (VERSION_1.replace("dark", "dusk"), "checksum is wrong"),
         (VERSION_1.replacen("\"marks\"", "\"Marks\"", 1), "unknown field `Marks`"),
         (VERSION_1.repeat(2), "follows the end"),
