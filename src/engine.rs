@@ -15,6 +15,27 @@ use crate::{
 ///
 /// End it with [`shutdown`](Self::shutdown). If the last clone, and the last handle made from one,
 /// is dropped instead, it shuts down in the background with no grace period.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use redrive::{Engine, Job, Outcome, StepContext, StepError};
+/// # struct Welcome;
+/// # impl Job for Welcome {
+/// #     const NAME: &str = "welcome";
+/// #     type Input = String;
+/// #     async fn run(&self, _: &StepContext, _: &String) -> Result<(), StepError> { Ok(()) }
+/// # }
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), redrive::Error> {
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("shop.redrive");
+/// let engine = Engine::builder().job(Welcome).open(path).await?;
+/// let run = engine.job::<Welcome>("welcome-ada");
+/// run.start("ada".to_owned()).await?;
+/// assert!(matches!(run.outcome().await?, Outcome::Completed(_)));
+/// engine.shutdown(Duration::from_secs(10)).await
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Engine {
     link: Link,

@@ -46,6 +46,9 @@ pub mod postgres {
 }
 
 /// The storage interface, for those who wrap a store or write one, and the file store.
+///
+/// A store has to honour every read and every field of a write, so these types are exhaustive and
+/// will not grow. Anything new will be a provided method of [`Store`](store::Store).
 pub mod store {
     pub use redrive_core::store::{
         Disk, Epoch, Event, EventData, FORMAT, FileOptions, FileStore, Found, Head, Item, Key, KeyRange,

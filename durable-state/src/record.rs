@@ -13,6 +13,23 @@ use redrive_core::{
 use crate::change::{self, Changes};
 
 /// Plain data that is stored by id. It needs no registration.
+///
+/// ```
+/// # use redrive_core::Error;
+/// # use redrive_durable_state::{Record, Records};
+/// #[derive(Default, serde::Serialize, serde::Deserialize)]
+/// struct Prefs {
+///     dark: bool,
+/// }
+///
+/// impl Record for Prefs {
+///     const NAME: &str = "prefs";
+/// }
+///
+/// async fn toggle(prefs: &Records<Prefs>, user: &str) -> Result<u64, Error> {
+///     prefs.update(user, |prefs| prefs.dark = !prefs.dark).await
+/// }
+/// ```
 pub trait Record: Storable {
     /// The type's name in the store. Never change it once something is stored.
     const NAME: &'static str;

@@ -13,6 +13,23 @@ use crate::change::Changes;
 
 /// Something with an id that decides on one command at a time, like an [`Entity`], and stores
 /// only its latest state.
+///
+/// ```
+/// # use redrive_durable_state::{DurableState, StateContext, StateEffect};
+/// struct HighScore;
+///
+/// impl DurableState for HighScore {
+///     const NAME: &str = "high-score";
+///     type Command = u64;
+///     type State = u64;
+///     type Reply = ();
+///     type Refusal = u64;
+///
+///     fn decide(&self, cx: &StateContext<'_, Self>, best: &u64, score: u64) -> StateEffect<Self> {
+///         if score > *best { cx.store(score).reply(()) } else { cx.refuse(*best) }
+///     }
+/// }
+/// ```
 pub trait DurableState: Send + Sync + Sized + 'static {
     /// The type's name in the store. Never change it once something is stored.
     const NAME: &'static str;

@@ -10,6 +10,20 @@ use crate::{Plan, Retry, Saga, SagaOptions, StepContext, StepError};
 ///
 /// A job is a saga of one step called `run`, so its runs are listed, awaited and mended like any
 /// others. One that rejects or runs out of attempts ends as compensated.
+///
+/// ```
+/// # use redrive_saga::{Job, StepContext, StepError};
+/// struct Welcome;
+///
+/// impl Job for Welcome {
+///     const NAME: &str = "welcome";
+///     type Input = String;
+///
+///     async fn run(&self, cx: &StepContext, user: &String) -> Result<(), StepError> {
+///         Ok(println!("mail {user}, key {}", cx.key()))
+///     }
+/// }
+/// ```
 pub trait Job: Send + Sync + Sized + 'static {
     /// The type's name in the store, shared with no saga.
     const NAME: &'static str;

@@ -10,6 +10,25 @@ use crate::Plan;
 ///
 /// The value that implements the trait holds services, is shared by every run, and is never
 /// stored. See the guide in `docs/sagas.md`.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use redrive_saga::{Plan, Saga};
+/// struct Trial;
+///
+/// impl Saga for Trial {
+///     const NAME: &str = "trial";
+///     type Input = String;
+///     type Data = String;
+///
+///     fn plan(&self, plan: &mut Plan<Self>) {
+///         plan.step("grant", async |_, _, user| Ok(println!("let {user} in")))
+///             .undo(async |_, _, user, _| Ok(println!("lock {user} out")));
+///         plan.sleep("a month", Duration::from_hours(24 * 30));
+///         plan.step("charge", async |_, cx, user| Ok(println!("charge {user}, key {}", cx.key())));
+///     }
+/// }
+/// ```
 pub trait Saga: Send + Sync + Sized + 'static {
     /// The type's name in the store. Never change it once a run is stored.
     const NAME: &'static str;

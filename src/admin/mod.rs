@@ -41,9 +41,6 @@ pub use self::timers::PendingTimer;
 pub use self::verify::Verification;
 use crate::{Error, FileOptions, Health, StoreError};
 
-/// A [`Filter`], where it selects runs.
-pub type RunFilter = Filter;
-
 /// How many heads or rows one read asks for.
 const PAGE: usize = 1024;
 
@@ -53,6 +50,10 @@ const LOCKED_TRIES: u32 = 60;
 const LOCKED_PAUSE: Duration = Duration::from_millis(50);
 
 /// Lists, shows and acts on what is stored. It needs none of the application's types.
+///
+/// # Cancellation
+///
+/// Dropping a future does not take back an action that has been sent.
 #[derive(Clone)]
 pub struct Admin {
     source: Source,

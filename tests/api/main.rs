@@ -29,6 +29,8 @@ fn text(html: &str) -> String {
 fn signatures(page: &str) -> Vec<String> {
     let page = page.split("id=\"blanket-implementations\"").next().unwrap_or(page);
     let (own, traits) = page.split_once("id=\"trait-implementations\"").unwrap_or((page, ""));
+    // Methods that come through `Deref` are the standard library's.
+    let own = own.split("id=\"deref-methods").next().unwrap_or(own);
     let declaration = between(own, "<pre class=\"rust item-decl\">", "</pre>").map(|html| {
         // A long declaration is folded behind a caption.
         between(html, "<summary", "</summary>")

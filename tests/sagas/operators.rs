@@ -1,6 +1,6 @@
 //! Listing runs and acting on them.
 
-use redrive::admin::{Action, NodeState, RunFilter};
+use redrive::admin::{Action, Filter, NodeState};
 
 use crate::support::*;
 
@@ -18,7 +18,7 @@ async fn runs_are_listed_by_status_in_pages_whether_or_not_their_type_is_registe
     app.reopen_with(Engine::builder()).await;
     assert_eq!(app.listed(Status::Compensated).await, [("b".to_owned(), None)]);
     assert_eq!(app.listed(Status::Blocked).await[0].0, "c");
-    let (admin, completed) = (app.engine.admin(), RunFilter::default().status(Status::Completed));
+    let (admin, completed) = (app.engine.admin(), Filter::default().status(Status::Completed));
     let first = admin.runs(&completed, None, 2).await.unwrap();
     let rest = admin.runs(&completed, Some(&first[1].address), 2).await.unwrap();
     assert_eq!(first.iter().chain(&rest).map(|run| run.address.id()).collect::<Vec<_>>(), ["a", "d", "e"]);

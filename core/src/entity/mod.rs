@@ -21,7 +21,32 @@ use crate::host::Lifecycle;
 /// at a time.
 ///
 /// The value that implements the trait holds services and settings, is shared by every id, and is
-/// never stored. See the guide in `docs/entities.md` for a whole example.
+/// never stored. See the guide in `docs/entities.md`.
+///
+/// ```
+/// # use redrive_core::{Context, Effect, Entity};
+/// struct Stock;
+///
+/// impl Entity for Stock {
+///     const NAME: &str = "stock";
+///     type Command = i64; // Units to add, or to take.
+///     type Event = i64;
+///     type State = i64;
+///     type Reply = i64;
+///     type Refusal = String;
+///
+///     fn decide(&self, cx: &Context<Self>, units: &i64, change: i64) -> Effect<Self> {
+///         if units + change < 0 {
+///             return cx.refuse(format!("only {units} are left"));
+///         }
+///         cx.persist(change).reply_with(|units| *units)
+///     }
+///
+///     fn apply(units: &mut i64, change: &i64) {
+///         *units += change;
+///     }
+/// }
+/// ```
 pub trait Entity: Send + Sync + Sized + 'static {
     /// The type's name in the store. Never change it once something is stored.
     const NAME: &'static str;

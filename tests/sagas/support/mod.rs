@@ -6,7 +6,7 @@ mod world;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redrive::admin::{Action, RunFilter};
+use redrive::admin::{Action, Filter};
 use redrive::plan::StepBuilder;
 pub use redrive::{Builder, Engine, Error, Outcome, Plan, Retry, Signal, Status, Trigger};
 use redrive::{Cause, Failure, Run, Saga, SagaOptions};
@@ -203,7 +203,7 @@ impl<const TYPE: usize> App<TYPE> {
 
     /// The runs with `status`, each with its problem.
     pub async fn listed(&self, status: Status) -> Vec<(String, Option<String>)> {
-        let runs = self.engine.admin().runs(&RunFilter::default().status(status), None, 100).await.unwrap();
+        let runs = self.engine.admin().runs(&Filter::default().status(status), None, 100).await.unwrap();
         runs.into_iter().map(|run| (run.address.id().to_owned(), run.problem)).collect()
     }
 
