@@ -2,7 +2,7 @@
 
 use redrive::{Engine, Error, Run, to};
 
-use super::ledger::{ACCOUNTS, Account, Deed, Notes, Tally};
+use super::ledger::{ACCOUNTS, Account, Deed, Notes, TIMERS, Tally};
 use super::shop::{ANNOTATION, APPROVAL, Checkout, Order};
 use super::world::{Fate, Intent, Op, World};
 
@@ -43,7 +43,7 @@ impl Client {
 
     async fn book(&self) {
         let Self(engine, world) = self;
-        let (id, timer) = (self.account(), format!("timer-{}", world.below(2)));
+        let (id, timer) = (self.account(), TIMERS[world.below(2) as usize].to_owned());
         let deed = match world.below(6) {
             0 => Deed::Deposit,
             1..3 => Deed::Send(self.account().to_owned()),

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::world::{Op, World};
 
 pub const ACCOUNTS: [&str; 4] = ["a", "b", "c", "d"];
+/// When the first rings it cancels the second, which may by then be due in the same batch.
+pub const TIMERS: [&str; 2] = ["first", "second"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Deed {
@@ -68,6 +70,7 @@ impl Entity for Account {
                 .timer(op.to_string(), cx.now(), ring(&op.to_string())),
             Deed::Arm(name, due) => effect.timer(&name, due, ring(&name)),
             Deed::Disarm(name) => effect.cancel_timer(name),
+            Deed::Ring(name) if name == TIMERS[0] => effect.cancel_timer(TIMERS[1]),
             Deed::Chime(due) => {
                 self.0.require_reached(due, "a named timer");
                 effect

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use redrive::{Outcome, Trigger};
 
 use super::ending::Holdings;
-use super::ledger::{Deed, Fact, Feed, is_refused_a_hold};
+use super::ledger::{Deed, Fact, Feed, TIMERS, is_refused_a_hold};
 use super::shop::{ATTEMPTS, Order, RESERVE, ROUTE};
 use super::world::{Action, Call, Ending, Facts, Fate, Intent, Op};
 
@@ -125,6 +125,9 @@ fn only_live_timers_rang(id: &str, account: &[Fact]) {
             Deed::Disarm(name) => drop(live.remove(name)),
             Deed::Ring(name) => {
                 let set = live.remove(name);
+                if name == TIMERS[0] {
+                    live.remove(TIMERS[1]);
+                }
                 assert!(
                     set.is_some_and(|(by, due)| by == op && due <= time),
                     "3: {id} rang for {op} at {time}, with {set:?} set"
