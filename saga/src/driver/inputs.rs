@@ -104,12 +104,15 @@ impl Driver {
         {
             Ok(ended) => {
                 let closing = turn.is_closing();
-                self.decide(turn, |decider, runtime, _| {
+                let ((), entries) = self.decide_unstored(turn, |decider, runtime, _| {
                     if let Some(Ok(binding)) = runtime.bindings.get(&decider.machine.identity.shape) {
                         decider.attempt_ended(ended.thread, binding.code(ended.node), ended.result, closing);
                     }
                     Ok(())
                 })?;
+                // Only one waits, so that no event holds many outputs.
+                self.append(Vec::new(), turn);
+                self.held_back = entries;
                 Request::Continue
             }
             Err(Ok(granted)) => {

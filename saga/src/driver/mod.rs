@@ -28,6 +28,9 @@ pub(crate) struct Driver {
     journal: Journal,
     gate: Gate,
     span: Option<Span>,
+    /// How an attempt ended. It is stored with the decision that follows from it, in the same
+    /// commit, which nearly halves a run's events.
+    held_back: Vec<Entry>,
     /// Something has happened since the run was last advanced.
     stirred: bool,
     /// The sequence number of its last decision, and of the last that watchers heard of.
@@ -48,6 +51,7 @@ impl Driver {
             runtime,
             address,
             span: None,
+            held_back: Vec::new(),
             stirred: false,
             sequence: 0,
             published: 0,
@@ -72,6 +76,17 @@ impl Driver {
         turn: &mut Turn<'_>,
         decision: impl FnOnce(&mut Decider<'_>, &Runtime, &mut Gate) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        let (result, entries) = self.decide_unstored(turn, decision)?;
+        self.append(entries, turn);
+        Ok(result)
+    }
+
+    /// Like [`decide`](Self::decide), but leaves the entries to the caller.
+    fn decide_unstored<T>(
+        &mut self,
+        turn: &mut Turn<'_>,
+        decision: impl FnOnce(&mut Decider<'_>, &Runtime, &mut Gate) -> Result<T, Error>,
+    ) -> Result<(T, Vec<Entry>), Error> {
         let host = turn.host();
         let mut decider = Decider {
             machine: self.journal.machine.as_deref_mut().ok_or_else(|| Error::not_found(&self.address))?,
@@ -83,7 +98,6 @@ impl Driver {
         };
         let result = decision(&mut decider, &self.runtime, &mut self.gate)?;
         let Decided { entries, letters, launches, forget, .. } = decider.decided;
-        self.append(&entries, turn);
         letters.into_iter().for_each(|letter| turn.send(letter));
         for launch in launches {
             let (saga, shape) = (self.definition()?.0.name, self.machine()?.shape.clone());
@@ -97,7 +111,7 @@ impl Driver {
             self.journal.machine = None;
             turn.purge();
         }
-        Ok(result)
+        Ok((result, entries))
     }
 
     fn act(&mut self, turn: &mut Turn<'_>, action: impl FnOnce(&mut Decider<'_>)) -> Result<(), Error> {
@@ -107,7 +121,8 @@ impl Driver {
         })
     }
 
-    fn append(&mut self, entries: &[Entry], turn: &mut Turn<'_>) {
+    fn append(&mut self, mut entries: Vec<Entry>, turn: &mut Turn<'_>) {
+        entries.splice(..0, self.held_back.drain(..));
         if entries.is_empty() {
             return;
         }
@@ -115,7 +130,7 @@ impl Driver {
         if entries.iter().any(|entry| matches!(entry, Entry::Unwinding)) {
             self.drop_snapshots(turn);
         }
-        let event = journal::encode(entries);
+        let event = journal::encode(&entries);
         (self.events, self.bytes_since_snapshot) =
             (self.events + 1, self.bytes_since_snapshot + event.size());
         turn.append(event);
@@ -140,7 +155,7 @@ impl Driver {
         };
         self.journal.apply(&entry, stamp(turn))?;
         self.events = 0;
-        self.append(&[entry], turn);
+        self.append(vec![entry], turn);
         Ok(())
     }
 
