@@ -143,7 +143,8 @@ mod tests {
     async fn the_turnover_and_the_mail_are_right_wherever_a_crash_falls() {
         let scenario = async |engine: &Engine, mail: &LowBalanceMail| {
             assert_eq!(day(engine).await?, [("in".to_owned(), 700), ("out".to_owned(), 450)]);
-            Ok(assert_eq!(*mail.0.lock().unwrap(), [("ada".to_owned(), 2)].into()))
+            assert_eq!(*mail.0.lock().unwrap(), [("ada".to_owned(), 2)].into());
+            Ok(())
         };
         CrashTest::new(LowBalanceMail::default, builder).run(scenario).await;
     }

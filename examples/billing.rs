@@ -55,7 +55,10 @@ impl Saga for Billing {
             .or_else(|subscription, _| subscription.declines += 1);
         plan.when("paid", |subscription| subscription.declines == 0, |plan| self.pause(plan, "month", 30))
             .when("dunning", Subscription::is_live, |plan| {
-                plan.step("remind", async |_, cx, _| Ok(println!("{}: please check your card", cx.id())));
+                plan.step("remind", async |_, cx, _| {
+                    println!("{}: please check your card", cx.id());
+                    Ok(())
+                });
                 self.pause(plan, "grace", 3);
             });
         // Each round drops the history of the last, and takes the plan of the running build.
@@ -121,7 +124,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn ten_years_leave_a_short_history_and_a_cancel_ends_the_charges() -> anyhow::Result<()> {
         let bank = bank(100_000);
-        let test = SagaTest::<Billing>::start(builder(&bank), fiver()).await?;
+        let test = SagaTest::<Billing>::open(builder(&bank)).await?;
+        test.start(fiver()).await?;
         test.advance(DAY * (30 * 120 - 1)).await;
         assert_eq!(test.route().await?, ["charge", "month"]);
         test.signal(CANCEL, ()).await?;
@@ -136,7 +140,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_payment_in_the_grace_period_saves_the_subscription() -> anyhow::Result<()> {
         let bank = bank(0);
-        let test = SagaTest::<Billing>::start(builder(&bank), fiver()).await?;
+        let test = SagaTest::<Billing>::open(builder(&bank)).await?;
+        test.start(fiver()).await?;
         assert_eq!(test.route().await?, ["charge", "remind", "grace"]);
         bank.lock().unwrap().balance = 500;
         test.advance(DAY * 3).await;
@@ -150,7 +155,8 @@ mod tests {
             let run = engine.saga::<Billing>("ada");
             run.start(fiver()).await?;
             let ended = Subscription { months_paid: 2, declines: 3, ..fiver() };
-            Ok(assert_eq!(run.outcome().await?, Outcome::Completed(ended)))
+            assert_eq!(run.outcome().await?, Outcome::Completed(ended));
+            Ok(())
         };
         CrashTest::new(|| bank(1000), builder).run(scenario).await;
     }

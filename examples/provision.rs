@@ -120,7 +120,8 @@ mod tests {
     async fn a_fleet_is_made_once_wherever_a_crash_falls() {
         let scenario = async |engine: &Engine, cloud: &Cloud| {
             assert_eq!(provision(engine, "blue", 3).await?, Outcome::Completed(Fleet { size: 3 }));
-            Ok(assert_eq!(cloud.count(), 10))
+            assert_eq!(cloud.count(), 10);
+            Ok(())
         };
         CrashTest::new(|| Cloud::with_quota(10), builder).run(scenario).await;
     }
@@ -132,7 +133,8 @@ mod tests {
                 panic!("not undone")
             };
             assert!(cause.to_string().contains("no quota is left"), "{cause}");
-            Ok(assert_eq!(cloud.count(), 0))
+            assert_eq!(cloud.count(), 0);
+            Ok(())
         };
         CrashTest::new(|| Cloud::with_quota(9), builder).run(scenario).await;
     }

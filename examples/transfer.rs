@@ -109,7 +109,8 @@ mod tests {
     async fn no_crash_makes_or_loses_money() {
         let scenario = async |engine: &Engine, (): &()| {
             let refusals = vec![None, Some(Refusal::Overdrawn), Some(Refusal::TooRich)];
-            Ok(assert_eq!(story(engine).await?, (refusals, [500, 900])))
+            assert_eq!(story(engine).await?, (refusals, [500, 900]));
+            Ok(())
         };
         CrashTest::new(|| (), |()| builder()).run(scenario).await;
     }

@@ -35,10 +35,19 @@ impl Saga for Checkout {
     type Data = Order;
 
     fn plan(&self, plan: &mut Plan<Self>) {
-        plan.step("reserve", async |_, cx, _| Ok(println!("reserved {}", cx.id())))
-            .undo(async |_, cx, _, _| Ok(println!("released {}", cx.id())));
+        plan.step("reserve", async |_, cx, _| {
+            println!("reserved {}", cx.id());
+            Ok(())
+        })
+        .undo(async |_, cx, _, _| {
+            println!("released {}", cx.id());
+            Ok(())
+        });
         plan.wait("payment", PAID).within(Duration::from_hours(24));
-        plan.step("ship", async |_, cx, _| Ok(println!("shipped {}", cx.id())));
+        plan.step("ship", async |_, cx, _| {
+            println!("shipped {}", cx.id());
+            Ok(())
+        });
     }
 }
 
@@ -83,7 +92,7 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = match self.0 {
             Error::NotFound { .. } => StatusCode::NOT_FOUND,
-            Error::Conflict { .. } | Error::Finished { .. } => StatusCode::CONFLICT,
+            Error::Conflict { .. } | Error::Finished { .. } | Error::Refused { .. } => StatusCode::CONFLICT,
             Error::Invalid { .. } | Error::Limit { .. } => StatusCode::BAD_REQUEST,
             // Every route is safe to repeat. The cause is for the operator, not the client.
             error => {

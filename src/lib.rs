@@ -31,6 +31,12 @@ pub use redrive_timers::{Missed, Overlap, Schedule, TimerInfo, Timers};
 pub use crate::builder::Builder;
 pub use crate::engine::{Engine, Health};
 
+/// For the test kit alone, which is released in step with this crate.
+#[doc(hidden)]
+pub mod internal {
+    pub use {redrive_core as core, redrive_saga as saga};
+}
+
 /// What the methods of a [`Plan`] take and return. Programs rarely need to name these.
 pub mod plan {
     pub use redrive_saga::{

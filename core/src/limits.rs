@@ -24,6 +24,8 @@ pub enum Limit {
     UnreadSignals,
     /// Commands in one entity's stash. Default 4,096.
     Stash,
+    /// Pipes that one entity has running. Default 4,096.
+    Pipes,
     /// Calls that wait for one address. Default 1,024.
     Mailbox,
     /// Steps and undos that run at once. Default 1,024.
@@ -52,6 +54,7 @@ impl Limit {
             Self::Items => "items",
             Self::UnreadSignals => "unread signals",
             Self::Stash | Self::Mailbox => "commands",
+            Self::Pipes => "pipes",
             Self::Steps => "steps",
             Self::Recoveries => "recoveries",
         }
@@ -66,13 +69,13 @@ impl fmt::Display for Limit {
 
 /// The setting of every [`Limit`].
 #[derive(Clone, Copy, Debug)]
-pub struct Limits([usize; 10]);
+pub struct Limits([usize; 11]);
 
 impl Default for Limits {
     fn default() -> Self {
         // A payload stays a little under 8 MiB because the file rounds large values up to a
         // power of two.
-        Self([512, 8_000_000, 64, 10_000, 100_000, 10_000, 4096, 1024, 1024, 50])
+        Self([512, 8_000_000, 64, 10_000, 100_000, 10_000, 4096, 4096, 1024, 1024, 50])
     }
 }
 

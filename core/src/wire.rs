@@ -1,7 +1,6 @@
 //! The engine's own records: one version byte, then postcard.
 //!
-//! Postcard is positional. A stored struct never changes its fields and a stored enum only grows
-//! at the end; anything else takes a new version, and a reader for the old one.
+//! Postcard is positional, so any change to a stored type needs a new format (`docs/format.md`).
 
 use serde::{Deserialize, Serialize};
 

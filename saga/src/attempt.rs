@@ -74,16 +74,14 @@ impl Gate {
         }
         let task = async move {
             let began = tokio::time::Instant::now();
-            let attempt = panic::catch_async(attempt);
-            let result = match timeout {
-                Some(limit) => tokio::time::timeout(limit, attempt)
-                    .await
-                    .map_err(|_| format!("it timed out after {limit:?}")),
-                None => Ok(attempt.await),
-            };
+            // Caught outside the timeout, since dropping the attempt runs the user's code too.
+            let result = panic::catch_async(async move {
+                let Some(limit) = timeout else { return Ok(attempt.await) };
+                let ended = tokio::time::timeout(limit, attempt).await;
+                ended.map_err(|_| format!("it timed out after {limit:?}"))
+            });
+            let result = result.await.unwrap_or_else(|message| Err(format!("it panicked: {message}")));
             drop(permit);
-            let result =
-                result.and_then(|caught| caught.map_err(|message| format!("it panicked: {message}")));
             let result = result.unwrap_or_else(|error| Err(StepError(Setback::Unknown(error))));
             let outcome = match &result {
                 Ok(_) => "confirmed",

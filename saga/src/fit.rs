@@ -4,10 +4,10 @@ use redrive_core::message::Letter;
 use redrive_core::store::Reader;
 use redrive_core::{Address, Error, Payload, panic};
 
+use crate::Definition;
 use crate::Role;
 use crate::code::{Binding, Check};
 use crate::inspect::{load_machine, replay_whole};
-use crate::kind::Definition;
 use crate::machine::{Machine, Mode, Phase};
 use crate::shape::NodeId;
 

@@ -30,6 +30,8 @@ pub struct RunView<D> {
     pub position: Vec<String>,
     /// Its data.
     pub data: D,
+    /// What [`Run::outcome`] would return at once, if anything, without the data.
+    pub outcome: Option<Outcome<()>>,
 }
 
 /// A way to reach one run of a saga or a job. It is cheap to make, and does nothing until used.
@@ -70,7 +72,8 @@ impl<S: Saga> Run<S> {
     }
 
     /// Gives the run a signal, which is on disk when this returns and is kept until the run reads
-    /// it. Fails with [`Error::NotFound`] or [`Error::Finished`] if there is no run to read it.
+    /// it. Fails with [`Error::NotFound`] or [`Error::Finished`] if there is no run to read it, and
+    /// with [`Error::Refused`] if the run is being undone or its plan takes no such signal.
     pub async fn signal<T: Storable>(&self, signal: Signal<T>, value: T) -> Result<(), Error> {
         self.send(signal, value, None).await
     }
@@ -147,6 +150,7 @@ fn view<S: Saga>(report: &Report) -> Result<RunView<S::Data>, Error> {
         status: report.status,
         position: report.position.clone(),
         data: S::options().data.read(&report.data)?,
+        outcome: report.outcome.clone(),
     })
 }
 

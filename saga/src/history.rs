@@ -21,6 +21,9 @@ pub(crate) struct Historian {
     pub(crate) dropped: u64,
 }
 
+const STARTED: &str = "started";
+const UNDO_STARTED: &str = "undo started";
+
 /// What an entry says of the node that its thread stands at before it is applied.
 struct Note {
     event: &'static str,
@@ -44,7 +47,7 @@ fn describe(entry: &Entry, machine: &Machine) -> Option<Note> {
             let again = work(id)
                 .filter(|work| work.attempts > 0)
                 .map(|work| format!("attempt {}", work.attempts.saturating_add(1)));
-            at(id, or_undo(id, "started", "undo started"), again, None)
+            at(id, or_undo(id, STARTED, UNDO_STARTED), again, None)
         }
         Entry::Confirmed(id, _) if or_undo(id, "", "undo").is_empty() => {
             at(id, "confirmed", None, Some(NodeState::Done))
@@ -78,7 +81,7 @@ fn describe(entry: &Entry, machine: &Machine) -> Option<Note> {
             at(id, "chose", Some(detail.to_owned()), Some(NodeState::Done))
         }
         Entry::WaitBegun(id, until) => at(id, "waiting", until.map(|until| format!("until {until}")), None),
-        Entry::SignalReceived(signal, _) => of_run("signal received", Some(signal.clone())),
+        Entry::SignalReceived(received) => of_run("signal received", Some(received.signal.clone())),
         Entry::SignalTaken(id, _) => at(id, "signal taken", None, Some(NodeState::Done)),
         Entry::SignalFolded(signal, _) => of_run("signal folded", Some(signal.clone())),
         Entry::Forked { thread, items, .. } => {
@@ -121,7 +124,8 @@ impl Historian {
                 .and_then(|id| machine.threads.get(&id))
                 .map(|thread| &mut self.plan[thread.at as usize]);
             let node = node.map(|node| {
-                node.attempts += u64::from(matches!(entry, Entry::AttemptStarted(_)));
+                node.attempts += u64::from(event == STARTED);
+                node.undo_attempts += u64::from(event == UNDO_STARTED);
                 node.passes += u64::from(
                     state == Some(NodeState::Done)
                         && !matches!(entry, Entry::Chose(_, None) if node.role == Role::Repeat),
@@ -176,6 +180,7 @@ fn blank_plan(machine: &Machine) -> Vec<PlanNode> {
             has_undo: node.has_undo,
             state: NodeState::Unvisited,
             attempts: 0,
+            undo_attempts: 0,
             passes: 0,
             error: None,
             until: None,

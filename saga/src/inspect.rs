@@ -72,8 +72,10 @@ pub struct PlanNode {
     pub has_undo: bool,
     /// Its state. In a loop or a `for_each`, that of the instance which matters most.
     pub state: NodeState,
-    /// Attempts at it and at its undo, over all instances.
+    /// Attempts at it, over all instances.
     pub attempts: u64,
+    /// Attempts at its undo.
+    pub undo_attempts: u64,
     /// How many times it has been passed.
     pub passes: u64,
     /// Its last error.
@@ -224,6 +226,14 @@ pub(crate) async fn load_machine(store: &dyn Reader, address: &Address) -> Resul
 pub async fn check_order(store: &dyn Reader, address: &Address, order: Order) -> Result<(), Error> {
     let machine = &mut *load_machine(store, address).await?;
     let stamp = Stamp { time: Timestamp::default(), writer: Epoch::VISITOR };
-    Decider { machine, address, stamp, limits: &Limits::widest(), random: &|| 0, decided: Decided::default() }
-        .obey(order)
+    Decider {
+        machine,
+        address,
+        stamp,
+        sent: stamp.time,
+        limits: &Limits::widest(),
+        random: &|| 0,
+        decided: Decided::default(),
+    }
+    .obey(order)
 }

@@ -1,12 +1,13 @@
 //! What a run records. Each stored event holds the entries of one decision.
 //!
-//! These types are stored with postcard: variants are only ever added at the end.
+//! These types are stored with postcard, so changing one needs a new format (`docs/format.md`).
 
 use redrive_core::message::{Letter, ReplyTo};
 use redrive_core::store::{Event, EventData, StoreError};
 use redrive_core::{Codec, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
+use crate::machine::Instance;
 use crate::shape::NodeId;
 use crate::{Failure, Trigger};
 
@@ -43,6 +44,7 @@ impl Identity {
 pub(crate) struct Received {
     pub(crate) signal: String,
     pub(crate) value: Payload,
+    /// When it was first stored. It may have waited in the inbox since, through a downtime.
     pub(crate) time: Timestamp,
 }
 
@@ -78,7 +80,7 @@ pub(crate) enum Entry {
     /// The thread enters an arm or a loop's body, or passes if there is none.
     Chose(ThreadId, Option<NodeId>),
     WaitBegun(ThreadId, Option<Timestamp>),
-    SignalReceived(String, Payload),
+    SignalReceived(Received),
     /// A wait took the first unread value of its signal.
     SignalTaken(ThreadId, NewData),
     /// `on_signal` took it.
@@ -163,6 +165,6 @@ pub(crate) enum Control {
 pub(crate) struct Token {
     pub(crate) uid: [u8; 16],
     pub(crate) thread: ThreadId,
-    pub(crate) instance: u64,
+    pub(crate) instance: Instance,
     pub(crate) undo: bool,
 }

@@ -8,6 +8,7 @@
 mod attempt;
 mod code;
 mod decide;
+mod definition;
 mod driver;
 mod fit;
 mod handle;
@@ -28,11 +29,12 @@ mod summary;
 mod target;
 mod watchers;
 
+pub use crate::definition::Definition;
 pub use crate::fit::check_fit;
 pub use crate::handle::{Run, RunView, Started, Watch};
 pub use crate::inspect::{HistoryEntry, NodeState, PlanNode, RunDetail, check_order, inspect};
 pub use crate::job::{Job, JobOptions, JobSaga};
-pub use crate::kind::{Definition, SagaKind};
+pub use crate::kind::SagaKind;
 pub use crate::outcome::{Cause, Failure, Outcome, Status, Trigger};
 pub use crate::plan::{
     AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, Plan, StepBuilder, WaitBuilder,

@@ -7,7 +7,8 @@ use redrive_core::doubling;
 /// A retry policy. The default makes 30 attempts, with delays from 200 ms doubling to a minute.
 ///
 /// An attempt counts if it returns an error through `?`, panics or times out. One that a crash or
-/// a shutdown interrupts does not, and nor does [`StepError::retry_after`](crate::StepError).
+/// a shutdown interrupts does not, nor one that fails because the engine's store failed or its build
+/// lacks a type, nor [`StepError::retry_after`](crate::StepError).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Retry {
@@ -31,7 +32,7 @@ impl Default for Retry {
 }
 
 impl Retry {
-    /// One attempt only.
+    /// One attempt that counts. To rule out a second call after a crash, use `at_most_once`.
     pub fn never() -> Self {
         Self::default().attempts(1)
     }

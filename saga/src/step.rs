@@ -6,6 +6,8 @@ use std::time::Duration;
 use redrive_core::{Address, BoxError, Error, Timestamp};
 use serde::Serialize;
 
+use crate::machine::Instance;
+
 /// What a step or an undo knows of its attempt.
 #[derive(Clone, Debug)]
 pub struct StepContext {
@@ -54,12 +56,9 @@ impl StepContext {
 pub(crate) struct Key([u8; uuid::fmt::Hyphenated::LENGTH]);
 
 impl Key {
-    /// Distinct within a run by construction, and across runs because the uid is random.
-    pub(crate) fn new(uid: u128, instance: u64, undo: bool) -> Self {
-        let mut text = [0; uuid::fmt::Hyphenated::LENGTH];
-        uuid::Uuid::from_u128(uid ^ (u128::from(instance) << 1 | u128::from(undo)))
-            .hyphenated()
-            .encode_lower(&mut text);
+    pub(crate) fn new(uid: u128, instance: Instance, undo: bool) -> Self {
+        let (bits, mut text) = (instance.then(uid).then(undo).0, [0; uuid::fmt::Hyphenated::LENGTH]);
+        uuid::Builder::from_random_bytes(bits.to_be_bytes()).as_uuid().hyphenated().encode_lower(&mut text);
         Self(text)
     }
 
@@ -141,7 +140,11 @@ impl<E: Into<BoxError>> From<E> for StepError {
                 text = if text.is_empty() { cause } else { format!("{text}: {cause}") };
             }
         }
-        let outage = chain().any(|cause| cause.downcast_ref().is_some_and(Error::is_outage));
+        // A store that fails, or a build that lacks some code, must never get a run undone.
+        let engines_fault = |error: &Error| {
+            error.is_outage() || matches!(error, Error::NotRegistered { .. } | Error::Recovery { .. })
+        };
+        let outage = chain().any(|cause| cause.downcast_ref().is_some_and(engines_fault));
         Self(if outage { Setback::Outage(text) } else { Setback::Unknown(text) })
     }
 }

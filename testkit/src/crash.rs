@@ -127,4 +127,4 @@ impl<W> CrashTest<W> {
     }
 }
 
-redrive_core::opaque_debug!(CrashTest<W>);
+redrive::internal::core::opaque_debug!(CrashTest<W>);

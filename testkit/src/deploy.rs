@@ -5,13 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use redrive::admin::Admin;
+use redrive::internal::core::host::{Behavior, Factory, Note, Recover, Recovery, replay};
+use redrive::internal::core::message::{Content, Letter, Mail, Timer};
+use redrive::internal::core::rows::{self, Space};
+use redrive::internal::core::{panic, wire};
+use redrive::internal::saga::{Definition, check_fit};
 use redrive::store::{Event, Head, KeyRange, Marks, Reader, Row};
 use redrive::{Address, Builder, Error, Family, Kind, Payload, Record, SnapshotSelection, TimerInfo};
-use redrive_core::host::{Behavior, Factory, Note, Recover, Recovery, replay};
-use redrive_core::message::{Content, Letter, Mail, Timer};
-use redrive_core::rows::{self, Space};
-use redrive_core::{panic, wire};
-use redrive_saga::{Definition, check_fit};
 
 const PAGE: usize = 1024;
 
@@ -198,4 +198,4 @@ impl Recover for FromTheStart {
     }
 }
 
-redrive_core::opaque_debug!(DeployCheck);
+redrive::internal::core::opaque_debug!(DeployCheck);

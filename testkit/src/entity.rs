@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use redrive::internal::core::message::Letter;
 use redrive::store::{Epoch, Store, StreamWrite, Write};
 use redrive::{
     Engine, Entity, EntityHandle, EntityOptions, Error, MemoryStore, SnapshotSelection, Timestamp,
 };
-use redrive_core::message::Letter;
 
 use crate::{Rig, Sent};
 
@@ -156,4 +156,4 @@ impl<E: Entity<Event: PartialEq, State: PartialEq>> EntityTest<E> {
     }
 }
 
-redrive_core::opaque_debug!(EntityTest<E>, Decided<E: Entity>);
+redrive::internal::core::opaque_debug!(EntityTest<E>, Decided<E: Entity>);

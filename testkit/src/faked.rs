@@ -58,4 +58,4 @@ impl<S: Saga> Faked<S> {
     }
 }
 
-redrive_core::opaque_debug!(Faked<S: Saga>);
+redrive::internal::core::opaque_debug!(Faked<S: Saga>);

@@ -20,14 +20,18 @@ pub struct SagaTest<S> {
 }
 
 impl<S: Saga> SagaTest<S> {
-    /// Opens `builder`, on which the saga and all that it calls are registered, and starts the run.
-    pub async fn start(builder: Builder, input: S::Input) -> Result<Self, Error> {
+    /// Opens `builder`, on which the saga and all that it calls are registered.
+    pub async fn open(builder: Builder) -> Result<Self, Error> {
         let rig = Rig::default();
         let engine = rig.open(builder).await?;
-        let run = engine.saga(ID);
-        run.start(input).await?;
-        rig.clock().settle().await;
-        Ok(Self { rig, engine, run })
+        Ok(Self { run: engine.saga(ID), rig, engine })
+    }
+
+    /// Starts the run. Before that, entities that it asks can be set up through [`engine`](Self::engine).
+    pub async fn start(&self, input: S::Input) -> Result<(), Error> {
+        self.run.start(input).await?;
+        self.rig.clock().settle().await;
+        Ok(())
     }
 
     /// Its clock and its store.
@@ -100,4 +104,4 @@ impl<S: Saga> SagaTest<S> {
     }
 }
 
-redrive_core::opaque_debug!(SagaTest<S>);
+redrive::internal::core::opaque_debug!(SagaTest<S>);

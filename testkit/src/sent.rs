@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use redrive::internal::core::Limits;
+use redrive::internal::core::message::Letter;
 use redrive::{Address, Error, Message};
-use redrive_core::Limits;
-use redrive_core::message::Letter;
 use serde::de::DeserializeOwned;
 
 /// A message that was sent. It equals the message that [`redrive::to`] makes for the same target

@@ -100,3 +100,9 @@ async fn every_call_refuses_an_empty_or_overlong_id_in_the_same_way() {
     }
     assert_eq!(app.commits(), commits);
 }
+
+#[test]
+fn an_address_keeps_its_partition() {
+    // The CRC-32 of the address as a key, modulo 1,024.
+    assert_eq!(redrive::Address::new(redrive::Family::Entity, "account", "ada").partition(), 250);
+}

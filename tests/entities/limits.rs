@@ -176,3 +176,13 @@ async fn a_setting_that_cannot_be_honoured_is_refused_at_open() {
         assert_mentions(opened.unwrap_err(), &[&limit.to_string(), &setting.to_string()]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn too_many_pipes_at_once_are_refused() {
+    let piping = Counter::custom(|cx, _, _| cx.none().then_pipe(std::future::pending()).reply(0));
+    let app = piping.open_with(|builder| builder.limit(Limit::Pipes, 2)).await;
+    app.ask("a", Custom(0)).await;
+    let mut answers = app.ask_together("a", [Custom(0), Custom(0)]).await.unwrap();
+    assert_exceeds(answers.pop().unwrap().err(), Limit::Pipes, 2);
+    assert!(answers[0].is_ok());
+}

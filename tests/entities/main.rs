@@ -3,6 +3,7 @@
 mod app;
 mod counter;
 mod tampered;
+mod unrecoverable;
 mod warnings;
 
 mod adapters;

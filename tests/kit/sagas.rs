@@ -45,7 +45,9 @@ fn paying() -> Faked<Checkout> {
 }
 
 async fn start(saga: Faked<Checkout>, cents: u64) -> Result<SagaTest<Checkout>, Error> {
-    SagaTest::start(saga.register(Engine::builder()), cents).await
+    let test = SagaTest::open(saga.register(Engine::builder())).await?;
+    test.start(cents).await?;
+    Ok(test)
 }
 
 #[tokio::test(start_paused = true)]
@@ -112,7 +114,8 @@ async fn an_outcome_that_never_comes_fails_the_test() {
             plan.wait("approved", APPROVAL);
         }
     }
-    let test = SagaTest::<Patient>::start(Engine::builder().saga(Patient), ()).await.unwrap();
+    let test = SagaTest::<Patient>::open(Engine::builder().saga(Patient)).await.unwrap();
+    test.start(()).await.unwrap();
     let _ = test.outcome().await;
 }
 

@@ -210,11 +210,17 @@ async fn a_storage_error_undoes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reload_after_a_storage_error_lets_the_old_attempt_end_first() {
-    let app = app(four_steps).await;
+    let app = app(|plan| {
+        plan.on_signal(GO, |_, _| {});
+        four_steps(plan);
+    })
+    .await;
     app.world.next("s1", [Answer::Take(MINUTE)]);
     app.start(0).await;
     app.rig.store().next_commits(1, Fault::io());
     assert!(matches!(app.run.signal(GO, 1).await, Err(Error::OutcomeUnknown(_))));
+    assert_says(app.run.view().await.unwrap_err(), &["waits for a running step"]);
+    app.pass(MINUTE).await;
     app.completed().await;
     let times = app.world.millis("s1");
     assert!(times.len() == 2 && times[1] >= 60_000, "{times:?}");

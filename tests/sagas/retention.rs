@@ -27,6 +27,7 @@ fn untidy<const TYPE: usize>(plan: &mut Plan<Flow<TYPE>>) {
             plan.sleep("nap", SECOND);
         },
     );
+    plan.when("never", |_| false, |plan| _ = plan.wait("unread", GO));
     plan.ensure("valid", |data| data.n % 2 == 0);
 }
 

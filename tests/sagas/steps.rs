@@ -199,3 +199,28 @@ async fn a_job_is_a_saga_of_one_step() {
     assert!(matches!(outcome(&second).await, Outcome::Compensated(cause) if cause.not_undone == ["run"]));
     assert_eq!(world.millis("mail"), [0, 61_000, 61_000, 62_000]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_panics_as_its_timeout_drops_it_has_failed_an_attempt() {
+    struct Bomb;
+
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("dropped");
+        }
+    }
+
+    let app = app(|plan| {
+        plan.step("s1", async |_, _, _| {
+            let _bomb = Bomb;
+            std::future::pending::<Result<(), _>>().await
+        })
+        .timeout(SECOND)
+        .retry(Retry::never());
+    })
+    .await;
+    app.start(0).await;
+    assert_eq!(app.run.view().await.unwrap().outcome, None);
+    assert_says(app.failure().await, &["panicked: dropped"]);
+    assert!(matches!(app.run.view().await.unwrap().outcome, Some(Outcome::Compensated(_))));
+}

@@ -2,6 +2,7 @@
 
 use redrive::admin::Action;
 use redrive::{Limit, Timestamp, to};
+use redrive_testkit::{Fault, Hold};
 
 use crate::support::*;
 
@@ -212,4 +213,32 @@ async fn a_run_that_goes_on_acts_on_every_signal_that_came_meanwhile() {
     app.order(Action::Resume).await.unwrap();
     app.completed().await;
     assert_eq!(app.world.calls()[0].data.n, 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_signal_that_was_stored_in_time_counts_though_no_engine_read_it_until_after_the_deadline() {
+    let mut app = app(|plan| _ = plan.wait("approved", GO).within(HOUR * 72)).await;
+    app.start(0).await;
+    // The commit that sends the signal lands, and the engine dies before it hears so.
+    app.engine.timers().set("approve", HOUR * 71, to::saga::<Flow>("run").signal(GO, 1)).await.unwrap();
+    app.rig.store().next_commits(1, Fault::HoldAfterLanding(Hold::default()));
+    app.pass(HOUR * 71).await;
+    app.crash_for(HOUR * 2).await;
+    assert_eq!(app.status().await, Status::Completed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_signal_that_would_never_be_read_is_refused() {
+    let app = app(|plan| {
+        plan.work("s1");
+        plan.wait("paid", GO).within(MINUTE);
+    })
+    .await;
+    app.world.always("undo s1", Answer::Hang);
+    app.start(0).await;
+    assert_says(app.run.signal(ADD, 1).await.unwrap_err(), &["takes no signal \"add\"", "[\"go\"]"]);
+    app.pass(HOUR).await;
+    let late = app.run.signal(GO, 1).await.unwrap_err();
+    assert!(matches!(late, Error::Refused { .. }));
+    assert_says(late, &["being undone"]);
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use redrive::admin::{Action, Filter};
 use redrive::{Missed, Overlap, Schedule, to};
 
 use crate::app::*;
@@ -129,4 +130,14 @@ async fn a_pause_outlives_a_restart_and_its_ticks_count_as_missed() {
     app.pass(DAY).await;
     assert_eq!(app.rings().await.len(), 2);
     assert_mentions(app.timers().pause("hourly").await.unwrap_err(), &["hourly", "does not exist"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_operator_who_fires_a_schedule_gets_an_extra_tick() {
+    let app = App::at("03-01 08:00").await;
+    app.set("report", cron("0 9 * * *")).await;
+    let timer = app.engine.admin().timers(&Filter::default(), None, 1).await.unwrap().remove(0);
+    app.engine.admin().act(&timer.owner, Action::FireTimer(timer.name), None).await.unwrap();
+    app.run_to("03-01 10:00").await;
+    assert_eq!(app.ticks("report").await, instants(&["03-01 08:00", "03-01 09:00"]));
 }

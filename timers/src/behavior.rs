@@ -61,7 +61,14 @@ impl Behavior for Keeper {
         let existing = || self.named.clone().ok_or_else(|| Error::not_found(address));
         let (next, now, held) = match input {
             Input::RecoveryCompleted | Input::Interrupted => return no_reply(),
-            Input::Timer { due, .. } => (Some(existing()?), turn.now().max(due), false),
+            Input::Timer { due, .. } => match existing()? {
+                // An operator fired it. That must not use up a tick which is yet to come.
+                named if named.recurrence.is_some() && due > turn.now() => {
+                    turn.send(named.letter_for(address, turn.now(), || turn.random()));
+                    (Some(named), turn.now(), false)
+                }
+                named => (Some(named), turn.now().max(due), false),
+            },
             Input::Letter(letter) => {
                 let Content::Answer(token, _) = letter.content else {
                     return Err(Error::refused(address, "a timer takes no messages"));
@@ -157,7 +164,6 @@ impl Keeper {
                 }
                 // The host removes a timer that fires before it applies this.
                 match named.wake_at() {
-                    due if due == turn.timer(TICK) && next == self.named && due > Some(turn.now()) => {}
                     Some(due) => turn.set_timer(TICK.to_owned(), due, None),
                     None if turn.timer(TICK).is_some() => turn.cancel_timer(TICK.to_owned()),
                     None => {}

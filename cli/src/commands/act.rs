@@ -136,7 +136,11 @@ impl Chosen<'_> {
 pub async fn act(verb: Verb) -> Result<()> {
     let (args, aim) = aim(verb)?;
     let admin = args.store.place.open().await?;
-    let outcome = args.store.place.outcome_of_action(admin.health().await?.is_some());
+    let engine_reached = admin.health().await?.is_some();
+    if !engine_reached && matches!(aim, Aim::Whole(_, Action::Signal { .. })) {
+        terminal::note("only the engine can check the value's type; `redrive actions` will show a refusal");
+    }
+    let outcome = args.store.place.outcome_of_action(engine_reached);
     let outcome = if args.dry_run { "would be accepted" } else { outcome };
     let attempt = async |(address, action): Deed| {
         if args.dry_run {

@@ -1,10 +1,11 @@
 //! The commands that list and show.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use redrive::Family;
 
 use crate::args::{ListArgs, ShowArgs};
 use crate::place::Place;
-use crate::select::{UnknownType, find_address};
+use crate::select::{Facets, UnknownType, find_address};
 use crate::terminal::{self, Terminal};
 use crate::view::{Detail, Listed, Overview, Pages, Table, Tabular};
 
@@ -33,6 +34,10 @@ pub async fn list<T: Listed>(ListArgs { store, selection, limit, json }: ListArg
         kind => kind?,
     };
     let filter = selection.filter(kind.as_ref(), T::PLURAL, T::FACETS)?;
+    if let Some(kind) = kind.filter(|kind| T::FACETS == Facets::AgeAndStatus && kind.family() != Family::Saga)
+    {
+        bail!("{kind} has no runs; try `redrive entities`, `projections` or `schedules`");
+    }
     if json {
         drop(busy);
         let (mut pages, mut terminal) =

@@ -130,7 +130,7 @@ fn button((address, action): &Deed) -> Button {
         }
         Action::Erase => ("Erase", "risky", "Its events, snapshots and timers are removed for good."),
         Action::FireTimer(_) if on_run => ("Fire now", "", "Its sleep ends, or its deadline passes, now."),
-        Action::FireTimer(_) => ("Fire now", "", "The timer fires now instead of when it is due."),
+        Action::FireTimer(_) => ("Fire now", "", "It fires now. A recurring one also keeps its schedule."),
         Action::RetryMessage(_) => ("Retry", "", "The message is delivered again now."),
         _ => ("Discard", "risky", "The message is removed for good, and whoever asked gets a refusal."),
     };

@@ -60,7 +60,7 @@ impl Detail {
         let (timers, messages) =
             (admin.timers_of(address).await?, admin.messages_to(address, MESSAGES).await?);
         if matches!(subject, Subject::Unborn) && messages.is_empty() && timers.is_empty() {
-            bail!("{address} does not exist; check the id, and that it was not forgotten or cancelled");
+            bail!("{address} does not exist; check the type and the id, and that it was not removed");
         }
         // A run's own history has its actions.
         let wanted = if address.kind().family() == Family::Saga { 0 } else { ACTIONS };

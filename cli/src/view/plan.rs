@@ -87,8 +87,8 @@ fn notes(node: &PlanNode) -> Vec<Cell> {
     let notes = [
         node.progress.map(|(ended, total)| format!("{ended} of {total} ended")),
         (node.passes > 1).then(|| format!("passed {} times", node.passes)),
-        (node.attempts > node.passes.max(1) + u64::from(node.state == NodeState::Undone))
-            .then(|| text::count(node.attempts, "attempt")),
+        (node.attempts > node.passes.max(1)).then(|| text::count(node.attempts, "attempt")),
+        (node.undo_attempts > node.passes.max(1)).then(|| text::count(node.undo_attempts, "undo attempt")),
         node.until.map(|until| format!("{due} {}", text::relative(until))),
     ];
     notes.into_iter().flatten().map(Cell::new).collect()
@@ -103,6 +103,7 @@ pub(super) fn json(node: &PlanNode) -> Object {
         .with("has_undo", node.has_undo)
         .with("state", node.state.as_str())
         .with("attempts", node.attempts)
+        .with("undo_attempts", node.undo_attempts)
         .with("passes", node.passes)
         .with("error", &node.error)
         .with("until", node.until)

@@ -169,6 +169,13 @@ async fn tail_follows_through_a_restart_and_never_locks_the_engine_out() {
     assert_has(&tail.line_with("id"), r#""id":"cy""#);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_socket_is_not_taken_for_an_empty_store_nor_an_entity_for_a_saga() {
+    let (site, _engine) = Site::live().await;
+    site.refuses(&["list", &format!("{FILE}.sock")], "is not a redrive store");
+    site.refuses(&["list", FILE, "--type", "account"], "try `redrive entities`");
+}
+
 #[test]
 fn a_mistyped_path_makes_no_store() {
     let site = Site::empty();

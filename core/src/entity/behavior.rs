@@ -309,6 +309,7 @@ impl<E: Entity> Instance<E> {
     /// refusal costs no reload.
     fn carry_out(&mut self, actions: Actions<E>, turn: &mut Turn<'_>) -> Result<Vec<Afterwards<E>>, Error> {
         let (options, address, limits) = (self.fold.options.clone(), turn.address(), turn.limits());
+        limits.check(Limit::Pipes, turn.tasks() + actions.pipes.len(), address)?;
         for (name, timer) in actions.timers {
             limits.check_id(&name, format_args!("the name of a timer of {address}"))?;
             match timer {

@@ -159,8 +159,11 @@ impl<E: Entity> NeedsReply<E> {
     }
 
     /// Starts `work` once the events are on disk, and sends the command that it returns to this
-    /// entity, which serves others meanwhile. Only a crash or a shutdown cuts it off, so it runs at
-    /// most once; start it again from [`Entity::recovery_completed`] for at least once.
+    /// entity, which serves others meanwhile. It runs at most once: a crash or a shutdown cuts it
+    /// off, and its command can be lost as one from `tell` can.
+    ///
+    /// For at least once, start it again from [`Entity::recovery_completed`]. After a panic or a
+    /// failed commit the old one may then still be running.
     pub fn then_pipe(mut self, work: impl Future<Output = E::Command> + Send + 'static) -> Self {
         self.0.pipes.push(Box::pin(work));
         self

@@ -75,6 +75,7 @@ impl<E: Entity> EntityHandle<E> {
     }
 
     /// What `look` makes of the state and its sequence number, as of the commands sent before.
+    /// `look` must have no side effects: it may see events whose commit its result still waits for.
     pub async fn inspect<T: Send + 'static>(
         &self,
         look: impl FnOnce(&E::State, u64) -> T + Send + 'static,

@@ -80,8 +80,12 @@ impl Pending {
 
     /// Only callers need telling: a message or a timer is still in the store.
     pub(super) fn abandon(self, error: &Error) {
-        if let Origin::Caller(Some(responder)) = self.origin {
-            let _ = responder.send(Err(error.clone()));
+        match self.origin {
+            Origin::Caller(Some(responder)) => drop(responder.send(Err(error.clone()))),
+            Origin::Caller(None) | Origin::Pipe => {
+                tracing::warn!(%error, "a command that nobody awaits is lost")
+            }
+            Origin::Within | Origin::Mail(..) | Origin::Timer(_) => {}
         }
     }
 }
@@ -121,6 +125,10 @@ pub(super) struct Batch<'a> {
     /// The inputs that are still to be decided.
     pub(super) queue: &'a mut VecDeque<Pending>,
     pub(super) now: Timestamp,
+    /// When the input that is being decided was sent.
+    sent: Timestamp,
+    /// Tasks from earlier batches that have not ended.
+    running: usize,
     pub(super) events: Vec<EventData>,
     pub(super) trim: u64,
     pub(super) marks: Marks,
@@ -139,6 +147,7 @@ impl<'a> Batch<'a> {
         live: &'a mut Live,
         queue: &'a mut VecDeque<Pending>,
         now: Timestamp,
+        running: usize,
     ) -> Self {
         Self {
             marks: live.marks,
@@ -148,6 +157,8 @@ impl<'a> Batch<'a> {
             live,
             queue,
             now,
+            sent: now,
+            running,
             events: Vec::new(),
             trim: 0,
             commit: Commit::default(),
@@ -179,6 +190,7 @@ impl<'a> Batch<'a> {
             }
             _ => {}
         }
+        self.sent = if let Origin::Mail(_, mail) = &origin { mail.sent.min(self.now) } else { self.now };
         let outcome = match input {
             Input::Order(order) => self.obey(order, found),
             input => self
@@ -213,6 +225,8 @@ impl<'a> Batch<'a> {
             host: self.host,
             address: self.address,
             now: self.now,
+            sent: self.sent,
+            tasks: self.running + self.release.tasks.len(),
             sequence: self.sequence(),
             timers: &self.live.timers,
             stashed: self.live.stash.len(),

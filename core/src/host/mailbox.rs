@@ -6,6 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::task::AbortHandle;
 
+use super::batch::Pending;
 use super::{Input, Value};
 use crate::Error;
 
@@ -15,14 +16,6 @@ pub(super) struct Call {
     pub(super) input: Input,
     pub(super) once: Option<String>,
     pub(super) responder: Option<Responder>,
-}
-
-impl Call {
-    pub(super) fn fail(self, error: &Error) {
-        if let Some(responder) = self.responder {
-            let _ = responder.send(Err(error.clone()));
-        }
-    }
 }
 
 /// Asks an activation to look at what is stored for it. Nudges merge, so they need no bound.
@@ -83,6 +76,10 @@ impl Mailbox {
     pub(super) fn close(&self, refusal: &Error) {
         self.lock().retired = true;
         self.room.close();
-        self.take_calls().into_iter().for_each(|call| call.fail(refusal));
+        self.fail_calls(refusal);
+    }
+
+    pub(super) fn fail_calls(&self, error: &Error) {
+        self.take_calls().into_iter().for_each(|call| Pending::call(call).abandon(error));
     }
 }

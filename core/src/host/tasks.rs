@@ -37,8 +37,12 @@ impl Tasks {
         None
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, JoinSet::len)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.0.as_ref().is_none_or(JoinSet::is_empty)
+        self.len() == 0
     }
 
     /// The result of the next task to end: `None` if it panicked. With no tasks, it never ends.

@@ -46,9 +46,11 @@ pub struct Turn<'a> {
     pub(super) host: &'a Host,
     pub(super) address: &'a Address,
     pub(super) now: Timestamp,
+    pub(super) sent: Timestamp,
     pub(super) sequence: u64,
     pub(super) timers: &'a Timers,
     pub(super) stashed: usize,
+    pub(super) tasks: usize,
     /// Whether the input has a key, and if so the answer that the key was given before.
     pub(super) once: Option<Option<Answer>>,
     pub(super) decision: Decision,
@@ -75,6 +77,11 @@ impl<'a> Turn<'a> {
         self.now
     }
 
+    /// When the input was stored, if it came as a message; else [`now`](Self::now).
+    pub fn sent(&self) -> Timestamp {
+        self.sent
+    }
+
     /// Random bits.
     pub fn random(&self) -> u128 {
         self.host.surroundings.entropy.random()
@@ -93,6 +100,11 @@ impl<'a> Turn<'a> {
     /// How many inputs are in the stash.
     pub fn stashed(&self) -> usize {
         self.stashed
+    }
+
+    /// How many tasks were [spawned](Self::spawn) by earlier decisions, and have not ended.
+    pub(crate) fn tasks(&self) -> usize {
+        self.tasks
     }
 
     /// Appends an event.
@@ -156,14 +168,14 @@ impl<'a> Turn<'a> {
     }
 
     /// Sends a letter of the application's, unless it could never be delivered.
-    pub fn send_checked(&mut self, letter: Letter) -> Result<(), Error> {
+    pub(crate) fn send_checked(&mut self, letter: Letter) -> Result<(), Error> {
         self.host.check_letter(&letter)?;
         self.send(letter);
         Ok(())
     }
 
     /// Whether the input has a key, so that its answer should be [`remember`](Self::remember)ed.
-    pub fn has_key(&self) -> bool {
+    pub(crate) fn has_key(&self) -> bool {
         self.once.is_some()
     }
 
@@ -205,7 +217,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Commits before any other input is decided.
-    pub fn commit_now(&mut self) {
+    pub(crate) fn commit_now(&mut self) {
         self.then(Flow::Commit);
     }
 

@@ -22,7 +22,7 @@ pub enum StoreError {
     Truncated { place: String },
 
     /// It belongs to some other program.
-    #[error("{place} is not a redrive store; check the path, or choose one that does not exist yet")]
+    #[error("{place} is not a redrive store; check the path (a new store needs one that does not exist yet)")]
     Foreign { place: String },
 
     /// A later release wrote it.

@@ -16,8 +16,11 @@ impl Control {
 
 impl Decider<'_> {
     pub(super) fn token(&self, id: ThreadId) -> Vec<u8> {
-        let (instance, undo) =
-            self.thread(id).work.as_ref().map_or((0, false), |work| (work.instance, work.undo.is_some()));
+        let (instance, undo) = self
+            .thread(id)
+            .work
+            .as_ref()
+            .map_or_else(Default::default, |work| (work.instance, work.undo.is_some()));
         wire::encode(&Token { uid: self.machine.identity.uid, thread: id, instance, undo })
     }
 

@@ -44,6 +44,8 @@ pub(crate) struct Decider<'a> {
     pub(crate) machine: &'a mut Machine,
     pub(crate) address: &'a Address,
     pub(crate) stamp: Stamp,
+    /// When the input was sent.
+    pub(crate) sent: Timestamp,
     pub(crate) limits: &'a Limits,
     pub(crate) random: &'a dyn Fn() -> u128,
     pub(crate) decided: Decided,

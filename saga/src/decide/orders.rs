@@ -6,7 +6,7 @@ use redrive_core::{Error, Limit, Payload};
 
 use super::Decider;
 use crate::Trigger;
-use crate::journal::{Entry, ThreadId};
+use crate::journal::{Entry, Received, ThreadId};
 use crate::machine::{Mode, Work};
 
 impl Decider<'_> {
@@ -26,10 +26,24 @@ impl Decider<'_> {
 
     fn signal_entry(&self, signal: String, value: Payload) -> Result<Entry, Error> {
         self.check_unfinished()?;
+        if let Some(trigger) = self.machine.trigger() {
+            let reason = format!("it is being undone ({trigger}), and reads no more signals");
+            return Err(Error::refused(self.address, reason));
+        }
         self.limits.check_id(&signal, "the name of a signal")?;
         self.limits.check(Limit::PayloadBytes, value.bytes().len(), format_args!("signal {signal:?}"))?;
         self.limits.check(Limit::UnreadSignals, self.machine.unread_count() + 1, self.address)?;
-        Ok(Entry::SignalReceived(signal, value))
+        Ok(Entry::SignalReceived(Received { signal, value, time: self.sent }))
+    }
+
+    /// A mistyped signal would lie unread for ever.
+    pub(crate) fn check_signal_name(&self, name: &str) -> Result<(), Error> {
+        self.check_unfinished()?;
+        let signals = Vec::from_iter(self.machine.shape.signals());
+        if signals.iter().any(|signal| *signal == name) {
+            return Ok(());
+        }
+        Err(Error::refused(self.address, format!("its plan takes no signal {name:?}; it takes {signals:?}")))
     }
 
     pub(crate) fn signal(&mut self, signal: String, value: Payload) -> Result<(), Error> {
@@ -75,13 +89,7 @@ impl Decider<'_> {
             }
             Action::Signal { name, payload } => {
                 let entry = self.signal_entry(name.clone(), payload.clone())?;
-                // An operator types the name, and a mistyped signal would lie unread for ever.
-                let signals = self.machine.shape.signals();
-                if !signals.contains(name) {
-                    let reason =
-                        format!("its plan takes no signal {name:?}; it takes {:?}", Vec::from_iter(signals));
-                    return Err(Error::refused(self.address, reason));
-                }
+                self.check_signal_name(name)?;
                 vec![entry]
             }
             Action::Pause | Action::Resume => {

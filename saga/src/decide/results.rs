@@ -14,7 +14,6 @@ use crate::step::Setback;
 use crate::{Failure, StepError};
 
 const DELAY_AFTER_CRASHES: u32 = 3;
-const AFTER_OUTAGE: Duration = Duration::from_secs(1);
 
 impl Decider<'_> {
     /// While the engine is `closing`, errors are likely its own doing and use up no attempt.
@@ -48,7 +47,8 @@ impl Decider<'_> {
                 (Some(error), true, true, retry.delay(work.failures.saturating_add(1), (self.random)()))
             }
             Setback::Unknown(error) | Setback::Outage(error) | Setback::Unstorable(error) => {
-                (Some(error), true, false, AFTER_OUTAGE)
+                let outages = work.outages.saturating_add(1);
+                (Some(error), true, false, doubling(Duration::from_secs(1), Duration::from_mins(1), outages))
             }
         };
         let (error, retry_at) = (error.map(clipped), self.now() + delay);

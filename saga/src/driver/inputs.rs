@@ -44,7 +44,14 @@ impl Driver {
     fn signal(&mut self, signal: String, value: Payload, turn: &mut Turn<'_>) -> Result<(), Error> {
         if turn.remembered().is_none() {
             self.check_signal(&signal, &value)?;
-            self.decide(turn, |decider, _, _| decider.signal(signal, value))?;
+            // One that only today's plan takes is kept for after a `restart_if`.
+            let is_current = self.definition().is_ok_and(|(today, _)| today.takes_signal(&signal));
+            self.decide(turn, |decider, _, _| {
+                if !is_current {
+                    decider.check_signal_name(&signal)?;
+                }
+                decider.signal(signal, value)
+            })?;
             turn.remember(Answer::Done);
         }
         Ok(())
@@ -59,7 +66,14 @@ impl Driver {
     pub(super) fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
         if let Action::Signal { name, payload } = &order.action {
             let misfit = |error| {
-                Error::refused(&self.address, format!("the value does not fit signal {name:?}: {error}"))
+                let cause = match &error {
+                    // The remedy that ends the reason is for a value that is already stored.
+                    Error::Decode { reason, .. } => {
+                        reason.rsplit_once("; ").map_or(&**reason, |parts| parts.0)
+                    }
+                    other => &other.to_string(),
+                };
+                Error::refused(&self.address, format!("the value does not fit signal {name:?}: {cause}"))
             };
             self.check_signal(name, payload).map_err(misfit)?;
         }

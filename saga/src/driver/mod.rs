@@ -11,13 +11,13 @@ use redrive_core::{Address, Error, Payload, Timestamp};
 use tracing::Span;
 
 pub(crate) use self::inputs::Request;
-use crate::Status;
 use crate::attempt::Gate;
 use crate::decide::{Blocked, Decided, Decider, Progress};
 use crate::journal::{self, Entry, Identity};
-use crate::kind::{Definition, Runtime};
+use crate::kind::Runtime;
 use crate::machine::{Journal, Machine, Stamp};
 use crate::watchers::Report;
+use crate::{Definition, Status};
 
 /// The run's one timer, which is set for its earliest deadline.
 const WAKE: &str = "wake";
@@ -92,6 +92,7 @@ impl Driver {
             machine: self.journal.machine.as_deref_mut().ok_or_else(|| Error::not_found(&self.address))?,
             address: &self.address,
             stamp: stamp(turn),
+            sent: turn.sent(),
             limits: host.limits(),
             random: &|| host.surroundings().entropy.random(),
             decided: Decided::default(),

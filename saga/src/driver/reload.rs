@@ -40,17 +40,14 @@ impl Driver {
     }
 
     pub(super) fn is_costly_to_reload(&self) -> bool {
-        let Some(machine) =
-            self.journal.machine.as_deref().filter(|machine| machine.blocked.is_none() && !machine.paused)
-        else {
-            return false;
-        };
+        let Some(machine) = self.journal.machine.as_deref() else { return false };
         match machine.mode {
+            _ if machine.blocked.is_some() || machine.paused => false,
             Mode::Forward => machine.threads.values().any(
                 |thread| matches!(&thread.phase, Phase::Forked(fork) if u64::from(fork.total) > PIN_FROM),
             ),
             Mode::Draining(_) => machine.threads.len() > 1,
-            Mode::Unwinding(_) => self.events > PIN_FROM,
+            Mode::Unwinding(_) => self.events > PIN_FROM && machine.stuck().is_none(),
             Mode::Completed(_) | Mode::Compensated(..) => false,
         }
     }

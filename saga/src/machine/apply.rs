@@ -3,7 +3,7 @@
 use redrive_core::{Payload, Timestamp};
 
 use super::{Done, Fork, Machine, Mode, Phase, ROOT, Stamp, Thread, Undo, Work};
-use crate::journal::{Entry, NewData, Received, ThreadId};
+use crate::journal::{Entry, NewData, ThreadId};
 use crate::shape::NodeId;
 use crate::{Failure, Role, Trigger};
 
@@ -39,6 +39,7 @@ impl Machine {
             Entry::AttemptFailed { thread, error, unknown, counted, retry_at } => {
                 let work = self.end_attempt(*thread, *unknown, *retry_at)?;
                 work.failures = work.failures.saturating_add(u32::from(*counted));
+                work.outages = work.outages.saturating_add(u32::from(*unknown && !*counted));
                 (work.crashes, work.error) = (0, error.clone().or(work.error.take()));
             }
             Entry::Interrupted { thread, crash, retry_at } => {
@@ -50,9 +51,7 @@ impl Machine {
             Entry::Passed(id, data) => self.move_on(*id, data)?,
             Entry::Chose(id, arm) => self.choose(*id, *arm)?,
             Entry::WaitBegun(id, until) => self.threads.get_mut(id)?.phase = Phase::Waiting(*until),
-            Entry::SignalReceived(signal, value) => {
-                self.receive(Received { signal: signal.clone(), value: value.clone(), time: stamp.time })
-            }
+            Entry::SignalReceived(received) => self.receive(received.clone()),
             Entry::SignalTaken(id, data) => {
                 let signal = self.shape.node(self.threads.get(id)?.at).subject.clone()?;
                 self.take_signal(&signal)?;
@@ -172,8 +171,12 @@ impl Machine {
     }
 
     fn choose(&mut self, id: ThreadId, arm: Option<NodeId>) -> Option<()> {
-        let at = self.threads.get(&id)?.at;
-        match (arm, self.shape.node(at).role) {
+        let thread = self.threads.get_mut(&id)?;
+        let (at, role) = (thread.at, self.shape.node(thread.at).role);
+        if role == Role::Repeat {
+            thread.place.turn(at, arm.is_some());
+        }
+        match (arm, role) {
             (None, _) => self.pass(id),
             (Some(body), Role::Repeat) if body == at => self.enter(id, body),
             (Some(arm), Role::Choose) if self.shape.children(at).any(|child| child == arm) => {
@@ -264,8 +267,8 @@ impl Machine {
         (thread.phase, thread.stuck, thread.checked) = (Phase::Ready, None, None);
         match &mut thread.work {
             Some(work) => {
-                (work.failures, work.crashes, work.in_doubt, work.not_before, work.first_started) =
-                    (0, 0, false, None, None)
+                (work.failures, work.outages, work.crashes) = (0, 0, 0);
+                (work.in_doubt, work.not_before, work.first_started) = (false, None, None);
             }
             None if works => return None,
             None => {}

@@ -2,6 +2,7 @@
 //! code. The same fold serves live decisions, recovery and operators' tools.
 
 mod apply;
+mod place;
 mod status;
 mod walk;
 
@@ -14,6 +15,8 @@ use redrive_core::store::{Epoch, Event, StoreError};
 use redrive_core::{Codec, Error, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::place::Instance;
+use self::place::Place;
 use crate::journal::{self, Entry, Identity, Received, ThreadId};
 use crate::shape::{NodeId, Shape, Shapes};
 use crate::{Failure, Trigger};
@@ -35,7 +38,7 @@ pub(crate) struct Machine {
     pub(crate) mode: Mode,
     /// Never without the root.
     pub(crate) threads: BTreeMap<ThreadId, Box<Thread>>,
-    /// Numbers threads, instances of steps and signals.
+    /// Numbers threads and signals.
     counter: u64,
     /// By signal, each with its number.
     pub(crate) unread: BTreeMap<String, VecDeque<(u64, Received)>>,
@@ -74,7 +77,7 @@ pub(crate) struct Past {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Done {
     pub(crate) node: NodeId,
-    instance: u64,
+    instance: Instance,
     scope: ThreadId,
     child: u64,
     pub(crate) output: Option<Payload>,
@@ -89,6 +92,7 @@ pub(crate) struct Thread {
     pub(crate) scope: ThreadId,
     pub(crate) data: Option<Payload>,
     pub(crate) at: NodeId,
+    place: Place,
     pub(crate) phase: Phase,
     /// Set at a step or a call.
     pub(crate) work: Option<Work>,
@@ -124,7 +128,7 @@ pub(crate) struct Fork {
 /// The attempts at one instance of a step or a call, or at its undo.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Work {
-    pub(crate) instance: u64,
+    pub(crate) instance: Instance,
     /// The number of the child that it started.
     pub(crate) child: u64,
     pub(crate) undo: Option<Undo>,
@@ -134,6 +138,8 @@ pub(crate) struct Work {
     pub(crate) first_started: Option<Timestamp>,
     pub(crate) attempts: u32,
     pub(crate) failures: u32,
+    /// Errors that used up no attempt, because the engine was their cause.
+    pub(crate) outages: u32,
     pub(crate) crashes: u32,
     /// Some attempt may have taken effect.
     pub(crate) unknown: bool,

@@ -67,13 +67,14 @@ impl Machine {
     }
 
     pub(crate) fn summary(&self) -> Summary {
+        let errors = |work: &Work| work.failures.saturating_add(work.outages);
         let failing = || {
-            let (thread, work) = self.works().find(|(_, work)| work.failures >= ATTENTION_AFTER)?;
+            let (thread, work) = self.works().find(|(_, work)| errors(work) >= ATTENTION_AFTER)?;
             let what = if work.undo.is_some() { "the undo of " } else { "" };
             Some(format!(
                 "{what}{:?} has failed {} times: {}",
                 self.shape.node(thread.at).name,
-                work.failures,
+                errors(work),
                 work.error.as_deref()?
             ))
         };

@@ -5,19 +5,25 @@ use std::sync::Arc;
 
 use redrive_core::Payload;
 
-use super::{Machine, Mode, Past, Phase, ROOT, Thread, Work};
+use super::{Machine, Mode, Past, Phase, Place, ROOT, Thread, Work};
 use crate::Role;
 use crate::journal::{Identity, NewData, Received, ThreadId};
 use crate::shape::{NodeId, Shape};
 
 impl Thread {
     /// Boxed, since a map's node has room for eleven, and most runs have one.
-    fn new(parent: Option<(ThreadId, u32)>, scope: ThreadId, data: Option<Payload>) -> Box<Self> {
+    fn new(
+        parent: Option<(ThreadId, u32)>,
+        place: Place,
+        scope: ThreadId,
+        data: Option<Payload>,
+    ) -> Box<Self> {
         Box::new(Self {
             parent,
             scope,
             data,
             at: 0,
+            place,
             phase: Phase::Idle,
             work: None,
             stuck: None,
@@ -28,7 +34,8 @@ impl Thread {
 
 impl Machine {
     pub(super) fn start(shape: Arc<Shape>, identity: &Identity, data: &NewData, unread: &[Received]) -> Self {
-        let root = Thread::new(None, ROOT, Some(data.as_ref().unwrap_or(&identity.input).clone()));
+        let root =
+            Thread::new(None, Place::default(), ROOT, Some(data.as_ref().unwrap_or(&identity.input).clone()));
         let mut machine = Self {
             shape,
             identity: identity.clone(),
@@ -60,13 +67,8 @@ impl Machine {
     }
 
     fn arrive(&mut self, id: ThreadId, node: NodeId) -> Option<()> {
-        let work = self
-            .shape
-            .node(node)
-            .role
-            .works()
-            .then(|| Work { instance: self.next_number(), ..Work::default() });
-        let thread = self.threads.get_mut(&id)?;
+        let (thread, works) = (self.threads.get_mut(&id)?, self.shape.node(node).role.works());
+        let work = works.then(|| Work { instance: thread.place.instance(node), ..Work::default() });
         (thread.at, thread.phase, thread.work, thread.stuck, thread.checked) =
             (node, Phase::Ready, work, None, None);
         Some(())
@@ -116,7 +118,7 @@ impl Machine {
     /// Starts a fork's next branches or items, as far as its concurrency allows.
     pub(super) fn fill(&mut self, parent: ThreadId) -> Option<()> {
         loop {
-            let Thread { phase: Phase::Forked(fork), at, scope, .. } =
+            let Thread { phase: Phase::Forked(fork), at, place, scope, .. } =
                 &mut **self.threads.get_mut(&parent)?
             else {
                 return None;
@@ -124,7 +126,7 @@ impl Machine {
             if fork.open >= fork.concurrency || fork.begun >= fork.total {
                 return Some(());
             }
-            let (index, outer_scope) = (fork.begun, *scope);
+            let (index, place, outer_scope) = (fork.begun, place.forked(*at, fork.begun), *scope);
             let item = fork.items.get(index as usize).cloned();
             let body = if item.is_some() { *at } else { self.shape.children(*at).nth(index as usize)? };
             fork.begun += 1;
@@ -133,7 +135,12 @@ impl Machine {
             let id = self.next_number();
             self.threads.insert(
                 id,
-                Thread::new(Some((parent, index)), if item.is_some() { id } else { outer_scope }, item),
+                Thread::new(
+                    Some((parent, index)),
+                    place,
+                    if item.is_some() { id } else { outer_scope },
+                    item,
+                ),
             );
             self.arrive(id, first)?;
         }

@@ -1,8 +1,8 @@
 //! Rows, the snapshots that are made of them, frozen views and copies.
 
 use redrive::SnapshotSelection;
+use redrive::internal::core::snapshot::{self, Snapshot};
 use redrive::store::{self, EventData, KeyRange, Marks, Order, RowChange, Store, StreamWrite, Write};
-use redrive_core::snapshot::{self, Snapshot};
 
 use super::model::contents;
 use super::{Subject, address, append, payload, time};

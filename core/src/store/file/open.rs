@@ -69,7 +69,7 @@ impl Source {
             }
             Medium::Disk(_) => Ok(()),
             Medium::Path(path) => match fs::metadata(path) {
-                Ok(found) if found.is_dir() => Err(Fault::Store(StoreError::Foreign { place })),
+                Ok(found) if !found.is_file() => Err(Fault::Store(StoreError::Foreign { place })),
                 Ok(found) if found.len() == 0 => Err(Fault::Store(StoreError::Empty { place })),
                 Ok(_) => Ok(()),
                 Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause.into()),

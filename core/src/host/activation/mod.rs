@@ -1,28 +1,28 @@
 //! The driver of one address: recover, then decide, commit and release until it is idle.
 
+mod state;
+
 use std::collections::VecDeque;
 use std::future::pending;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::batch::{Batch, Live, Pending};
-use super::behavior::Broken;
-use super::inbox::Inbox;
+use super::batch::{Batch, Live, Origin, Pending};
 use super::mailbox::Mailbox;
 use super::registry::Registry;
 use super::tasks::Tasks;
-use super::timers::Timers;
 use super::turn::Flow;
-use super::{Behavior, Host, Input, Lifecycle, Note, replay, store_backoff};
+use super::{Behavior, Host, Input, Lifecycle, store_backoff};
 use crate::message::Content;
-use crate::store::{Head, StoreError};
+use crate::store::StoreError;
 use crate::{Address, Error, panic};
 
-/// How long a failed recovery answers for the address before it is tried again.
-const BROKEN_FOR: Duration = Duration::from_secs(1);
+/// Failed recoveries after which an address that nothing waits for leaves memory.
+const TRIES_FOR_NOBODY: u32 = 8;
+/// How long calls wait for a reload that waits for a step.
+const JOIN_PATIENCE: Duration = Duration::from_secs(30);
 const TIMERS_PER_BATCH: usize = 1024;
 
 pub(super) struct Activation {
@@ -34,6 +34,8 @@ pub(super) struct Activation {
     queue: VecDeque<Pending>,
     tasks: Tasks,
     waits: Tasks,
+    /// Whether a recovery has succeeded.
+    has_lived: bool,
     /// Failures of the store in a row.
     failures: u32,
     /// Reloads that piped commands have caused.
@@ -75,6 +77,7 @@ impl Activation {
             queue: VecDeque::new(),
             tasks,
             waits,
+            has_lived: false,
             failures: 0,
             pipe_failures: 0,
             broken_until: None,
@@ -85,22 +88,9 @@ impl Activation {
     pub(super) async fn run(mut self) {
         let mut breakage = None;
         loop {
-            // Boxed, so that an activation that is only waiting does not carry its size.
-            let end = match Box::pin(self.recover(breakage.take())).await {
-                Ok(mut live) => {
-                    let end = self.serve(&mut live).await;
-                    self.discard(live, &end);
-                    end
-                }
-                Err(error) => {
-                    tracing::warn!(address = %self.address, %error, "recovery failed");
-                    let _ = self.host.first_failure.set(error.clone());
-                    self.queue.drain(..).for_each(|pending| pending.abandon(&error));
-                    self.mailbox.take_calls().into_iter().for_each(|call| call.fail(&error));
-                    End::Failed
-                }
-            };
-            match end {
+            // A state's `Drop`, a clock and a store are the application's code too.
+            let end = panic::catch_async(self.live(breakage.take())).await;
+            match end.unwrap_or_else(|message| self.panicked(message)) {
                 End::Retired => return,
                 End::Stopped
                     if self.queue.is_empty()
@@ -120,7 +110,14 @@ impl Activation {
                     return self.mailbox.close(&Error::ShuttingDown);
                 }
                 End::Failed => {
-                    self.failures += 1;
+                    self.failures = self.failures.saturating_add(1);
+                    // With nothing of its own to finish, it is there only for its callers.
+                    if !self.has_lived
+                        && self.failures > TRIES_FOR_NOBODY
+                        && self.registry.retire(&self.address)
+                    {
+                        return;
+                    }
                     let _ = Box::pin(self.host.while_open(sleep(store_backoff(self.failures)))).await;
                 }
             }
@@ -128,89 +125,63 @@ impl Activation {
         }
     }
 
-    /// A step must not run twice at once, so the old attempt ends before its state is rebuilt.
-    async fn join_tasks(&mut self) {
-        while !self.tasks.is_empty() && !self.registry.tasks_outlive_reloads {
-            if self.host.grace_over.run_until_cancelled(self.tasks.next()).await.is_none() {
-                self.tasks.abort();
+    /// From one recovery until its state is given up.
+    async fn live(&mut self, breakage: Option<Error>) -> End {
+        // Boxed, so that an activation that is only waiting does not carry its size.
+        match Box::pin(self.recover(breakage)).await {
+            Ok(mut live) => {
+                self.has_lived = true;
+                let end = self.serve(&mut live).await;
+                self.discard(live, &end);
+                end
+            }
+            Err(error) => {
+                let _ = self.host.first_failure.set(error.clone());
+                self.fail(&error)
             }
         }
     }
 
-    /// Fails only for a reason that may pass. For any other, the behaviour is a stand-in.
-    async fn recover(&mut self, breakage: Option<Error>) -> Result<Live, Error> {
-        let (host, address) = (&*self.host, &self.address);
-        let created = match (breakage, &self.registry.factory) {
-            (Some(error), _) => Err(error),
-            (None, None) => Err(Error::not_registered(address.kind())),
-            (None, Some(factory)) => panic::catch(|| factory.create(address))
-                .map_err(|message| Error::Panicked { address: address.clone(), message }),
-        };
-        let (mut behavior, mut breakage): (Box<dyn Behavior>, _) = match created {
-            Ok(behavior) => (behavior, None),
-            Err(error) => (Box::new(Broken(error.clone())), Some(error)),
-        };
-        let limit = behavior.recovery().timeout;
-        let late = |_| {
-            let detail = format!(
-                "the recovery of {address} took longer than {limit:?}; check the disk, take snapshots more often, or raise `recovery_timeout`"
-            );
-            Error::Store(StoreError::Unavailable { place: "the store".to_owned(), detail })
-        };
-        let read = async {
-            let Some(head) = timeout(limit, host.reader().head(address)).await.map_err(late)?? else {
-                return Ok((Head::default(), Note::default(), Timers::default(), 0));
-            };
-            let _permit = host.recoveries.acquire().await;
-            let rebuild = Box::pin(async {
-                let note = Note::of(&head)?;
-                let timers = if note.has_timers {
-                    Timers::load(host.reader(), address).await?
-                } else {
-                    Timers::default()
-                };
-                let replayed = match &breakage {
-                    None => replay(host.reader(), address, &head, &mut *behavior).await,
-                    Some(error) => Err(error.clone()),
-                };
-                match replayed {
-                    Err(Error::Store(cause)) if !matches!(cause, StoreError::Damaged { .. }) => {
-                        Err(Error::Store(cause))
-                    }
-                    replayed => {
-                        breakage = replayed.clone().err();
-                        Ok((head, note, timers, replayed.unwrap_or(0)))
-                    }
+    /// Tells whoever waits that the address cannot be served for now.
+    fn fail(&mut self, error: &Error) -> End {
+        tracing::warn!(address = %self.address, %error, "it cannot be served, and is tried again");
+        for pending in std::mem::take(&mut self.queue) {
+            match pending.origin {
+                Origin::Pipe => self.queue.push_back(pending),
+                _ => pending.abandon(error),
+            }
+        }
+        self.mailbox.fail_calls(error);
+        // Kept, they would in the end stop the waking of every other address.
+        self.passed_by |= !std::mem::take(&mut self.mailbox.lock().tickets).is_empty();
+        End::Failed
+    }
+
+    fn panicked(&mut self, message: String) -> End {
+        if self.mailbox.lock().retired {
+            tracing::error!(address = %self.address, message, "dropping its state panicked");
+            return End::Retired;
+        }
+        self.waits.abort();
+        self.passed_by = true;
+        self.mailbox.lock().mail = true;
+        self.fail(&Error::panicked(&self.address, message))
+    }
+
+    /// A step must not run twice at once, so the old attempt ends before its state is rebuilt.
+    async fn join_tasks(&mut self) {
+        while !self.tasks.is_empty() && !self.registry.tasks_outlive_reloads {
+            match self.host.grace_over.run_until_cancelled(timeout(JOIN_PATIENCE, self.tasks.next())).await {
+                None => self.tasks.abort(),
+                Some(Ok(_)) => {}
+                // The step may itself be one of the callers.
+                Some(Err(_)) => {
+                    let detail = "after a failed write, it waits for a running step to end; try again later";
+                    let place = self.address.to_string();
+                    self.fail(&StoreError::Unavailable { place, detail: detail.to_owned() }.into());
                 }
-            });
-            timeout(limit, rebuild).await.map_err(late)?
-        };
-        let recovered: Result<_, Error> = read.await;
-        if let Some(error) = recovered.as_ref().err().or(breakage.as_ref()) {
-            notify(&mut *behavior, Lifecycle::RecoveryFailed(error.clone()));
+            }
         }
-        let (head, note, timers, replayed) = recovered?;
-        self.broken_until = breakage.as_ref().map(|_| Instant::now() + BROKEN_FOR);
-        if let Some(error) = breakage {
-            tracing::error!(%address, %error, "recovery cannot succeed with this build");
-            behavior = Box::new(Broken(error));
-        } else {
-            notify(&mut *behavior, Lifecycle::RecoveryCompleted { sequence: head.sequence, replayed });
-            self.queue.push_front(Pending::within(Input::RecoveryCompleted));
-        }
-        // An order that was left while no engine ran must be seen before anything is driven again.
-        let mut inbox = Inbox::default();
-        inbox.unread =
-            (head.sequence > 0 || note.has_timers) && !host.recipients_woken.load(Ordering::Acquire);
-        Ok(Live {
-            behavior,
-            sequence: head.sequence,
-            marks: head.marks,
-            note,
-            timers,
-            inbox,
-            stash: VecDeque::new(),
-        })
     }
 
     async fn serve(&mut self, live: &mut Live) -> End {
@@ -239,9 +210,9 @@ impl Activation {
             std::mem::take(&mut queue.tickets)
         };
         self.passed_by |= !tickets.is_empty();
-        let now = self.gather(live, recovering).await.map_err(|_| End::Failed)?;
+        let now = self.gather(live, recovering).await.map_err(|error| self.fail(&error.into()))?;
 
-        let mut batch = Batch::new(&self.host, &self.address, live, &mut self.queue, now);
+        let mut batch = Batch::new(&self.host, &self.address, live, &mut self.queue, now, self.tasks.len());
         let mut unreadable = false;
         while let Some(pending) = batch.next() {
             let found = match batch.lookup(&pending) {
@@ -395,32 +366,6 @@ impl Activation {
         if !roused && !self.mailbox.lock().retired {
             self.registry.retire(&self.address);
         }
-    }
-
-    /// Lets go of a recovered state, keeping what the next one must still do.
-    fn discard(&mut self, mut live: Live, end: &End) {
-        self.waits.abort();
-        self.queue.retain(Pending::outlives_reload);
-        if !live.stash.is_empty() {
-            let error = self
-                .host
-                .check_open()
-                .err()
-                .unwrap_or_else(|| Error::Stopped { address: self.address.clone() });
-            live.stash.drain(..).for_each(|stashed| stashed.abandon(&error));
-        }
-        if matches!(end, End::Retired | End::Stopped) {
-            notify(&mut *live.behavior, Lifecycle::Stopped);
-        }
-        // The scheduler may not come again for timers that were due, nor a sender for its messages.
-        let mail = live.inbox.has_unsettled() || !matches!(end, End::Stopped) && live.inbox.was_used();
-        let timer = live.timers.earliest_live().filter(|_| matches!(end, End::Stopped));
-        let due = timer.is_some_and(|due| due <= self.host.surroundings.clock.now());
-        timer.filter(|_| !due).inspect(|due| self.host.alarm.set(*due));
-        self.passed_by = true;
-        let mut queue = self.mailbox.lock();
-        queue.mail |= mail;
-        queue.nudged |= mail || due;
     }
 }
 

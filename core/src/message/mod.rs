@@ -1,9 +1,10 @@
 //! The one message: a stored row for an address. Also the timer, which is a row to oneself.
 
-use std::fmt;
+mod order;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::order::{Action, Audited, Order};
 use crate::store::Epoch;
 use crate::{Address, Error, Kind, Limit, Limits, Payload, Timestamp};
 
@@ -175,73 +176,6 @@ pub enum Answer {
     Declined(String),
 }
 
-/// An operator's action, and why it was taken.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
-    /// What to do.
-    pub action: Action,
-    /// The operator's reason.
-    pub reason: Option<String>,
-}
-
-/// What an operator can do to a run, a timer, a projection or an entity.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Action {
-    /// Try again now what a run is stuck on, or is waiting to retry.
-    Retry,
-    /// Go on as if the step or undo that a run is stuck on, or is retrying, had succeeded.
-    Skip,
-    /// Undo a run, or cancel a named timer.
-    Cancel,
-    /// Start nothing new in a run, a recurring timer or a projection.
-    Pause,
-    /// End a pause.
-    Resume,
-    /// Give a run a signal.
-    Signal {
-        /// The signal's name.
-        name: String,
-        /// Its value.
-        payload: Payload,
-    },
-    /// Remove a finished run and its children.
-    Forget,
-    /// Start a projection again from the first event, with its view emptied.
-    Rebuild,
-    /// Remove an entity's events, snapshots, timers and keys, and keep its numbering.
-    Erase,
-    /// Fire the owner's timer of this name now.
-    FireTimer(String),
-    /// Remove the owner's timer of this name.
-    CancelTimer(String),
-    /// Deliver the failing or parked message with this number again now.
-    RetryMessage(u64),
-    /// Remove the message with this number. If it asked for an answer, that is a refusal.
-    DiscardMessage(u64),
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Retry => f.write_str("retry"),
-            Self::Skip => f.write_str("skip"),
-            Self::Cancel => f.write_str("cancel"),
-            Self::Pause => f.write_str("pause"),
-            Self::Resume => f.write_str("resume"),
-            Self::Signal { name, .. } => write!(f, "signal {name:?}"),
-            Self::Forget => f.write_str("forget"),
-            Self::Rebuild => f.write_str("rebuild"),
-            Self::Erase => f.write_str("erase"),
-            Self::FireTimer(name) => write!(f, "fire timer {name:?}"),
-            Self::CancelTimer(name) => write!(f, "cancel timer {name:?}"),
-            Self::RetryMessage(number) => write!(f, "retry message {number}"),
-            Self::DiscardMessage(number) => write!(f, "discard message {number}"),
-        }
-    }
-}
-
 /// A letter in its target's inbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mail {
@@ -284,19 +218,4 @@ pub struct Trouble {
     pub retry_at: Timestamp,
     /// The engine that gave up. A later one, which may have mended code, tries once more.
     pub parked_by: Option<Epoch>,
-}
-
-/// An operator's action, as the audit log keeps it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Audited {
-    /// When it was carried out or refused.
-    pub time: Timestamp,
-    /// What it was aimed at.
-    pub address: Address,
-    /// The action, in words, without any payload.
-    pub action: String,
-    /// The operator's reason.
-    pub reason: Option<String>,
-    /// Why it had no effect.
-    pub refusal: Option<String>,
 }

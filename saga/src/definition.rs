@@ -1,0 +1,104 @@
+//! A saga as one build has it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redrive_core::message::Content;
+use redrive_core::{Error, Family, Format, Kind, Limits, Payload, Storable};
+
+use crate::code::{Check, Look};
+use crate::plan::Compiled;
+use crate::{Plan, Role, Saga};
+
+type SameInput = Box<dyn Fn(&Payload, &Payload) -> Result<bool, Error> + Send + Sync>;
+
+fn check<T: Storable>(format: Format<T>) -> Check {
+    Box::new(move |stored| format.read(stored).map(drop))
+}
+
+/// A saga's plan and options, checked and with their types erased.
+pub struct Definition {
+    pub(crate) name: &'static str,
+    pub(crate) plan: Compiled,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) forget_after: Option<Duration>,
+    /// Makes the first data from the input.
+    pub(crate) first_data: Look<Payload>,
+    pub(crate) check_input: Check,
+    pub(crate) check_data: Check,
+    pub(crate) same_input: SameInput,
+}
+
+impl Definition {
+    /// Builds the saga's plan, lets `edit` at it, and checks it.
+    pub fn new<S: Saga>(
+        saga: S,
+        edit: impl FnOnce(&mut Plan<S>) -> Result<(), Error>,
+        limits: &Limits,
+    ) -> Result<Self, Error> {
+        let options = S::options();
+        let mut plan = Plan::of(saga, options.data.clone(), limits);
+        edit(&mut plan)?;
+        let (input, data) = (options.input.clone(), options.data.clone());
+        Ok(Self {
+            name: S::NAME,
+            plan: plan.compile()?,
+            deadline: options.deadline,
+            forget_after: options.forget_after,
+            check_input: check(input.clone()),
+            check_data: check(data.clone()),
+            first_data: Box::new(move |stored, limits| {
+                Ok(data.write(&input.read(stored)?.into(), limits)?.payload)
+            }),
+            same_input: Box::new(move |one, other| {
+                Ok(one == other || options.input.read(one)? == options.input.read(other)?)
+            }),
+        })
+    }
+
+    /// The stored type.
+    pub fn kind(&self) -> Kind {
+        Kind::new(Family::Saga, self.name)
+    }
+
+    /// Fails if a run could not decode what `content` holds.
+    pub fn check_payload(&self, content: &Content) -> Result<(), Error> {
+        match content {
+            Content::Start { input, .. } => (self.first_data)(input, &Limits::widest()).map(drop),
+            Content::Signal(signal, value) => self.check_signal(signal, value),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn takes_signal(&self, signal: &str) -> bool {
+        self.plan.library.signals.contains_key(signal)
+    }
+
+    /// A value that does not decode would block the run for good, so it is refused on arrival.
+    pub(crate) fn check_signal(&self, signal: &str, value: &Payload) -> Result<(), Error> {
+        self.plan.library.signals.get(signal).map_or(Ok(()), |check| check(value))
+    }
+
+    /// Checks that what the plan calls is registered, and that its children can be undone.
+    pub fn check_callees(
+        &self,
+        sagas: &[Arc<Self>],
+        is_registered: impl Fn(&Kind) -> bool,
+    ) -> Result<(), Error> {
+        for (node, callee) in &self.plan.callees {
+            let child = sagas.iter().find(|saga| saga.kind() == *callee);
+            let mut nodes = child.iter().flat_map(|child| &child.plan.shape.nodes);
+            let reason = match nodes.find(|node| matches!(node.role, Role::PointOfNoReturn | Role::RestartIf))
+            {
+                Some(barrier) => format!(
+                    "a child must be able to be undone, and {callee} cannot be after {:?}; remove that node, or start it with a message",
+                    barrier.name
+                ),
+                None if is_registered(callee) => continue,
+                None => format!("{callee} is not registered; add it to the builder"),
+            };
+            return Err(Error::invalid(format!("plan of saga {:?}, at {node:?}", self.name), reason));
+        }
+        Ok(())
+    }
+}
