@@ -10,7 +10,7 @@ use fastrand::Rng;
 use redb::{Database, ReadableTable, TableDefinition};
 use redrive::FileOptions;
 use redrive::admin::{Admin, Filter};
-use redrive::store::FileStore;
+use redrive::store::{FileStore, LogFilter, Offset, Reader, Store, StoreError};
 use redrive_testkit::FakeDisk;
 
 use crate::app::{DAY, Outside};
@@ -102,6 +102,26 @@ fn measured(bytes: Vec<u8>) -> (bool, u64) {
     let mut damaged = false;
     let memory = allocation_counter::measure(|| damaged = runtime.block_on(exercise(bytes)));
     (damaged, memory.bytes_max)
+}
+
+#[tokio::test]
+async fn a_tag_entry_that_leads_nowhere_new_is_an_error_and_not_a_loop() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::copy(golden(1, "store.redrive"), &file).unwrap();
+    FileStore::open(&file, FileOptions::default()).await.unwrap().close().await.unwrap();
+    let database = Database::open(&file).unwrap();
+    let transaction = database.begin_write().unwrap();
+    let mut index = transaction.open_table(INDEX).unwrap();
+    let key = [index.range(&b"t"[..]..).unwrap().next().unwrap().unwrap().0.value(), &[7]].concat();
+    index.insert(&*key, &*sealed(&key, &[])).unwrap();
+    drop(index);
+    transaction.commit().unwrap();
+    drop(database);
+
+    let store = FileStore::open(&file, FileOptions::default()).await.unwrap();
+    let large = LogFilter { kind: None, tag: Some("large".to_owned()) };
+    let read = (&store as &dyn Reader).log(&large, Offset::START, 10).await;
+    assert!(matches!(read, Err(StoreError::Damaged { .. })), "{read:?}");
 }
 
 #[test]

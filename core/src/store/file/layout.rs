@@ -76,8 +76,10 @@ pub(super) struct Record<'a> {
 impl Record<'static> {
     pub(super) fn decode(last_offset: u64, sealed: &[u8]) -> Result<Self, StoreError> {
         let record: Self = wire::decode(unseal_numbered("log record", last_offset, sealed)?, "a log record")?;
-        if record.events.len() as u64 > record.last_sequence.min(last_offset) {
-            return Err(StoreError::damaged(format!("log record {last_offset} has too many events")));
+        if !(1..=record.last_sequence.min(last_offset)).contains(&(record.events.len() as u64)) {
+            return Err(StoreError::damaged(format!(
+                "log record {last_offset} has a wrong number of events"
+            )));
         }
         Ok(record)
     }

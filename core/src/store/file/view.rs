@@ -247,6 +247,10 @@ impl View {
         let Some((key, _)) = self.index().scan(&range, Order::Ascending)?.next().transpose()? else {
             return Ok(None);
         };
-        Ok(Some(KeyReader::new(&key[prefix.len()..]).number().or_fault()?.saturating_sub(1)))
+        // One that is not past `after` would have its reader ask again for ever.
+        let offset =
+            KeyReader::new(&key[prefix.len()..]).number().ok().filter(|offset| *offset > after.into());
+        let malformed = || StoreError::damaged(format!("an index entry of the tag {tag:?} is malformed"));
+        Ok(Some(offset.ok_or_else(malformed).or_fault()? - 1))
     }
 }
