@@ -38,6 +38,9 @@ pub(crate) struct Decided {
     pub(crate) launches: Vec<Launch>,
     /// The run is to be removed.
     pub(crate) forget: bool,
+    /// The machine refused an entry, which only a state that no true journal gives can cause.
+    /// Nothing of the decision may be kept.
+    pub(crate) impossible: bool,
 }
 
 pub(crate) struct Decider<'a> {
@@ -61,8 +64,7 @@ impl Decider<'_> {
 
     /// Live entries go through the same fold as recovered ones, so the two cannot differ.
     pub(crate) fn record(&mut self, entry: Entry) {
-        let applied = self.machine.apply(&entry, self.stamp);
-        assert!(applied.is_some(), "redrive decided on an entry that its own machine refuses: {entry:?}");
+        self.decided.impossible |= self.machine.apply(&entry, self.stamp).is_none();
         self.decided.data_bytes += entry.data_bytes();
         self.decided.entries.push(entry);
     }

@@ -6,7 +6,7 @@ mod reload;
 use std::sync::Arc;
 
 use redrive_core::host::{Behavior, Handled, Input, Turn, Value, no_reply};
-use redrive_core::store::Marks;
+use redrive_core::store::{Marks, StoreError};
 use redrive_core::{Address, Error, Payload, Timestamp};
 use tracing::Span;
 
@@ -98,7 +98,13 @@ impl Driver {
             decided: Decided::default(),
         };
         let result = decision(&mut decider, &self.runtime, &mut self.gate)?;
-        let Decided { entries, letters, launches, forget, .. } = decider.decided;
+        let Decided { entries, letters, launches, forget, impossible, .. } = decider.decided;
+        if impossible {
+            turn.taint();
+            return Err(
+                StoreError::damaged(format!("the stored state of {} is impossible", self.address)).into()
+            );
+        }
         letters.into_iter().for_each(|letter| turn.send(letter));
         for launch in launches {
             let (saga, shape) = (self.definition()?.0.name, self.machine()?.shape.clone());

@@ -76,7 +76,8 @@ impl<'a> Advance<'a, '_> {
     }
 
     fn is_full(&self) -> bool {
-        self.recorded() >= MOST_ENTRIES || self.decider.decided.data_bytes >= MOST_BYTES
+        let decided = &self.decider.decided;
+        decided.entries.len() >= MOST_ENTRIES || decided.data_bytes >= MOST_BYTES || decided.impossible
     }
 
     fn record(&mut self, entry: Entry) -> Result<bool, Blocked> {
