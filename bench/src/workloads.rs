@@ -177,11 +177,16 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
         ),
         workload(
             "pending-timers",
-            &["timers-100k", "timers-million", "timer-backlog"],
+            &["timers-100k", "timers-million", "timers-100k-8mb", "timers-million-8mb", "timer-backlog"],
             &[],
-            vec![at_most(1.2, "memory / that with a tenth", |results| {
-                ratio(results, "peak_mb", "timers-million", "timers-100k")
-            })],
+            vec![
+                at_most(1.2, "memory / that with a tenth", |results| {
+                    ratio(results, "peak_mb", "timers-million", "timers-100k")
+                }),
+                at_most(1.2, "the same, with a cache of 8 MiB", |results| {
+                    ratio(results, "peak_mb", "timers-million-8mb", "timers-100k-8mb")
+                }),
+            ],
         ),
         workload(
             "for-each",

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use redrive::FileOptions;
 use tokio::task::JoinSet;
 
 use crate::figures::Figures;
@@ -45,6 +46,8 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         (&*scratch.path().join("store"), &*setup.dir.join("million"), &*setup.dir.join("events"));
     let count = |full| setup.count(full);
     let tenth = &*setup.dir.join("tenth");
+    // A hundred thousand timers fill this one, and do not fill the default.
+    let small_cache = FileOptions::default().cache_bytes(8 << 20);
     let server = || setup.postgres.as_deref().context("this trial needs --postgres");
     match trial {
         "saga-256" => sagas::standard(empty, count(10_000), count(100_000), IN_FLIGHT).await,
@@ -75,8 +78,10 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         "bare-replay" => bare::replay(empty, count(MILLION)),
         "timer-lateness" => timers::lateness(empty, count(3000)).await,
         "bare-lateness" => bare::lateness(empty, count(3000)).await,
-        "timers-100k" => timers::pending(empty, count(100_000)).await,
-        "timers-million" => timers::pending(empty, count(MILLION)).await,
+        "timers-100k" => timers::pending(empty, count(100_000), FileOptions::default()).await,
+        "timers-million" => timers::pending(empty, count(MILLION), FileOptions::default()).await,
+        "timers-100k-8mb" => timers::pending(empty, count(100_000), small_cache).await,
+        "timers-million-8mb" => timers::pending(empty, count(MILLION), small_cache).await,
         "timer-backlog" => timers::backlog(empty, count(100_000)).await,
         _ => bail!("there is no trial called {trial:?}"),
     }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
+use redrive::store::{FileOptions, FileStore};
 use redrive::{Clock, Context, Effect, Engine, Entity, Timestamp, to};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -77,9 +78,9 @@ pub async fn lateness(path: &Path, count: u64) -> Result<Figures> {
     Ok(Figures::default().with_latencies(heard.iter().map(|(due, fired)| fired.since(*due))))
 }
 
-pub async fn pending(path: &Path, count: u64) -> Result<Figures> {
-    let (engine, commits) =
-        counted::open(Engine::builder().entity(Alarm(mpsc::unbounded_channel().0)), path).await?;
+pub async fn pending(path: &Path, count: u64, options: FileOptions) -> Result<Figures> {
+    let builder = Engine::builder().entity(Alarm(mpsc::unbounded_channel().0));
+    let (engine, commits) = counted::open_on(builder, FileStore::open(path, options).await?).await?;
     let timers = engine.timers();
     let figures = load(count, IN_FLIGHT, move |_| {
         let (timers, delay) = (timers.clone(), Duration::from_secs(fastrand::u64(86_400..864_000)));
