@@ -1,48 +1,35 @@
-//! The sagas and jobs of redrive.
+//! The sagas and jobs of redrive. Applications depend on the `redrive` crate instead of this one.
 //!
-//! A [`Plan`] is compiled to a [`Shape`], which is data, and to code that is looked up by name.
-//! The `machine` folds a run's journal; `decide` works out, without I/O, what to add to it; the
-//! `driver` stands between those two and the host. Applications depend on the `redrive` crate
-//! instead of this one.
+//! Each folder imports only from those listed before it:
+//!
+//! - `stored`: what is on disk, such as a run's journal and its plan's [`Shape`].
+//! - `plan`: what users write. A [`Plan`] is compiled to a shape, and to code that is found by name.
+//! - `machine`: a run's state, which is a fold of its journal.
+//! - `decide`: what to add to the journal, worked out without I/O.
+//! - `inspect`: what operators read.
+//! - `run`: what stands between all that and the host.
 
-mod attempt;
-mod code;
 mod decide;
-mod definition;
-mod driver;
-mod fit;
-mod handle;
-mod history;
 mod inspect;
-mod job;
-mod journal;
-mod kind;
 mod machine;
-mod outcome;
 mod plan;
-mod retry;
-mod saga;
-mod shape;
-mod signal;
-mod step;
-mod summary;
-mod target;
-mod watchers;
+mod run;
+mod stored;
 
-pub use crate::definition::Definition;
-pub use crate::fit::check_fit;
-pub use crate::handle::{Run, RunView, Started, Watch};
+pub use crate::inspect::fit::check_fit;
 pub use crate::inspect::{HistoryEntry, NodeState, PlanNode, RunDetail, check_order, inspect};
-pub use crate::job::{Job, JobOptions, JobSaga};
-pub use crate::kind::SagaKind;
-pub use crate::outcome::{Cause, Failure, Outcome, Status, Trigger};
-pub use crate::plan::{
+pub use crate::plan::builder::{
     AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, Plan, StepBuilder, WaitBuilder,
 };
-pub use crate::retry::Retry;
-pub use crate::saga::{Saga, SagaOptions};
-pub use crate::shape::{Role, Shape};
-pub use crate::signal::Signal;
-pub use crate::step::{StepContext, StepError, StepFn, UndoFn};
-pub use crate::summary::Summary;
-pub use crate::target::{SagaTarget, SignalMessage, StartMessage};
+pub use crate::plan::definition::Definition;
+pub use crate::plan::job::{Job, JobOptions, JobSaga};
+pub use crate::plan::retry::Retry;
+pub use crate::plan::saga::{Saga, SagaOptions};
+pub use crate::plan::signal::Signal;
+pub use crate::plan::step::{StepContext, StepError, StepFn, UndoFn};
+pub use crate::run::handle::{Run, RunView, Started, Watch};
+pub use crate::run::kind::SagaKind;
+pub use crate::run::target::{SagaTarget, SignalMessage, StartMessage};
+pub use crate::stored::outcome::{Cause, Failure, Outcome, Status, Trigger};
+pub use crate::stored::shape::{Role, Shape};
+pub use crate::stored::summary::Summary;

@@ -4,8 +4,8 @@ use redrive_core::message::{Answer, Content, Letter, ReplyTo};
 use redrive_core::{Address, Codec, Error, Payload, wire};
 
 use super::Decider;
-use crate::journal::{Control, Entry, ThreadId, Token};
 use crate::machine::Mode;
+use crate::stored::journal::{Control, Entry, ThreadId, Token};
 use crate::{Cause, Failure, Outcome, Role, Trigger};
 
 impl Control {

@@ -13,11 +13,11 @@ use redrive_core::{Address, Error, Limits, Timestamp, panic};
 
 pub(crate) use self::advance::{Permits, Progress};
 use crate::Failure;
-use crate::code::Attempt;
-use crate::journal::{Entry, ThreadId};
 use crate::machine::{Machine, Stamp, Thread};
-use crate::outcome::clipped;
-use crate::shape::NodeId;
+use crate::plan::code::Attempt;
+use crate::stored::journal::{Entry, ThreadId};
+use crate::stored::outcome::clipped;
+use crate::stored::shape::NodeId;
 
 /// An attempt whose start has been recorded.
 pub(crate) struct Launch {

@@ -6,8 +6,8 @@ use redrive_core::{Error, Limit, Payload};
 
 use super::Decider;
 use crate::Trigger;
-use crate::journal::{Entry, Received, ThreadId};
 use crate::machine::{Mode, Work};
+use crate::stored::journal::{Entry, Received, ThreadId};
 
 impl Decider<'_> {
     fn check_unfinished(&self) -> Result<(), Error> {

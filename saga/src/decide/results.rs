@@ -5,12 +5,12 @@ use std::time::Duration;
 use redrive_core::{Payload, doubling};
 
 use super::Decider;
-use crate::code::Code;
-use crate::journal::{Entry, ThreadId};
 use crate::machine::Mode;
-use crate::outcome::clipped;
-use crate::retry::fraction;
-use crate::step::Setback;
+use crate::plan::code::Code;
+use crate::plan::retry::fraction;
+use crate::plan::step::Setback;
+use crate::stored::journal::{Entry, ThreadId};
+use crate::stored::outcome::clipped;
 use crate::{Failure, StepError};
 
 const DELAY_AFTER_CRASHES: u32 = 3;

@@ -3,8 +3,8 @@
 use redrive_core::{Payload, Timestamp};
 
 use super::{Done, Fork, Machine, Mode, Phase, ROOT, Stamp, Thread, Undo, Work};
-use crate::journal::{Entry, NewData, ThreadId};
-use crate::shape::NodeId;
+use crate::stored::journal::{Entry, NewData, ThreadId};
+use crate::stored::shape::NodeId;
 use crate::{Failure, Role, Trigger};
 
 impl Thread {

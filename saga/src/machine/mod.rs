@@ -15,10 +15,10 @@ use redrive_core::store::{Epoch, Event, StoreError};
 use redrive_core::{Codec, Error, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::place::Instance;
 use self::place::Place;
-use crate::journal::{self, Entry, Identity, Received, ThreadId};
-use crate::shape::{NodeId, Shape, Shapes};
+use crate::stored::instance::Instance;
+use crate::stored::journal::{self, Entry, Identity, Received, ThreadId};
+use crate::stored::shape::{NodeId, Shape, Shapes};
 use crate::{Failure, Trigger};
 
 pub(crate) const ROOT: ThreadId = 0;

@@ -7,8 +7,8 @@ use redrive_core::Payload;
 
 use super::{Machine, Mode, Past, Phase, Place, ROOT, Thread, Work};
 use crate::Role;
-use crate::journal::{Identity, NewData, Received, ThreadId};
-use crate::shape::{NodeId, Shape};
+use crate::stored::journal::{Identity, NewData, Received, ThreadId};
+use crate::stored::shape::{NodeId, Shape};
 
 impl Thread {
     /// Boxed, since a map's node has room for eleven, and most runs have one.

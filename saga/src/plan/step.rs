@@ -1,128 +1,189 @@
-//! Steps: async work outside the engine.
+//! What a step or an undo is given, and how it says that it failed.
 
-use std::sync::Arc;
+use std::fmt;
 use std::time::Duration;
 
-use redrive_core::{Format, Storable};
-use tokio::sync::Semaphore;
+use redrive_core::{Address, BoxError, Error, Timestamp};
+use serde::Serialize;
 
-use super::Plan;
-use super::erase::{self, Late};
-use super::fake::Formats;
-use crate::code::Code;
-use crate::shape::NodeId;
-use crate::{Failure, Retry, Role, Saga, StepContext, StepError, StepFn, UndoFn};
+use crate::stored::instance::Instance;
 
-impl<S: Saga, D: Storable> Plan<S, D> {
-    /// Runs an async method or closure. It is recorded as started before it runs and as confirmed
-    /// after, so a crash between the two runs it again, with the same [key](StepContext::key).
-    pub fn step<O, F>(&mut self, name: &str, step: F) -> StepBuilder<'_, S, D, O>
-    where
-        O: Storable,
-        F: AsyncFnOnce(&S, &StepContext, &D) -> Result<O, StepError>
-            + for<'a> StepFn<'a, S, D, O>
-            + Clone
-            + Send
-            + Sync
-            + 'static,
-    {
-        let output = Late::unset();
-        let (run, formats) =
-            (erase::step(&self.saga, &self.data, &output, step), Formats::new(&self.data, &output));
-        let node = self.add(name, Role::Step, |code| {
-            (code.run, code.check_output, code.formats) = (Some(run), Some(output.check()), Some(formats));
-        });
-        StepBuilder { plan: self, node, output }
+/// What a step or an undo knows of its attempt.
+#[derive(Clone, Debug)]
+pub struct StepContext {
+    pub(crate) address: Address,
+    pub(crate) key: Key,
+    pub(crate) step_key: Key,
+    pub(crate) attempt: u32,
+    pub(crate) now: Timestamp,
+    pub(crate) scheduled_for: Option<Timestamp>,
+}
+
+impl StepContext {
+    /// The run's id.
+    pub fn id(&self) -> &str {
+        self.address.id()
+    }
+
+    /// An idempotency key, shaped like a UUID. It is the same for every attempt of this step or
+    /// undo, and different for every other step, undo, loop turn, item and run.
+    pub fn key(&self) -> &str {
+        self.key.as_str()
+    }
+
+    /// In an undo, the [`key`](Self::key) that its step had. In a step, its own.
+    pub fn step_key(&self) -> &str {
+        self.step_key.as_str()
+    }
+
+    /// Which attempt this is, from 1, interrupted ones included.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// When this attempt was started, on the engine's clock.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// If a timer started the run, the instant that it was set for.
+    pub fn scheduled_for(&self) -> Option<Timestamp> {
+        self.scheduled_for
     }
 }
 
-/// The options of a step whose output is an `O`.
-pub struct StepBuilder<'p, S: Saga, D, O> {
-    plan: &'p mut Plan<S, D>,
-    node: NodeId,
-    output: Late<O>,
+#[derive(Clone)]
+pub(crate) struct Key([u8; uuid::fmt::Hyphenated::LENGTH]);
+
+impl Key {
+    pub(crate) fn new(uid: u128, instance: Instance, undo: bool) -> Self {
+        let (bits, mut text) = (instance.then(uid).then(undo).0, [0; uuid::fmt::Hyphenated::LENGTH]);
+        uuid::Builder::from_random_bytes(bits.to_be_bytes()).as_uuid().hyphenated().encode_lower(&mut text);
+        Self(text)
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
+    }
 }
 
-impl<S: Saga, D: Storable, O: Storable> StepBuilder<'_, S, D, O> {
-    fn with(self, change: impl FnOnce(&mut Code)) -> Self {
-        change(self.plan.draft.code(self.node));
-        self
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+/// Why an attempt did not succeed.
+///
+/// Any error converts to it with `?`, and means that the outcome is unknown: the step is tried
+/// again, and is undone if the saga gives up. Use [`reject`](Self::reject) and
+/// [`retry_after`](Self::retry_after) when it is known that nothing happened.
+#[derive(Debug)]
+pub struct StepError(pub(crate) Setback);
+
+#[derive(Debug)]
+pub(crate) enum Setback {
+    Unknown(String),
+    /// The engine itself failed the step, which must not count against it.
+    Outage(String),
+    Rejected {
+        message: String,
+        detail: Option<String>,
+    },
+    RetryAfter(Duration),
+    /// It succeeded, with an output that cannot be stored.
+    Unstorable(String),
+}
+
+impl StepError {
+    /// A definite no: nothing happened, and trying again is pointless. A step that rejects fails;
+    /// an undo that rejects leaves the run stuck.
+    pub fn reject(reason: impl fmt::Display) -> Self {
+        Self(Setback::Rejected { message: reason.to_string(), detail: None })
     }
 
-    /// Folds the output into the data. Like every option, a second call replaces the first.
-    pub fn keep(self, keep: impl Fn(&mut D, O) + Send + Sync + 'static) -> Self {
-        let keep = self.plan.data.keep(&self.output, keep);
-        self.with(|code| code.keep = Some(keep))
-    }
-
-    /// What reverses the step if the saga is compensated. It gets the current data and the step's
-    /// output, which is `None` if the step may or may not have taken effect.
-    pub fn undo<F>(self, undo: F) -> Self
-    where
-        F: AsyncFnOnce(&S, &StepContext, &D, Option<O>) -> Result<(), StepError>
-            + for<'a> UndoFn<'a, S, D, O>
-            + Clone
-            + Send
-            + Sync
-            + 'static,
-    {
-        let run = erase::undo(&self.plan.saga, &self.plan.data, &self.output, undo);
-        self.with(|code| code.undo = Some(run))
-    }
-
-    /// How the step is retried. Default: [`Retry::default`].
-    pub fn retry(self, retry: Retry) -> Self {
-        self.with(|code| code.retry = retry)
-    }
-
-    /// How the undo is retried. Default: [`Retry::forever`]. Running out leaves the run stuck.
-    pub fn undo_retry(self, retry: Retry) -> Self {
-        self.with(|code| code.undo_retry = retry)
-    }
-
-    /// Cuts off an attempt of the step or its undo after this long, as one of unknown outcome. By
-    /// default there is no limit.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        if timeout.is_zero() {
-            self.plan
-                .draft
-                .fail_at(self.node, "a timeout of zero would cut off every attempt; give a longer one");
+    /// Like [`reject`](Self::reject), with a value that [`Failure::detail`](crate::Failure::detail)
+    /// gives back. A value that JSON cannot hold is left out, and the reason says so.
+    pub fn reject_with(reason: impl fmt::Display, detail: &impl Serialize) -> Self {
+        match serde_json::to_string(detail) {
+            Ok(detail) => Self(Setback::Rejected { message: reason.to_string(), detail: Some(detail) }),
+            Err(cause) => Self::reject(format!("{reason} (its detail could not be stored: {cause})")),
         }
-        self.with(|code| code.timeout = Some(timeout))
     }
 
-    /// Waits this long before undoing the step when an attempt's outcome is unknown, so that a
-    /// request which is still on its way lands before its undo does.
-    pub fn settle(self, delay: Duration) -> Self {
-        self.with(|code| code.settle = Some(delay))
-    }
-
-    /// Lets at most this many attempts of the step and its undo run at once, across all runs.
-    pub fn max_concurrent(self, count: usize) -> Self {
-        if count == 0 {
-            self.plan.draft.fail_at(self.node, "`max_concurrent(0)` would never run it; give 1 or more");
-        }
-        self.with(|code| code.permits = Some(Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))))
-    }
-
-    /// Never repeats an attempt that may have taken effect. After a crash, a timeout, a panic or
-    /// an error of unknown outcome, the run is stuck until an operator decides.
-    pub fn at_most_once(self) -> Self {
-        self.with(|code| code.at_most_once = true)
-    }
-
-    /// If the step fails, folds the failure into the data and goes on instead of compensating. A
-    /// step of unknown outcome is undone first.
-    pub fn or_else(self, recover: impl Fn(&mut D, &Failure) + Send + Sync + 'static) -> Self {
-        let recover = self.plan.data.or_else(recover);
-        self.with(|code| code.or_else = Some(recover))
-    }
-
-    /// How the output is stored.
-    pub fn output_format(self, format: Format<O>) -> Self {
-        self.output.set(format);
-        self
+    /// Nothing happened; try again after `delay`. It uses up no attempt.
+    pub fn retry_after(delay: Duration) -> Self {
+        Self(Setback::RetryAfter(delay))
     }
 }
 
-redrive_core::opaque_debug!(StepBuilder<'p, S: Saga, D, O>);
+/// It is not an [`Error`](std::error::Error) itself, which is what lets every error convert to it.
+impl fmt::Display for StepError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Setback::Unknown(message)
+            | Setback::Outage(message)
+            | Setback::Rejected { message, .. }
+            | Setback::Unstorable(message) => f.write_str(message),
+            Setback::RetryAfter(delay) => write!(f, "try again after {delay:?}"),
+        }
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for StepError {
+    fn from(error: E) -> Self {
+        let error: BoxError = error.into();
+        let chain = || std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
+        let mut text = String::new();
+        for cause in chain().map(ToString::to_string) {
+            if !text.contains(&cause) {
+                text = if text.is_empty() { cause } else { format!("{text}: {cause}") };
+            }
+        }
+        // A store that fails, or a build that lacks some code, must never get a run undone.
+        let engines_fault = |error: &Error| {
+            error.is_outage() || matches!(error, Error::NotRegistered { .. } | Error::Recovery { .. })
+        };
+        let outage = chain().any(|cause| cause.downcast_ref().is_some_and(engines_fault));
+        Self(if outage { Setback::Outage(text) } else { Setback::Unknown(text) })
+    }
+}
+
+/// An async function or closure of the saga, the context and the data, whose future is `Send`.
+/// It is implemented for all of them, and is only there to name that future.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a step",
+    note = "a step is `async fn(&self, cx: &StepContext, data: &{D}) -> Result<_, StepError>`, and its future is `Send`"
+)]
+pub trait StepFn<'a, S: 'a, D: 'a, O>: FnOnce(&'a S, &'a StepContext, &'a D) -> Self::Future {
+    /// What the call returns.
+    type Future: Future<Output = Result<O, StepError>> + Send + 'a;
+}
+
+impl<'a, S: 'a, D: 'a, O, F, Fut> StepFn<'a, S, D, O> for F
+where
+    F: FnOnce(&'a S, &'a StepContext, &'a D) -> Fut,
+    Fut: Future<Output = Result<O, StepError>> + Send + 'a,
+{
+    type Future = Fut;
+}
+
+/// A [`StepFn`] that also takes its step's output, which is `None` if the outcome is unknown.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be this step's undo",
+    note = "it must be `async fn(&self, cx: &StepContext, data: &{D}, output: Option<{O}>) -> Result<(), StepError>`, with a `Send` future"
+)]
+pub trait UndoFn<'a, S: 'a, D: 'a, O>:
+    FnOnce(&'a S, &'a StepContext, &'a D, Option<O>) -> Self::Future
+{
+    /// What the call returns.
+    type Future: Future<Output = Result<(), StepError>> + Send + 'a;
+}
+
+impl<'a, S: 'a, D: 'a, O, F, Fut> UndoFn<'a, S, D, O> for F
+where
+    F: FnOnce(&'a S, &'a StepContext, &'a D, Option<O>) -> Fut,
+    Fut: Future<Output = Result<(), StepError>> + Send + 'a,
+{
+    type Future = Fut;
+}

@@ -6,10 +6,10 @@ mod work;
 use redrive_core::Payload;
 
 use super::{Blocked, Decider, guarded};
-use crate::code::{Binding, Code, Fold, Library};
-use crate::journal::{Entry, NewData, ThreadId};
 use crate::machine::{Mode, Phase, ROOT};
-use crate::shape::{Class, NodeId};
+use crate::plan::code::{Binding, Code, Fold, Library};
+use crate::stored::journal::{Entry, NewData, ThreadId};
+use crate::stored::shape::{Class, NodeId};
 use crate::{Failure, Role, Trigger};
 
 /// A decision ends when it holds this much, so that a loop that never waits still commits and

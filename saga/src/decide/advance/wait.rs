@@ -4,10 +4,10 @@ use redrive_core::Timestamp;
 
 use super::Advance;
 use crate::Role;
-use crate::code::{Code, Deadline};
 use crate::decide::{Blocked, guarded};
-use crate::journal::{Entry, Received, ThreadId};
 use crate::machine::Mode;
+use crate::plan::code::{Code, Deadline};
+use crate::stored::journal::{Entry, Received, ThreadId};
 
 impl Advance<'_, '_> {
     /// The earliest unread signal that has an `on_signal`.

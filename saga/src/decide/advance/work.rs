@@ -3,10 +3,10 @@
 use redrive_core::message::{Letter, ReplyTo};
 
 use super::{Advance, Progress};
-use crate::code::Code;
 use crate::decide::{Blocked, Launch, guarded};
-use crate::journal::{Control, Entry, ThreadId};
-use crate::step::Key;
+use crate::plan::code::Code;
+use crate::plan::step::Key;
+use crate::stored::journal::{Control, Entry, ThreadId};
 use crate::{Role, StepContext};
 
 const STUCK_AFTER_CRASHES: u32 = 10;

@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use redrive_core::{Error, Format, Limits, Payload, Storable};
 
-use crate::code::{Check, Fold, Look, Run};
-use crate::step::Setback;
+use crate::plan::code::{Check, Fold, Look, Run};
+use crate::plan::step::Setback;
 use crate::{Failure, Saga, StepContext, StepError, StepFn, UndoFn};
 
 /// A format that a builder can still set after closures have captured it.

@@ -10,8 +10,8 @@ use redrive_core::message::Letter;
 use redrive_core::{Error, Kind, Limits, Payload, Timestamp};
 use tokio::sync::Semaphore;
 
-use crate::plan::Formats;
-use crate::shape::{NodeId, Shape};
+use crate::plan::builder::Formats;
+use crate::stored::shape::{NodeId, Shape};
 use crate::{Failure, Retry, Role, StepContext, StepError};
 
 pub(crate) type Attempt = BoxFuture<'static, Result<Option<Payload>, StepError>>;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use redrive_core::{Error, Kind, Limit, Limits, Payload};
 
 use crate::Role;
-use crate::code::{Check, Code, Fold, Library};
-use crate::shape::{Node, NodeId, Shape};
+use crate::plan::code::{Check, Code, Fold, Library};
+use crate::stored::shape::{Node, NodeId, Shape};
 
 pub(crate) struct Compiled {
     pub(crate) shape: Shape,

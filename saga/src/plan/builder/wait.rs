@@ -7,8 +7,8 @@ use redrive_core::{Storable, Timestamp};
 
 use super::Plan;
 use super::erase::Late;
-use crate::code::Deadline;
-use crate::shape::NodeId;
+use crate::plan::code::Deadline;
+use crate::stored::shape::NodeId;
 use crate::{Role, Saga, Signal};
 
 impl<S: Saga, D: Storable> Plan<S, D> {

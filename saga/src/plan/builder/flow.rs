@@ -4,7 +4,7 @@ use redrive_core::{Format, Limit, Payload, Storable};
 
 use super::Plan;
 use super::erase::Late;
-use crate::shape::NodeId;
+use crate::stored::shape::NodeId;
 use crate::{Role, Saga};
 
 impl<S: Saga, D: Storable> Plan<S, D> {

@@ -6,9 +6,9 @@ use redrive_core::{Entity, Format, Kind, Storable};
 
 use super::Plan;
 use super::erase::Late;
-use crate::code::Code;
-use crate::saga::kind_of;
-use crate::shape::NodeId;
+use crate::plan::code::Code;
+use crate::plan::saga::kind_of;
+use crate::stored::shape::NodeId;
 use crate::{Failure, Role, Saga};
 
 fn calls<T: Storable>(code: &mut Code, kind: &Kind, answer: &Late<T>) {

@@ -10,11 +10,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tracing::{Instrument, Span};
 
 use crate::StepError;
-use crate::code::Code;
 use crate::decide::{Launch, Permits};
-use crate::journal::ThreadId;
-use crate::shape::NodeId;
-use crate::step::Setback;
+use crate::plan::code::Code;
+use crate::plan::step::Setback;
+use crate::stored::journal::ThreadId;
+use crate::stored::shape::NodeId;
 
 type Place = (ThreadId, NodeId);
 

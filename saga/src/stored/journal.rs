@@ -7,8 +7,8 @@ use redrive_core::store::{Event, EventData, StoreError};
 use redrive_core::{Codec, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
-use crate::machine::Instance;
-use crate::shape::NodeId;
+use crate::stored::instance::Instance;
+use crate::stored::shape::NodeId;
 use crate::{Failure, Trigger};
 
 /// One line of execution: the root, a branch or an item.

@@ -8,9 +8,9 @@ use redrive_core::snapshot::SnapshotSelection;
 use redrive_core::store::Event;
 
 use crate::inspect::MOST_LISTED;
-use crate::journal::{self, Entry, ThreadId};
 use crate::machine::{Journal, Machine, Phase, Stamp};
-use crate::shape::NodeId;
+use crate::stored::journal::{self, Entry, ThreadId};
+use crate::stored::shape::NodeId;
 use crate::{HistoryEntry, NodeState, PlanNode, Role};
 
 /// Replays a whole journal, and takes notes as it goes.

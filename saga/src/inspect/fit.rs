@@ -6,10 +6,10 @@ use redrive_core::{Address, Error, Payload, panic};
 
 use crate::Definition;
 use crate::Role;
-use crate::code::{Binding, Check};
 use crate::inspect::{load_machine, replay_whole};
 use crate::machine::{Machine, Mode, Phase};
-use crate::shape::NodeId;
+use crate::plan::code::{Binding, Check};
+use crate::stored::shape::NodeId;
 
 /// Says what stands between the run at `address` and `definition`, if anything does. It runs no
 /// step and changes nothing. `check_letter` judges the messages that the run sends at its end.

@@ -6,7 +6,7 @@ use redrive_core::{Error, Storable};
 
 use super::Plan;
 use super::erase::{self, Late};
-use crate::code::Code;
+use crate::plan::code::Code;
 use crate::{Saga, StepFn, UndoFn};
 
 /// How a step's data and output are stored, for a fake of the same types to use.

@@ -6,9 +6,9 @@ use redrive_core::{Error, Payload, Timestamp, panic, wire};
 
 use super::Driver;
 use crate::Started;
-use crate::attempt::{Ended, Granted};
-use crate::journal::{Entry, Identity};
-use crate::watchers::Report;
+use crate::run::attempt::{Ended, Granted};
+use crate::run::watchers::Report;
+use crate::stored::journal::{Entry, Identity};
 
 pub(crate) enum Request {
     Start(Payload),

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use redrive_core::message::{Content, DEEPEST_NESTING, Letter, Message};
 use redrive_core::{Address, Error, Limits, Storable};
 
-use crate::saga::kind_of;
+use crate::plan::saga::kind_of;
 use crate::{Saga, Signal};
 
 /// A run, as the target of a message.

@@ -10,10 +10,10 @@ use redrive_core::store::{Epoch, Reader, Write};
 use redrive_core::{Address, Error, Family, Kind, Limit};
 use tokio::sync::Semaphore;
 
-use crate::code::Binding;
-use crate::driver::Driver;
-use crate::shape::{Shapes, StoredShape};
-use crate::watchers::Watchers;
+use crate::plan::code::Binding;
+use crate::run::driver::Driver;
+use crate::run::watchers::Watchers;
+use crate::stored::shape::{Shapes, StoredShape};
 use crate::{Definition, Status, Summary};
 
 pub(crate) struct Runtime {

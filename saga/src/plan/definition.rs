@@ -6,8 +6,8 @@ use std::time::Duration;
 use redrive_core::message::Content;
 use redrive_core::{Error, Family, Format, Kind, Limits, Payload, Storable};
 
-use crate::code::{Check, Look};
-use crate::plan::Compiled;
+use crate::plan::builder::Compiled;
+use crate::plan::code::{Check, Look};
 use crate::{Plan, Role, Saga};
 
 type SameInput = Box<dyn Fn(&Payload, &Payload) -> Result<bool, Error> + Send + Sync>;

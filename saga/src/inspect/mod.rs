@@ -1,5 +1,8 @@
 //! A run as an operator sees it, read from the store with none of the application's code.
 
+pub(crate) mod fit;
+mod history;
+
 use std::sync::Arc;
 
 use redrive_core::host::replay;
@@ -8,9 +11,9 @@ use redrive_core::store::{Epoch, Head, Reader};
 use redrive_core::{Address, Error, Limits, Payload, Timestamp};
 
 use crate::decide::{Decided, Decider};
-use crate::history::Historian;
+use crate::inspect::history::Historian;
 use crate::machine::{Journal, Machine, Phase, Stamp, Thread};
-use crate::shape::StoredShape;
+use crate::stored::shape::StoredShape;
 use crate::{Role, Status, Trigger};
 
 /// How many children, and how many entries of history, a [`RunDetail`] holds at most.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use redrive_core::host::{Host, Link};
 use redrive_core::{Address, Error, Storable};
 
-use crate::driver::Request;
-use crate::saga::kind_of;
-use crate::watchers::{Report, Subscription};
+use crate::plan::saga::kind_of;
+use crate::run::driver::Request;
+use crate::run::watchers::{Report, Subscription};
 use crate::{Outcome, Saga, SagaKind, Signal, Status};
 
 /// What [`Run::start`] found.

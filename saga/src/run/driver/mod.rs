@@ -11,12 +11,12 @@ use redrive_core::{Address, Error, Payload, Timestamp};
 use tracing::Span;
 
 pub(crate) use self::inputs::Request;
-use crate::attempt::Gate;
 use crate::decide::{Blocked, Decided, Decider, Progress};
-use crate::journal::{self, Entry, Identity};
-use crate::kind::Runtime;
 use crate::machine::{Journal, Machine, Stamp};
-use crate::watchers::Report;
+use crate::run::attempt::Gate;
+use crate::run::kind::Runtime;
+use crate::run::watchers::Report;
+use crate::stored::journal::{self, Entry, Identity};
 use crate::{Definition, Status};
 
 /// The run's one timer, which is set for its earliest deadline.

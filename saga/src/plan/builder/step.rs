@@ -1,0 +1,128 @@
+//! Steps: async work outside the engine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redrive_core::{Format, Storable};
+use tokio::sync::Semaphore;
+
+use super::Plan;
+use super::erase::{self, Late};
+use super::fake::Formats;
+use crate::plan::code::Code;
+use crate::stored::shape::NodeId;
+use crate::{Failure, Retry, Role, Saga, StepContext, StepError, StepFn, UndoFn};
+
+impl<S: Saga, D: Storable> Plan<S, D> {
+    /// Runs an async method or closure. It is recorded as started before it runs and as confirmed
+    /// after, so a crash between the two runs it again, with the same [key](StepContext::key).
+    pub fn step<O, F>(&mut self, name: &str, step: F) -> StepBuilder<'_, S, D, O>
+    where
+        O: Storable,
+        F: AsyncFnOnce(&S, &StepContext, &D) -> Result<O, StepError>
+            + for<'a> StepFn<'a, S, D, O>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+    {
+        let output = Late::unset();
+        let (run, formats) =
+            (erase::step(&self.saga, &self.data, &output, step), Formats::new(&self.data, &output));
+        let node = self.add(name, Role::Step, |code| {
+            (code.run, code.check_output, code.formats) = (Some(run), Some(output.check()), Some(formats));
+        });
+        StepBuilder { plan: self, node, output }
+    }
+}
+
+/// The options of a step whose output is an `O`.
+pub struct StepBuilder<'p, S: Saga, D, O> {
+    plan: &'p mut Plan<S, D>,
+    node: NodeId,
+    output: Late<O>,
+}
+
+impl<S: Saga, D: Storable, O: Storable> StepBuilder<'_, S, D, O> {
+    fn with(self, change: impl FnOnce(&mut Code)) -> Self {
+        change(self.plan.draft.code(self.node));
+        self
+    }
+
+    /// Folds the output into the data. Like every option, a second call replaces the first.
+    pub fn keep(self, keep: impl Fn(&mut D, O) + Send + Sync + 'static) -> Self {
+        let keep = self.plan.data.keep(&self.output, keep);
+        self.with(|code| code.keep = Some(keep))
+    }
+
+    /// What reverses the step if the saga is compensated. It gets the current data and the step's
+    /// output, which is `None` if the step may or may not have taken effect.
+    pub fn undo<F>(self, undo: F) -> Self
+    where
+        F: AsyncFnOnce(&S, &StepContext, &D, Option<O>) -> Result<(), StepError>
+            + for<'a> UndoFn<'a, S, D, O>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+    {
+        let run = erase::undo(&self.plan.saga, &self.plan.data, &self.output, undo);
+        self.with(|code| code.undo = Some(run))
+    }
+
+    /// How the step is retried. Default: [`Retry::default`].
+    pub fn retry(self, retry: Retry) -> Self {
+        self.with(|code| code.retry = retry)
+    }
+
+    /// How the undo is retried. Default: [`Retry::forever`]. Running out leaves the run stuck.
+    pub fn undo_retry(self, retry: Retry) -> Self {
+        self.with(|code| code.undo_retry = retry)
+    }
+
+    /// Cuts off an attempt of the step or its undo after this long, as one of unknown outcome. By
+    /// default there is no limit.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        if timeout.is_zero() {
+            self.plan
+                .draft
+                .fail_at(self.node, "a timeout of zero would cut off every attempt; give a longer one");
+        }
+        self.with(|code| code.timeout = Some(timeout))
+    }
+
+    /// Waits this long before undoing the step when an attempt's outcome is unknown, so that a
+    /// request which is still on its way lands before its undo does.
+    pub fn settle(self, delay: Duration) -> Self {
+        self.with(|code| code.settle = Some(delay))
+    }
+
+    /// Lets at most this many attempts of the step and its undo run at once, across all runs.
+    pub fn max_concurrent(self, count: usize) -> Self {
+        if count == 0 {
+            self.plan.draft.fail_at(self.node, "`max_concurrent(0)` would never run it; give 1 or more");
+        }
+        self.with(|code| code.permits = Some(Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))))
+    }
+
+    /// Never repeats an attempt that may have taken effect. After a crash, a timeout, a panic or
+    /// an error of unknown outcome, the run is stuck until an operator decides.
+    pub fn at_most_once(self) -> Self {
+        self.with(|code| code.at_most_once = true)
+    }
+
+    /// If the step fails, folds the failure into the data and goes on instead of compensating. A
+    /// step of unknown outcome is undone first.
+    pub fn or_else(self, recover: impl Fn(&mut D, &Failure) + Send + Sync + 'static) -> Self {
+        let recover = self.plan.data.or_else(recover);
+        self.with(|code| code.or_else = Some(recover))
+    }
+
+    /// How the output is stored.
+    pub fn output_format(self, format: Format<O>) -> Self {
+        self.output.set(format);
+        self
+    }
+}
+
+redrive_core::opaque_debug!(StepBuilder<'p, S: Saga, D, O>);

@@ -1,0 +1,7 @@
+//! What is stored of a run. A change to any of these types is a change of format (`docs/format.md`).
+
+pub(crate) mod instance;
+pub(crate) mod journal;
+pub(crate) mod outcome;
+pub(crate) mod shape;
+pub(crate) mod summary;
