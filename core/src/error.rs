@@ -38,7 +38,13 @@ pub enum Error {
     /// A stored value does not fit the type that reads it.
     #[error("cannot read a stored value as {type_name}: {reason}")]
     #[non_exhaustive]
-    Decode { type_name: &'static str, reason: String },
+    Decode {
+        type_name: &'static str,
+        reason: String,
+        /// The reason without its remedy.
+        #[doc(hidden)]
+        cause: String,
+    },
 
     /// A record's revision has moved, or a run exists with another input.
     #[error("conflict at {address}: {reason}")]
@@ -118,7 +124,22 @@ impl Error {
     }
 
     pub fn decode<T: ?Sized>(reason: impl Display) -> Self {
-        Self::Decode { type_name: std::any::type_name::<T>(), reason: reason.to_string() }
+        let reason = reason.to_string();
+        Self::Decode { type_name: std::any::type_name::<T>(), cause: reason.clone(), reason }
+    }
+
+    pub fn unreadable<T: ?Sized>(cause: impl Display, remedy: impl Display) -> Self {
+        let reason = format!("{cause}; {remedy}");
+        Self::Decode { type_name: std::any::type_name::<T>(), cause: cause.to_string(), reason }
+    }
+
+    /// What is wrong with a value that is not yet stored, for which the remedy of a
+    /// [`Decode`](Self::Decode) would mislead.
+    pub fn misfit(&self) -> String {
+        match self {
+            Self::Decode { cause, .. } => cause.clone(),
+            other => other.to_string(),
+        }
     }
 
     pub fn conflict(address: &Address, revision: u64, reason: impl Display) -> Self {

@@ -60,8 +60,9 @@ pub(crate) fn decode<T>(decoder: &Decoder<T>, stored: &Event) -> Result<Vec<Enve
     };
     let decoded = panic::catch(|| decoder(&stored.data, &mut wrap));
     match decoded.map_err(|message| Error::Panicked { address: stored.address.clone(), message })? {
-        Err(Error::Decode { type_name, reason }) => Err(Error::Decode {
+        Err(Error::Decode { type_name, reason, cause }) => Err(Error::Decode {
             type_name,
+            cause,
             reason: format!("event {} of {}: {reason}", stored.sequence, stored.address),
         }),
         other => other.map(|()| envelopes),

@@ -14,6 +14,7 @@ mod failures;
 mod ids;
 mod limits;
 mod messages;
+mod panicking_formats;
 mod passivation;
 mod payloads;
 mod permits;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::fingerprint::{self, Fault};
-use super::{Codec, Payload, Storable};
-use crate::{Error, Limit, Limits};
+use super::{Codec, Payload, Storable, guard_read};
+use crate::{BoxError, Error, Limit, Limits, panic};
 
 type Read<T> = Arc<dyn Fn(&Payload) -> Result<T, Error> + Send + Sync>;
 type Write<T> = Arc<dyn Fn(&T, Codec, u32, &Limits) -> Result<Encoded<T>, Error> + Send + Sync>;
@@ -16,7 +16,8 @@ type Write<T> = Arc<dyn Fn(&T, Codec, u32, &Limits) -> Result<Encoded<T>, Error>
 /// How values of one type are stored: a codec, a version, and upcasters from older versions.
 ///
 /// The default is JSON at version 1. A change that serde absorbs, such as a new field with a
-/// default, needs no new version.
+/// default, needs no new version. A panic in an upcaster, an adapter or one of serde's traits is
+/// caught, and becomes [`Error::Decode`] or [`Error::Encode`].
 ///
 /// ```
 /// # use redrive_core::Format;
@@ -82,26 +83,45 @@ impl<T: Storable> Format<T> {
     /// Stores values in another shape: `wrap` on the way in, `unwrap` on the way out.
     #[must_use]
     pub fn adapt<Stored: Storable>(
-        mut self,
+        self,
         wrap: impl Fn(&T) -> Stored + Send + Sync + 'static,
         unwrap: impl Fn(Stored) -> T + Send + Sync + 'static,
     ) -> Self {
-        let unwrap = Arc::new(unwrap);
+        self.try_adapt(move |value| Ok(wrap(value)), move |stored| Ok(unwrap(stored)))
+    }
+
+    /// Like [`adapt`](Self::adapt), for conversions that can fail. A value that cannot go in and
+    /// come out again gives [`Error::Encode`], and a stored one that `unwrap` refuses gives
+    /// [`Error::Decode`].
+    #[must_use]
+    pub fn try_adapt<Stored: Storable>(
+        mut self,
+        wrap: impl Fn(&T) -> Result<Stored, BoxError> + Send + Sync + 'static,
+        unwrap: impl Fn(Stored) -> Result<T, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        let refusal = |cause: BoxError| format!("its adapter refused it: {cause}");
+        let unwrap = Arc::new(move |stored| unwrap(stored).map_err(refusal));
         let unwrap_written = unwrap.clone();
         let write: Write<T> = Arc::new(move |value, codec, version, limits| {
-            let Encoded { payload, decoded, name } = round_trip(&wrap(value), codec, version, limits)?;
-            Ok(Encoded { payload, decoded: unwrap_written(decoded), name })
+            let stored = wrap(value).map_err(refusal).map_err(Error::encode::<T>)?;
+            let Encoded { payload, decoded, name } = round_trip(&stored, codec, version, limits)?;
+            Ok(Encoded { payload, decoded: unwrap_written(decoded).map_err(Error::encode::<T>)?, name })
         });
-        self.adapter = Some((write, Arc::new(move |payload| payload.decode().map(&*unwrap))));
+        let read: Read<T> = Arc::new(move |payload| {
+            let remedy = "run a build whose adapter takes it";
+            unwrap(payload.decode()?).map_err(|cause| Error::unreadable::<T>(cause, remedy))
+        });
+        self.adapter = Some((write, read));
         self
     }
 
     #[doc(hidden)]
     pub fn write(&self, value: &T, limits: &Limits) -> Result<Encoded<T>, Error> {
-        match &self.adapter {
+        let written = panic::catch(|| match &self.adapter {
             Some((write, _)) => write(value, self.codec, self.version, limits),
             None => round_trip(value, self.codec, self.version, limits),
-        }
+        });
+        written.map_err(|message| Error::encode::<T>(format!("encoding it panicked: {message}")))?
     }
 
     #[doc(hidden)]
@@ -109,20 +129,20 @@ impl<T: Storable> Format<T> {
         let (found, current) = (payload.version, self.version);
         if found == current {
             return match &self.adapter {
-                Some((_, read)) => read(payload),
+                Some((_, read)) => guard_read(|| read(payload)),
                 None => payload.decode(),
             };
         }
         match self.upcasters.iter().find(|(from, _)| *from == found) {
-            Some((_, upcast)) => upcast(payload),
-            None if found > current => Err(Error::decode::<T>(format!(
-                "it has version {found}, but this build reads only up to {current}; run a build \
-                 that reads version {found}"
-            ))),
-            None => Err(Error::decode::<T>(format!(
-                "it has version {found}, and this build writes {current}; add \
-                 `.upcast({found}, ..)` to its `Format`"
-            ))),
+            Some((_, upcast)) => guard_read(|| upcast(payload)),
+            None if found > current => Err(Error::unreadable::<T>(
+                format!("it has version {found}, but this build reads only up to {current}"),
+                format!("run a build that reads version {found}"),
+            )),
+            None => Err(Error::unreadable::<T>(
+                format!("it has version {found}, and this build writes {current}"),
+                format!("add `.upcast({found}, ..)` to its `Format`"),
+            )),
         }
     }
 }

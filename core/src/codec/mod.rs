@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::format::{Encoded, Format};
-use crate::Error;
+use crate::{Error, panic};
 
 /// What the engine can store: any owned type with serde's two traits.
 pub trait Storable: Serialize + DeserializeOwned + Send + Sync + 'static {}
@@ -69,13 +69,15 @@ impl Payload {
 
     /// Reads the bytes as a `T`, whatever their version.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        self.parse().map_err(|cause| {
-            Error::decode::<T>(format!(
-                "{cause}; run the build that wrote it, or raise the version of its `Format` and \
-                 add an upcaster from version {}",
-                self.version
-            ))
-        })
+        let version = self.version;
+        let misfit = |cause| {
+            let remedy = format!(
+                "run the build that wrote it, or raise the version of its `Format` and add an \
+                 upcaster from version {version}"
+            );
+            Error::unreadable::<T>(cause, remedy)
+        };
+        guard_read(|| self.parse().map_err(misfit))
     }
 
     fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
@@ -90,6 +92,13 @@ impl Payload {
             },
         }
     }
+}
+
+/// Runs the application's code on a stored value, which must never make a call unwind.
+fn guard_read<T>(read: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    panic::catch(read).map_err(|message| {
+        Error::unreadable::<T>(format!("decoding it panicked: {message}"), "run a build whose code takes it")
+    })?
 }
 
 /// serde quotes a value that does not fit, and errors end up in logs.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use redrive_core::Error;
+use redrive_core::{Codec, Error, Payload};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -101,7 +101,7 @@ impl Failure {
     /// The value given to [`StepError::reject_with`](crate::StepError::reject_with), or an
     /// entity's refusal that is stored as JSON, if there is one and it is a `T`.
     pub fn detail<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_str(self.detail.as_ref()?).ok()
+        Payload::new(Codec::Json, 1, self.detail.clone()?.into_bytes()).decode().ok()
     }
 }
 

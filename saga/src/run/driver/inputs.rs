@@ -65,14 +65,8 @@ impl Driver {
 
     pub(super) fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
         if let Action::Signal { name, payload } = &order.action {
-            let misfit = |error| {
-                let cause = match &error {
-                    // The remedy that ends the reason is for a value that is already stored.
-                    Error::Decode { reason, .. } => {
-                        reason.rsplit_once("; ").map_or(&**reason, |parts| parts.0)
-                    }
-                    other => &other.to_string(),
-                };
+            let misfit = |error: Error| {
+                let cause = error.misfit();
                 Error::refused(&self.address, format!("the value does not fit signal {name:?}: {cause}"))
             };
             self.check_signal(name, payload).map_err(misfit)?;
