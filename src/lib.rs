@@ -59,6 +59,6 @@ pub mod store {
     pub use redrive_core::store::{
         Disk, Epoch, Event, EventData, FORMAT, FileOptions, FileStore, Found, Head, Item, Key, KeyRange,
         LogFilter, LogPage, Marks, MemoryStore, Offset, Order, PAGE_BYTES, Page, Position, Read, Reader, Row,
-        RowChange, Store, StoreError, StoreFuture, StreamWrite, Verdicts, Write, copy, dump, load,
+        RowChange, Store, StoreError, StoreFuture, StreamWrite, Verdicts, Write, copy, dump, format_of, load,
     };
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use redrive_core::host::{Catalog, Factory, Host, Link, Surroundings, Waker};
 use redrive_core::rows::{self, Space};
-use redrive_core::store::{KeyRange, Reader};
+use redrive_core::store::{KeyRange, Reader, format_of, upgrade};
 use redrive_durable_state::RecordKind;
 use redrive_saga::{Definition, SagaKind, Summary};
 use redrive_timers::{TimerKind, run_scheduler};
@@ -127,7 +127,10 @@ impl Supervisor {
             )
             .into());
         }
+        // A build that cannot read the store must not take it from one that can.
+        format_of(store).await?;
         let Some(epoch) = self.surroundings.store.acquire().await? else { return Ok(None) };
+        upgrade(&*self.surroundings.store, epoch).await?;
         let mut catalog =
             Catalog { registered: self.application.factories.clone(), fallbacks: BTreeMap::new() };
         catalog.registered.insert(TimerKind::kind(), Arc::new(TimerKind));

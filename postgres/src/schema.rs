@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redrive_core::store::{FORMAT, Marks, StoreError};
+use redrive_core::store::{FIRST_FORMAT, FORMAT, Marks, StoreError};
 use tokio_postgres::error::SqlState;
 
 use crate::database::{Database, only};
@@ -96,7 +96,7 @@ async fn create(database: &Database) -> Result<(), Fault> {
             let condition = has_mark(Marks::bit(bit));
             format!("CREATE INDEX redrive_mark_{bit} ON $schema.redrive_streams (key) WHERE {condition};")
         }));
-        script += &format!("INSERT INTO $schema.redrive_store (format) VALUES ({FORMAT})");
+        script += &format!("INSERT INTO $schema.redrive_store (format) VALUES ({FIRST_FORMAT})");
     }
     session.finish(&script, &[]).await.map(drop)
 }

@@ -7,7 +7,7 @@ use redrive_core::host::Note;
 use redrive_core::message::{Answer, Audited, Timer};
 use redrive_core::rows::{self, Space};
 use redrive_core::snapshot::Snapshot;
-use redrive_core::store::{Head, KeyRange, LogFilter, Marks, Reader, Row};
+use redrive_core::store::{Head, KeyRange, LogFilter, Marks, Reader, Row, format_of, marker_key};
 use redrive_core::wire;
 use redrive_saga::Summary;
 use serde::de::IgnoredAny;
@@ -257,6 +257,8 @@ impl Verifier<'_> {
             check_payload(&wire::decode(&row.value, "a view's row")?, "a view's row")?;
         } else if is(Space::Audit) {
             wire::decode::<Audited>(&row.value, "the record of an action")?;
+        } else if row.key == *marker_key() {
+            format_of(self.store).await?;
         }
         require(!is(Space::Loading), || "an import or a copy into this store did not finish".to_owned())
     }

@@ -1,7 +1,9 @@
 //! The stored format: what earlier releases wrote still opens, and no bytes make its readers panic.
 
+mod actions;
 mod app;
 mod fill;
 mod finish;
 mod fuzz;
 mod golden;
+mod upgrade;

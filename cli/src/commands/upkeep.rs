@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use indicatif::{HumanBytes, ProgressBar};
 use redrive::admin::{Admin, Verification};
-use redrive::store::{Item, Reader, dump};
+use redrive::store::{Item, Reader, dump, format_of};
 use redrive::{Error, FileOptions, StoreError};
 
 use crate::export::{self, Checksum};
@@ -104,10 +104,12 @@ pub async fn compact(place: &Place) -> Result<()> {
 
 pub async fn export(place: &Place, out: Option<&Path>) -> Result<()> {
     let admin = place.open().await?;
+    let moment = admin.freeze().await?;
+    let format = format_of(&*moment).await?;
     let Some(out) = out.filter(|out| *out != "-") else {
         let shown = !io::IsTerminal::is_terminal(&io::stdout());
         let progress = if shown { terminal::progress("exporting records") } else { ProgressBar::hidden() };
-        return export::write(counted(admin.freeze().await?, &progress), BufWriter::new(io::stdout())).await;
+        return export::write(format, counted(moment, &progress), BufWriter::new(io::stdout())).await;
     };
     let taken = || format!("{out:?} already exists, and is never overwritten; choose a new name");
     ensure!(out.symlink_metadata().is_err(), taken());
@@ -117,8 +119,7 @@ pub async fn export(place: &Place, out: Option<&Path>) -> Result<()> {
         .tempfile_in(&folder)
         .with_context(|| format!("cannot make a file in {folder:?}"))?;
     let progress = terminal::progress("exporting records");
-    interruptible(export::write(counted(admin.freeze().await?, &progress), BufWriter::new(&mut draft)))
-        .await?;
+    interruptible(export::write(format, counted(moment, &progress), BufWriter::new(&mut draft))).await?;
     draft.flush().and_then(|()| draft.as_file().sync_all())?;
     match draft.persist_noclobber(out) {
         Err(lost) if lost.error.kind() == ErrorKind::AlreadyExists => bail!(taken()),

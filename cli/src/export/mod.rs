@@ -8,7 +8,7 @@ use std::pin::pin;
 
 use anyhow::Result;
 use futures::{Stream, TryStreamExt};
-use redrive::store::{FORMAT, Item};
+use redrive::store::Item;
 
 use self::line::Line;
 pub use self::read::{Checksum, read};
@@ -31,9 +31,14 @@ impl Tally {
     }
 }
 
-pub async fn write(pages: impl Stream<Item = Result<Vec<Item>>>, mut out: impl Write) -> Result<()> {
+/// `store_format` is the format of the store that the pages come from.
+pub async fn write(
+    store_format: u64,
+    pages: impl Stream<Item = Result<Vec<Item>>>,
+    mut out: impl Write,
+) -> Result<()> {
     let (mut pages, mut tally) = (pin!(pages), Tally::default());
-    out.write_all(tally.add(&Line::RedriveExport { version: VERSION, store_format: FORMAT }).as_bytes())?;
+    out.write_all(tally.add(&Line::RedriveExport { version: VERSION, store_format }).as_bytes())?;
     while let Some(items) = pages.try_next().await? {
         items.into_iter().try_for_each(|item| out.write_all(tally.add(&item.into()).as_bytes()))?;
     }

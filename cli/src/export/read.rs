@@ -78,8 +78,8 @@ impl<R: BufRead> Export<R> {
         let header = serde_json::from_slice::<serde_json::Value>(&text).unwrap_or_default();
         let field = |name| header["redrive_export"][name].as_u64();
         match (field("version"), field("store_format")) {
-            (Some(VERSION), Some(FORMAT)) => {
-                self.tally.add(&Line::RedriveExport { version: VERSION, store_format: FORMAT });
+            (Some(VERSION), Some(store_format @ 1..=FORMAT)) => {
+                self.tally.add(&Line::RedriveExport { version: VERSION, store_format });
                 Ok(())
             }
             (Some(version), format) if version > VERSION || format > Some(FORMAT) => {

@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use redrive::postgres::{PostgresOptions, PostgresStore};
 use redrive::store::{
-    Epoch, FORMAT, FileOptions, FileStore, Found, Item, Read, Reader, Store, StoreError, StoreFuture,
-    Verdicts, Write,
+    Epoch, FileOptions, FileStore, Found, Item, Read, Reader, Store, StoreError, StoreFuture, Verdicts, Write,
 };
 use tokio::runtime::{Builder, Runtime};
 
 use crate::finish::finish;
 use crate::server::{Server, program};
 use crate::support::{FILE, Site};
+
+/// The newest format that has golden files.
+const LAST_PINNED: u64 = 1;
 
 fn golden(format: u64, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../tests/format/golden/{format}/{name}"))
@@ -32,11 +34,12 @@ fn export_of_file(format: u64) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn an_export_of_each_format_is_imported_whole_and_its_runs_finish() {
-    for format in 1..=FORMAT {
+    for format in 1..=LAST_PINNED {
         let site = Site::empty();
         site.write("lines", text(format, "export.jsonl"));
         site.ok(&["import", "lines", FILE]);
         assert!(site.ok(&["export", FILE]) == export_of_file(format));
+        assert!(export_of_file(format).lines().next() == text(format, "export.jsonl").lines().next());
         let store = FileStore::open(site.path(FILE), FileOptions::default().inline(true)).await.unwrap();
         finish(store, &text(format, "keys.txt")).await;
     }
@@ -45,7 +48,7 @@ async fn an_export_of_each_format_is_imported_whole_and_its_runs_finish() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_database_of_each_format_opens_whole_and_its_runs_finish() {
-    for format in 1..=FORMAT {
+    for format in 1..=LAST_PINNED {
         let (server, site) = (Server::start(), Site::empty());
         let mut psql = std::process::Command::new(program("psql"));
         psql.args([&server.url(), "--set=ON_ERROR_STOP=1", "--file"]).arg(golden(format, "postgres.sql"));

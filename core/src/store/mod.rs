@@ -6,6 +6,7 @@
 mod data;
 mod error;
 mod file;
+mod format;
 mod key;
 mod memory;
 mod read;
@@ -19,14 +20,12 @@ use std::sync::Arc;
 pub use self::data::{Epoch, Event, EventData, Head, Item, Marks, Offset, Position, Row};
 pub use self::error::StoreError;
 pub use self::file::{Disk, FileOptions, FileStore};
+pub use self::format::{FIRST_FORMAT, FORMAT, format_of, format_set_by, marker_key, upgrade};
 pub use self::key::{Key, KeyRange, KeyReader};
 pub use self::memory::MemoryStore;
 pub use self::read::{Found, LogFilter, LogPage, Order, PAGE_BYTES, Page, Read};
 pub use self::transfer::{copy, dump, load};
 pub use self::write::{RowChange, StreamWrite, Verdicts, Write};
-
-/// The format that this build writes, and the newest that it reads.
-pub const FORMAT: u64 = 1;
 
 /// The answer of a store, to come.
 pub type StoreFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + Send + 'a>>;

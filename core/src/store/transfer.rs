@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt, stream};
 
-use super::{Epoch, Item, KeyRange, LogFilter, Offset, Reader, RowChange, Store, StoreError, Write};
+use super::{
+    Epoch, Item, KeyRange, LogFilter, Offset, Reader, RowChange, Store, StoreError, Write, marker_key,
+};
 use crate::rows::{self, Space};
 
 const PAGE: usize = 4096;
@@ -58,9 +60,10 @@ pub async fn load<E: From<StoreError>>(
     pages: impl Stream<Item = Result<Vec<Item>, E>>,
 ) -> Result<(), E> {
     let reader: &dyn Reader = target;
-    if !reader.heads(KeyRange::all(), None, 1).await?.items.is_empty()
-        || !reader.next_rows(&mut KeyRange::all(), 1).await?.is_empty()
-    {
+    // An engine that opened the store and did nothing has left only the marker of its format.
+    let has_rows =
+        reader.next_rows(&mut KeyRange::all(), 2).await?.iter().any(|row| row.key != *marker_key());
+    if has_rows || !reader.heads(KeyRange::all(), None, 1).await?.items.is_empty() {
         return Err(
             StoreError::Rejected { reason: "the target is not empty; choose a new one".to_owned() }.into()
         );

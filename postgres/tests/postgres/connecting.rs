@@ -59,11 +59,11 @@ async fn a_user_who_owns_only_a_schema_can_keep_a_store_there() {
 async fn tables_that_this_build_cannot_use_are_refused_each_for_its_reason() {
     let server = Server::start();
     try_join_all(["newer", "damaged"].map(|name| in_schema(&server, name))).await.unwrap();
-    let changes = "UPDATE newer.redrive_store SET format = format + 1; DROP TABLE damaged.redrive_tags; \
+    let changes = "UPDATE newer.redrive_store SET format = 99; DROP TABLE damaged.redrive_tags; \
         CREATE TABLE public.redrive_events (theirs text)";
     sql(&server, changes).await;
     let refusal = async |name| in_schema(&server, name).await.unwrap_err();
-    assert!(matches!(refusal("newer").await, StoreError::NewerFormat { found, .. } if found == FORMAT + 1));
+    assert!(matches!(refusal("newer").await, StoreError::NewerFormat { found: 99, supported: FORMAT, .. }));
     assert!(refusal("damaged").await.to_string().contains("lost its table redrive_tags"));
     assert!(matches!(refusal("public").await, StoreError::Foreign { .. }));
 }

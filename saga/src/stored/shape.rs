@@ -220,6 +220,9 @@ impl StoredShape {
         let (mut range, mut shapes) = (KeyRange::prefix(&prefix), BTreeMap::<_, BTreeMap<_, _>>::new());
         while !range.is_empty() {
             for row in store.next_rows(&mut range, 256).await? {
+                if row.key == *redrive_core::store::marker_key() {
+                    continue;
+                }
                 let mut key = KeyReader::new(&row.key[1..]);
                 let (name, number) = (key.text()?, key.number()? as u32);
                 let stored: Self = wire::decode(&row.value, "a plan's shape")?;

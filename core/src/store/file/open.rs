@@ -11,7 +11,7 @@ use redb::{Builder, Database, DatabaseError, ReadOnlyDatabase, ReadableDatabase,
 use super::FileOptions;
 use super::disk::{Backend, Disk};
 use super::layout::{Fault, INDEX, LOG, META};
-use crate::store::{FORMAT, StoreError};
+use crate::store::{FIRST_FORMAT, FORMAT, StoreError};
 
 pub(super) enum Medium {
     Path(PathBuf),
@@ -115,7 +115,7 @@ impl Source {
         };
         let place = self.place.clone();
         match found {
-            Some(FORMAT) => Ok(()),
+            Some(FIRST_FORMAT..=FORMAT) => Ok(()),
             Some(found) if found > FORMAT => {
                 Err(Fault::Store(StoreError::NewerFormat { place, found, supported: FORMAT }))
             }
@@ -150,7 +150,7 @@ fn create(path: &Path) -> Result<(), Fault> {
 
 fn initialise(database: Database) -> Result<(), Fault> {
     let transaction = database.begin_write()?;
-    transaction.open_table(META)?.insert("format", FORMAT)?;
+    transaction.open_table(META)?.insert("format", FIRST_FORMAT)?;
     transaction.open_table(LOG)?;
     transaction.open_table(INDEX)?;
     transaction.commit()?;

@@ -12,7 +12,7 @@ use super::overlay::{Change, Index, Overlay};
 use super::view::{self, View};
 use crate::store::{
     Epoch, Event, EventData, Item, Key, KeyRange, Marks, Order, Position, RowChange, StoreError, StreamWrite,
-    Write,
+    Write, format_set_by,
 };
 use crate::{Address, wire};
 
@@ -32,11 +32,14 @@ pub(super) struct Stage<'a, 't> {
     scratch: Vec<u8>,
     changes: Overlay,
     position: Position,
+    format: Option<u64>,
 }
 
 pub(super) struct Staged {
     pub(super) changes: Overlay,
     pub(super) position: Position,
+    /// The file's new format, if a marker was stored.
+    pub(super) format: Option<u64>,
     pub(super) tail_bytes: usize,
 }
 
@@ -50,6 +53,7 @@ impl<'a, 't> Stage<'a, 't> {
             scratch: Vec::new(),
             changes: Overlay::default(),
             position: view.position,
+            format: None,
         }
     }
 
@@ -63,7 +67,12 @@ impl<'a, 't> Stage<'a, 't> {
         let end = self.appended_bytes.len();
         self.appended.push((key, end));
         self.write_appended()?;
-        Ok(Staged { changes: self.changes, position: self.position, tail_bytes: end - start })
+        Ok(Staged {
+            changes: self.changes,
+            position: self.position,
+            format: self.format,
+            tail_bytes: end - start,
+        })
     }
 
     /// The outer error spoils the transaction; the inner one rejects this write alone.
@@ -76,7 +85,7 @@ impl<'a, 't> Stage<'a, 't> {
         for change in &write.rows {
             let row = layout::row_prefix();
             match change {
-                RowChange::Put(key, value) => self.put(&row.bytes(key), value, false),
+                RowChange::Put(key, value) => self.put_row(key, value),
                 RowChange::Append(prefix, value) => {
                     let offset = self.take_offsets(1);
                     self.put(&row.bytes(prefix).number(offset), value, true);
@@ -110,7 +119,7 @@ impl<'a, 't> Stage<'a, 't> {
                 self.append(&mut indexed, &record, offset.into());
                 self.put_head(&key, &indexed, false);
             }
-            Item::Row(row) => self.put(&layout::row_prefix().bytes(&row.key), &row.value, false),
+            Item::Row(row) => self.put_row(&row.key, &row.value),
             Item::Position(position) => self.position = position,
         }
         Ok(())
@@ -252,6 +261,11 @@ impl<'a, 't> Stage<'a, 't> {
 
     fn put(&mut self, key: &[u8], value: &[u8], known_absent: bool) {
         self.changes.set(key, Change { value: Some(value.into()), fresh: known_absent });
+    }
+
+    fn put_row(&mut self, key: &[u8], value: &[u8]) {
+        self.format = format_set_by(key, value).or(self.format);
+        self.put(&layout::row_prefix().bytes(key), value, false);
     }
 
     fn put_head(&mut self, key: &[u8], head: &IndexedHead, known_absent: bool) {

@@ -6,7 +6,7 @@ use redb::{
     CompactionMode, Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, WriteTransaction,
 };
 
-use super::layout::{self, Fault, INDEX, LOG, OrFault, TAIL_START, TailEntry, guarded};
+use super::layout::{self, Fault, INDEX, LOG, META, OrFault, TAIL_START, TailEntry, guarded};
 use super::open::Source;
 use super::overlay::{Change, Overlay};
 use super::stage::{Stage, Staged};
@@ -213,7 +213,10 @@ impl OpenFile {
 
         let mut stage = Stage::new(view, transaction.open_table(LOG)?);
         let result = work(&mut stage)?;
-        let Staged { changes, position, tail_bytes } = stage.finish(self.next_commit)?;
+        let Staged { changes, position, format, tail_bytes } = stage.finish(self.next_commit)?;
+        if let Some(format) = format {
+            transaction.open_table(META)?.insert("format", format)?;
+        }
 
         let load = Load {
             index_entries: view.tables.index.len()? as usize,
