@@ -60,6 +60,9 @@ impl Admin {
             (_, RetryMessage(number) | DiscardMessage(number)) => {
                 check_failing(store, address, *number).await
             }
+            (Family::Timer, FireTimer(_) | Cancel | CancelTimer(_) | Pause | Resume) => {
+                redrive_timers::check_action(store, address, action.clone()).await
+            }
             (_, FireTimer(name)) | (Family::Entity | Family::State, CancelTimer(name)) => {
                 let timer = store.row(&rows::owned(Space::Timer, address).text(name)).await?;
                 let gone = || Error::refused(address, format!("it has no timer {name:?}; it may have fired"));
@@ -69,8 +72,7 @@ impl Admin {
                 redrive_saga::check_order(store, address, Order { action: action.clone(), reason: None })
                     .await
             }
-            (Family::Timer, Cancel | CancelTimer(_) | Pause | Resume)
-            | (Family::Projection, Pause | Resume | Retry | Rebuild)
+            (Family::Projection, Pause | Resume | Retry | Rebuild)
             | (Family::Entity | Family::State | Family::Record, Erase) => {
                 store.head(address).await?.map(drop).ok_or_else(|| Error::not_found(address))
             }

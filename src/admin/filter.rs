@@ -49,7 +49,8 @@ impl Filter {
         Self { status: Some(status), ..self }
     }
 
-    /// Only runs that are stuck, blocked or keep failing, and timers and messages that fail.
+    /// Only runs that are stuck, blocked or keep failing, timers and messages that fail, and named
+    /// timers that have a [`warning`](crate::TimerInfo::warning).
     pub fn needing_attention(self) -> Self {
         Self { attention: true, ..self }
     }

@@ -4,6 +4,7 @@ mod app;
 mod counter;
 mod tampered;
 mod unrecoverable;
+#[path = "../support/warnings.rs"]
 mod warnings;
 
 mod adapters;

@@ -1,162 +1,132 @@
 //! Cron expressions in a time zone.
 
 use croner::parser::{CronParser, FixedTimeRule};
-use jiff::tz::TimeZone;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 use redrive_core::{Error, Timestamp};
 use serde::{Deserialize, Serialize};
 
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
-const DAYS: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
-const FIELDS: [(&str, &str); 6] = [
-    ("second", "0-59"),
-    ("minute", "0-59"),
-    ("hour", "0-23"),
-    ("day of the month", "1-31 or L"),
-    ("month", "1-12 or jan-dec"),
-    ("day of the week", "0-7 or sun-sat"),
-];
+use crate::cron_field::{Field, has_number};
 
-/// An expression and a zone, both in one spelling, so that equal schedules compare equal.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// An expression, in lower case with numbers for names, and a zone.
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub(crate) struct Cron {
     pub(crate) expression: String,
     pub(crate) zone: String,
 }
 
-fn parse(expression: &str) -> Result<croner::Cron, croner::errors::CronError> {
+/// By meaning, so that a timer keeps its place under another spelling.
+impl PartialEq for Cron {
+    fn eq(&self, other: &Self) -> bool {
+        self.zone == other.zone && self.expanded() == other.expanded()
+    }
+}
+
+fn parse(expanded: &[String]) -> Result<croner::Cron, croner::errors::CronError> {
     // With this rule `30 2,14 * * *` also names fixed times, which a clock change must not lose.
     CronParser::builder()
         .fixed_time_rule(FixedTimeRule::NoWildcard)
         .sloppy_ranges(true)
         .build()
-        .parse(expression)
+        .parse(&expanded.join(" "))
 }
 
-/// Lower case, single spaces, and numbers for names.
-fn normalise(expression: &str) -> String {
-    let mut text = expression
-        .to_lowercase()
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ")
-        .replace(", ", ",")
-        .replace(" ,", ",");
-    text = match text.as_str() {
+/// The fields as they were written, or those that a nickname stands for.
+fn split(expression: &str) -> Vec<String> {
+    let text = Vec::from_iter(expression.split_whitespace()).join(" ").replace(", ", ",").replace(" ,", ",");
+    let fields = match &*text.to_lowercase() {
         "@yearly" | "@annually" => "0 0 1 1 *",
         "@monthly" => "0 0 1 * *",
         "@weekly" => "0 0 * * 0",
         "@daily" | "@midnight" => "0 0 * * *",
         "@hourly" => "0 * * * *",
-        other => other,
-    }
-    .to_owned();
-    let mut fields: Vec<String> = text.split(' ').map(str::to_owned).collect();
-    if let [.., month, day] = fields.as_mut_slice() {
-        *month = each_part(&number_names(month, &MONTHS, 1), |part| unwrap_range(part, 1, 12));
-        *day = each_part(&number_names(day, &DAYS, 0), |part| unwrap_range(&sunday_once(part), 0, 6));
-    }
-    fields.join(" ")
-}
-
-/// Replaces each word that is at least three letters of one of `names` by its number.
-fn number_names(field: &str, names: &[&str], first: usize) -> String {
-    let words = field.as_bytes().chunk_by(|a, b| a.is_ascii_alphabetic() == b.is_ascii_alphabetic());
-    let numbered = words.map(|word| {
-        match names.iter().position(|name| word.len() >= 3 && name.as_bytes().starts_with(word)) {
-            Some(index) => (index + first).to_string(),
-            None => String::from_utf8_lossy(word).into_owned(),
-        }
-    });
-    numbered.collect()
-}
-
-fn each_part(list: &str, change: impl Fn(&str) -> String) -> String {
-    list.split(',').map(change).collect::<Vec<_>>().join(",")
-}
-
-/// Splits a range that goes round the end of the week or the year, as `sat-mon` and `nov-feb` do.
-fn unwrap_range(part: &str, first: u8, last: u8) -> String {
-    match part.split_once('-').map(|(from, to)| (from.parse::<u8>(), to.parse::<u8>())) {
-        Some((Ok(from), Ok(to))) if (first..from).contains(&to) && from <= last => {
-            format!("{from}-{last},{first}-{to}")
-        }
-        _ => part.to_owned(),
-    }
-}
-
-/// Sunday is 0 alone and at the start of a range, and 7 at the end of one.
-fn sunday_once(part: &str) -> String {
-    match part.split_once('-') {
-        None if part == "7" => "0".to_owned(),
-        Some(("7", last)) => format!("0-{last}"),
-        Some((first, "0")) if first != "0" => format!("{first}-7"),
-        _ => part.to_owned(),
-    }
+        _ => &text,
+    };
+    fields.split_whitespace().map(str::to_owned).collect()
 }
 
 /// Names the first field that does not parse on its own.
-fn fault(expression: &str) -> Option<String> {
-    let fields: Vec<&str> = expression.split(' ').filter(|field| !field.is_empty()).collect();
-    if !matches!(fields.len(), 5 | 6) {
+fn fault(written: &[String]) -> Option<String> {
+    if !matches!(written.len(), 5 | 6) {
         return Some(format!(
             "it has {} fields; give 5 (minute, hour, day of the month, month, day of the week), 6 \
              with seconds first, or one of @hourly, @daily, @weekly, @monthly and @yearly",
-            fields.len()
+            written.len()
         ));
     }
-    (FIELDS.len() - fields.len()..).zip(fields).find_map(|(place, field)| {
-        let mut alone = ["*"; 6];
-        alone[place] = field;
-        let (name, allowed) = FIELDS[place];
-        parse(&alone.join(" "))
-            .err()
-            .map(|cause| format!("the {name} {field:?} is wrong ({cause}); use {allowed}"))
-    })
+    let (field, text) = Field::each(written).find(|(field, text)| {
+        let alone =
+            |other| if other == *field { field.expand(&field.numbered(text)) } else { "*".to_owned() };
+        parse(&Field::ALL.map(alone)).is_err()
+    })?;
+    Some(format!("the {} {text:?} is wrong; use {}, and a step of 1 or more", field.name(), field.hint()))
+}
+
+/// Only Quartz needs the `?`, and it counts the week from Sunday as 1.
+fn has_quartz_weekday(written: &[String]) -> bool {
+    matches!(written, [.., day, _, weekday] if day == "?" && has_number(weekday))
+}
+
+/// Many machines have some zone files and lack others, such as the old names like `US/Eastern`.
+fn find_zone(name: &str) -> Option<TimeZone> {
+    TimeZone::get(name).or_else(|_| TimeZoneDatabase::bundled().get(name)).ok()
+}
+
+fn unknown_zone(name: &str) -> Error {
+    Error::invalid(format!("time zone {name:?}"), "use an IANA name, such as \"Europe/Berlin\" or \"UTC\"")
 }
 
 impl Cron {
     pub(crate) fn new(expression: &str, zone: &str) -> Result<Self, Error> {
-        let invalid = |reason| Error::invalid(format!("cron expression {expression:?}"), reason);
-        let normal = normalise(expression);
-        if let Some(reason) = fault(&normal) {
-            return Err(invalid(reason));
+        let invalid = |reason: &str| Error::invalid(format!("cron expression {expression:?}"), reason);
+        let written = split(expression);
+        if let Some(reason) = fault(&written) {
+            return Err(invalid(&reason));
         }
-        let name = zone.split_whitespace().collect::<Vec<_>>().join("_");
-        let found = TimeZone::get(&name).ok().and_then(|found| found.iana_name().map(str::to_owned));
-        let unknown = || {
-            Error::invalid(
-                format!("time zone {zone:?}"),
-                "use an IANA name, such as \"Europe/Berlin\" or \"UTC\"",
-            )
-        };
-        let cron = Self { expression: normal, zone: found.ok_or_else(unknown)? };
-        match cron.calendar()?.next_after(Timestamp::default()) {
-            Some(_) => Ok(cron),
-            None => Err(invalid(
-                "it can never fire, because none of its months has that day of the month".to_owned(),
-            )),
+        let found = find_zone(&Vec::from_iter(zone.split_whitespace()).join("_"));
+        let zone = found.as_ref().and_then(TimeZone::iana_name).ok_or_else(|| unknown_zone(zone))?;
+        let numbered = Vec::from_iter(Field::each(&written).map(|(field, text)| field.numbered(text)));
+        let cron = Self { expression: numbered.join(" "), zone: zone.to_owned() };
+        if cron.calendar()?.next_after(Timestamp::default()).is_none() {
+            return Err(invalid("it can never fire, because none of its months has that day of the month"));
         }
+        if let Some(warning) = cron.warning() {
+            tracing::warn!(expression, "{warning}");
+        }
+        if has_quartz_weekday(&written) {
+            tracing::warn!(
+                expression,
+                "a numbered day of the week is a day later here than in Quartz, since 1 is Monday and not \
+                 Sunday; write the day's name"
+            );
+        }
+        Ok(cron)
+    }
+
+    /// Why it fires more often than its writer can have meant.
+    pub(crate) fn warning(&self) -> Option<String> {
+        let texts = Vec::from_iter(self.expression.split(' '));
+        let (field, text) = Field::each(&texts).find(|(field, text)| field.has_wide_step(text))?;
+        Some(format!(
+            "the step of the {} {text:?} is wider than its field, so only its first value fires, each \
+             time that comes round; use `Schedule::every` for an interval",
+            field.name()
+        ))
+    }
+
+    /// All six fields, in the one spelling of their meaning.
+    fn expanded(&self) -> Vec<String> {
+        let mut texts = Vec::from_iter(self.expression.split(' '));
+        if texts.len() == 5 {
+            texts.insert(0, "0");
+        }
+        Field::each(&texts).map(|(field, text)| field.expand(text)).collect()
     }
 
     pub(crate) fn calendar(&self) -> Result<Calendar, Error> {
         Ok(Calendar {
-            pattern: parse(&self.expression)
+            pattern: parse(&self.expanded())
                 .map_err(|cause| Error::invalid(format!("cron expression {:?}", self.expression), cause))?,
-            zone: TimeZone::get(&self.zone)
-                .map_err(|cause| Error::invalid(format!("time zone {:?}", self.zone), cause))?,
+            zone: find_zone(&self.zone).ok_or_else(|| unknown_zone(&self.zone))?,
         })
     }
 }

@@ -1,12 +1,12 @@
 //! Setting, reading and cancelling named timers.
 
 use redrive_core::host::Link;
-use redrive_core::message::{Content, Letter, Message};
+use redrive_core::message::{Action, Content, Letter, Message};
 use redrive_core::store::{Reader, StoreError};
 use redrive_core::{Address, Error, Limit, Timestamp, When, query};
 
-use crate::behavior::{self, Request, TimerKind};
-use crate::named::Named;
+use crate::behavior::{Request, TimerKind};
+use crate::named::{Change, Named, Occasion};
 use crate::schedule::{Schedule, Timing};
 
 /// The most that a tick adds to the id of the run that it starts.
@@ -26,19 +26,22 @@ pub struct TimerInfo {
     pub target: Address,
     /// Whether it is paused.
     pub paused: bool,
+    /// Why it needs attention: its cron expression has a step that is wider than its field.
+    pub warning: Option<String>,
 }
 
 impl TimerInfo {
-    pub(crate) fn new(address: &Address, named: &Named) -> Self {
-        Self {
+    pub(crate) fn of(address: &Address, named: &Named) -> Option<Self> {
+        let setting = named.setting.as_ref()?;
+        let once = Timing::Once(When::At(setting.next));
+        Some(Self {
             name: address.id().to_owned(),
-            schedule: Schedule(
-                named.recurrence.clone().map_or(Timing::Once(When::At(named.next)), Timing::Recurring),
-            ),
-            next: named.next,
-            target: named.letter.to.clone(),
-            paused: named.paused,
-        }
+            schedule: Schedule(setting.recurrence.clone().map_or(once, Timing::Recurring)),
+            next: setting.next,
+            target: setting.letter.to.clone(),
+            paused: setting.paused,
+            warning: setting.warning(),
+        })
     }
 
     /// The next `count` instants at which it fires, starting with [`next`](Self::next).
@@ -49,15 +52,28 @@ impl TimerInfo {
 
     #[doc(hidden)]
     pub async fn load(store: &dyn Reader, address: &Address) -> Result<Option<Self>, StoreError> {
-        let latest = store.events(address, 1..=u64::MAX, 1).await?.items.pop();
-        latest.map(|event| Ok(Self::new(address, &behavior::decode(&event)?))).transpose()
+        Ok(Self::of(address, &load(store, address).await?))
     }
 
     #[doc(hidden)]
     pub async fn load_letter(store: &dyn Reader, address: &Address) -> Result<Option<Letter>, StoreError> {
-        let latest = store.events(address, 1..=u64::MAX, 1).await?.items.pop();
-        latest.map(|event| Ok(behavior::decode(&event)?.letter)).transpose()
+        Ok(load(store, address).await?.setting.map(|setting| setting.letter))
     }
+}
+
+async fn load(store: &dyn Reader, address: &Address) -> Result<Named, StoreError> {
+    match store.events(address, 1..=u64::MAX, 1).await?.items.pop() {
+        Some(event) => Named::decode(event.data.payload.bytes()),
+        None => Ok(Named::default()),
+    }
+}
+
+/// Fails if the named timer at `address` would refuse `action`.
+pub async fn check_action(store: &dyn Reader, address: &Address, action: Action) -> Result<(), Error> {
+    let named = load(store, address).await?;
+    // No refusal depends on the time, and at the earliest one nothing is due.
+    let occasion = Occasion { address, now: Timestamp::MIN, random: &|| 0 };
+    named.after(Change::Operator(action), &occasion).map(drop)
 }
 
 /// The engine's named timers. A timer is never early, and fires once.
@@ -78,6 +94,11 @@ impl Timers {
 
     async fn ask<T: 'static>(&self, name: &str, request: Request) -> Result<T, Error> {
         self.link.host().await?.ask(&TimerKind::kind().address(name), request, None).await
+    }
+
+    /// Returns whether the timer was set before.
+    async fn change(&self, name: &str, change: Change) -> Result<bool, Error> {
+        self.ask(name, Request::Change(change)).await
     }
 
     /// Has `message` sent on `schedule`, in place of any timer of this name. It is on disk when
@@ -113,23 +134,23 @@ impl Timers {
                 "the id of a timer's run, with its instant,",
             )?;
         }
-        self.ask::<bool>(name, Request::Set(schedule, Box::new(letter))).await.map(drop)
+        self.change(name, Change::Set(schedule, Box::new(letter))).await.map(drop)
     }
 
     /// Removes a timer. Returns true if that was in time, so that it will never fire again; false
     /// if it has already fired, or was never set.
     pub async fn cancel(&self, name: &str) -> Result<bool, Error> {
-        self.ask(name, Request::Cancel).await
+        self.change(name, Change::Cancel).await
     }
 
     /// Holds a timer until [`resume`](Self::resume). Ticks that pass meanwhile count as missed.
     pub async fn pause(&self, name: &str) -> Result<(), Error> {
-        self.ask::<bool>(name, Request::Pause(true)).await.map(drop)
+        self.change(name, Change::Pause(true)).await.map(drop)
     }
 
     /// Ends a pause.
     pub async fn resume(&self, name: &str) -> Result<(), Error> {
-        self.ask::<bool>(name, Request::Pause(false)).await.map(drop)
+        self.change(name, Change::Pause(false)).await.map(drop)
     }
 
     /// The timer of this name, unless it has fired, was cancelled or was never set.

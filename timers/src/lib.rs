@@ -4,12 +4,14 @@
 
 mod behavior;
 mod cron;
+mod cron_field;
 mod handle;
 mod named;
+mod runs;
 mod schedule;
 mod scheduler;
 
 pub use crate::behavior::TimerKind;
-pub use crate::handle::{TimerInfo, Timers};
+pub use crate::handle::{TimerInfo, Timers, check_action};
 pub use crate::schedule::{Missed, Overlap, Schedule};
 pub use crate::scheduler::run_scheduler;

@@ -25,8 +25,8 @@ pub enum Missed {
     All(u32),
 }
 
-/// What a recurring timer does about a tick while the run that it last started is still going.
-/// It has no bearing on commands and signals.
+/// What a recurring timer does about a tick while a run that it started is still going, however
+/// that run began and whatever was set under its name then. It has no bearing on commands and signals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Overlap {
@@ -94,6 +94,9 @@ impl Schedule {
     ///
     /// A fixed local time that a clock change skips fires at the end of the gap, and one that
     /// occurs twice fires once. The error for a bad expression names the field.
+    ///
+    /// A step counts within its field, so `*/90` in the minutes fires hourly. That logs a warning,
+    /// and a timer that is set to it needs attention. Use [`every`](Self::every) for an interval.
     pub fn cron(expression: &str, zone: &str) -> Result<Self, Error> {
         Ok(Self::recurring(Rule::Cron(Cron::new(expression, zone)?)))
     }
@@ -106,7 +109,7 @@ impl Schedule {
         self
     }
 
-    /// What to do about a tick whose last run is still going. Default: start another.
+    /// What to do about a tick while a run is still going. Default: start another.
     pub fn overlap(mut self, overlap: Overlap) -> Self {
         if let Timing::Recurring(recurrence) = &mut self.0 {
             recurrence.overlap = overlap;
@@ -166,6 +169,13 @@ impl fmt::Display for Schedule {
 }
 
 impl Rule {
+    pub(crate) fn warning(&self) -> Option<String> {
+        match self {
+            Self::Every(_) => None,
+            Self::Cron(cron) => cron.warning(),
+        }
+    }
+
     /// The rule's instants. For an interval, `anchor` is one of them.
     pub(crate) fn ticks(&self, anchor: Timestamp) -> Result<Ticks, Error> {
         Ok(match self {

@@ -63,7 +63,7 @@ impl Aim {
         let action = match self {
             Self::Whole(_, action) => action,
             Self::Timer(Some(name), action) => action(name),
-            // A paused named timer has no tick to look up.
+            // A named timer that is paused, or waits for a run, has no tick to look up.
             Self::Timer(None, action) if address.kind().family() == Family::Timer => {
                 action(admin.timers_of(&address).await?.pop().map(|timer| timer.name).unwrap_or_default())
             }

@@ -111,6 +111,7 @@ impl Detail {
             Subject::Entity(entity) => fill_entity(&mut sheet, entity),
             Subject::Timer(timer) => {
                 sheet.badge = state_of_timer(timer);
+                sheet.problem = timer.warning.as_ref().map(|warning| Cell::new(warning).toned(Tone::Warning));
                 sheet.facts = vec![
                     ("schedule", Cell::new(&timer.schedule)),
                     ("next", Cell::moment(timer.next)),

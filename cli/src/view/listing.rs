@@ -201,7 +201,7 @@ pub(super) fn state_of_timer(timer: &TimerInfo) -> Cell {
 }
 
 impl Tabular for TimerInfo {
-    const COLUMNS: &[&str] = &["Name", "State", "Next", "Schedule", "Target"];
+    const COLUMNS: &[&str] = &["Name", "State", "Next", "Schedule", "Target", "Warning"];
 
     fn cells(&self) -> Vec<Cell> {
         vec![
@@ -210,6 +210,7 @@ impl Tabular for TimerInfo {
             Cell::relative(self.next),
             Cell::new(&self.schedule),
             Cell::address(&self.target),
+            Cell::brief(self.warning.as_deref()),
         ]
     }
 
@@ -219,6 +220,7 @@ impl Tabular for TimerInfo {
             .with("next", self.next)
             .with("schedule", self.schedule.to_string())
             .with("target", Object::at(&self.target))
+            .with("warning", &self.warning)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use redrive::admin::{Admin, Filter, PendingMessage, PendingTimer, ProjectionSummary, RunSummary};
-use redrive::{Health, Kind, Role, Status};
+use redrive::{Health, Kind, Role, Status, TimerInfo};
 
 use super::listing::json_of;
 use super::{Cell, Listed, Sheet, Table, Tone};
@@ -23,6 +23,7 @@ pub struct Overview {
     troubled_runs: Vec<RunSummary>,
     troubled_messages: Vec<PendingMessage>,
     troubled_timers: Vec<PendingTimer>,
+    troubled_schedules: Vec<TimerInfo>,
     troubled_projections: Vec<ProjectionSummary>,
 }
 
@@ -55,6 +56,7 @@ impl Overview {
             troubled_runs: admin.runs(&troubled, None, NAMED).await?,
             troubled_messages: admin.messages(&troubled, None, NAMED).await?,
             troubled_timers: admin.timers(&troubled, None, NAMED).await?,
+            troubled_schedules: admin.named_timers(&troubled, None, NAMED).await?,
             troubled_projections: admin.projections(&troubled, None, NAMED).await?,
         })
     }
@@ -100,6 +102,7 @@ impl Overview {
                 troubled(&self.troubled_runs),
                 troubled(&self.troubled_messages),
                 troubled(&self.troubled_timers),
+                troubled(&self.troubled_schedules),
                 troubled(&self.troubled_projections),
                 self.runs_by_type(),
                 Table::plain("Entities", &["Type", "Family", "Count"], entities),
@@ -122,6 +125,7 @@ impl Overview {
             .with("runs", json_of(&self.troubled_runs))
             .with("messages", json_of(&self.troubled_messages))
             .with("timers", json_of(&self.troubled_timers))
+            .with("schedules", json_of(&self.troubled_schedules))
             .with("projections", json_of(&self.troubled_projections));
         Object::default()
             .with("engine", engine)

@@ -2,10 +2,10 @@
 
 use std::process::{Command, Stdio};
 
-use redrive::Status;
+use redrive::{Schedule, Status, to};
 use serde_json::json;
 
-use crate::shop::{self, Order, Shop, place, reach, stock, stop, tell};
+use crate::shop::{self, Account, Order, Shop, place, reach, stock, stop, tell};
 use crate::support::{FILE, HOSTILE, Running, STOCK, Site, assert_has};
 
 fn assert_stocked(site: &Site) {
@@ -208,5 +208,20 @@ fn every_command_has_an_example_and_completions() {
         assert_has(help.split_once("Example").unwrap().1, &format!("redrive {name} "));
         assert_has(&completions, name);
         assert_has(include_str!("../../../docs/operating.md"), &format!("`{name}"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_schedule_whose_step_is_too_wide_needs_attention() {
+    let (site, engine) = Site::live().await;
+    let schedule = Schedule::cron("*/90 * * * *", "UTC").unwrap();
+    let poll = to::entity::<Account>("ada").command(shop::Command::Balance);
+    engine.timers().set("poll", schedule, poll).await.unwrap();
+
+    let troubled = site.json(&["schedules", FILE, "--attention"]);
+    assert_eq!((troubled.len(), &troubled[0]["id"]), (1, &"poll".into()));
+    assert_eq!(site.json(&["status", FILE])[0]["attention"]["schedules"][0], troubled[0]);
+    for args in [&["status", FILE][..], &["schedules", FILE], &["show", FILE, "timer", "poll"]] {
+        assert_has(&site.ok(args), "Schedule::every");
     }
 }

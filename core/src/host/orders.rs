@@ -43,7 +43,8 @@ impl Batch<'_> {
             Action::Erase if matches!(address.kind().family(), Family::Entity | Family::State) => {
                 self.erase()
             }
-            Action::FireTimer(name) => {
+            // A named timer decides for itself, since its overlap rule may forbid a tick.
+            Action::FireTimer(name) if address.kind().family() != Family::Timer => {
                 let (id, timer) = self
                     .live
                     .timers
