@@ -9,6 +9,18 @@ use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use redrive::Timestamp;
 
+/// An error and its causes. One of redrive's says all that there is, so its source is left out.
+pub fn explain(error: &anyhow::Error) -> String {
+    let mut causes = Vec::new();
+    for cause in error.chain() {
+        causes.push(cause.to_string());
+        if cause.is::<redrive::Error>() {
+            break;
+        }
+    }
+    causes.join(": ")
+}
+
 /// The text in the file at `path`, or on standard input for `-`.
 pub fn open(path: &Path) -> Result<impl BufRead + Send + use<>> {
     let bytes: Box<dyn Read + Send> = if path == "-" {

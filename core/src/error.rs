@@ -1,6 +1,6 @@
 //! The one error type of every call.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use crate::store::StoreError;
 use crate::{Address, Kind, Limit};
@@ -12,31 +12,23 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 ///
 /// Only after [`OutcomeUnknown`](Self::OutcomeUnknown) may the call have taken effect. After
 /// every other error except [`NoReply`](Self::NoReply), it stored nothing.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's fields are explained by its message")]
 pub enum Error {
     /// An argument, a setting or a plan is wrong.
-    #[error("invalid {subject}: {reason}")]
     #[non_exhaustive]
     Invalid { subject: String, reason: String },
 
     /// Something is larger than a [`Limit`] allows.
-    #[error(
-        "{subject} has {found} {}, but the limit is {max}; make it smaller, or raise {limit} with \
-         `Builder::limit`",
-        limit.unit()
-    )]
     #[non_exhaustive]
     Limit { limit: Limit, subject: String, found: usize, max: usize },
 
     /// A value could not be stored in a form that reads back as it was written.
-    #[error("cannot store a value of type {type_name}: {reason}; change the value or its `Format`")]
     #[non_exhaustive]
     Encode { type_name: &'static str, reason: String },
 
     /// A stored value does not fit the type that reads it.
-    #[error("cannot read a stored value as {type_name}: {reason}")]
     #[non_exhaustive]
     Decode {
         type_name: &'static str,
@@ -47,70 +39,131 @@ pub enum Error {
     },
 
     /// A record's revision has moved, or a run exists with another input.
-    #[error("conflict at {address}: {reason}")]
     #[non_exhaustive]
     Conflict { address: Address, revision: u64, reason: String },
 
     /// Nothing is stored at the address.
-    #[error("{address} does not exist; check the id, and that it was started and not forgotten")]
     #[non_exhaustive]
     NotFound { address: Address },
 
     /// The run has ended, so it takes no more signals or orders.
-    #[error("{address} has already finished; read its outcome, or start a run with another id")]
     #[non_exhaustive]
     Finished { address: Address },
 
     /// The request makes no sense in the state that its target is in.
-    #[error("{address} refused: {reason}")]
     #[non_exhaustive]
     Refused { address: Address, reason: String },
 
     /// The engine was opened without the code for this type.
-    #[error("{kind} is not registered; add it to the builder before `open`")]
     #[non_exhaustive]
     NotRegistered { kind: Kind },
 
     /// The entity answered the command with `unhandled`.
-    #[error("{address} does not handle this command in its present state")]
     #[non_exhaustive]
     Unhandled { address: Address },
 
     /// The entity handled the command, and chose `no_reply`.
-    #[error("{address} handled the command without a reply; send such commands with `tell`")]
     #[non_exhaustive]
     NoReply { address: Address },
 
     /// The application's code panicked.
-    #[error("the code of {address} panicked: {message}")]
     #[non_exhaustive]
     Panicked { address: Address, message: String },
 
     /// The entity stopped or restarted while the command was in its stash.
-    #[error("{address} stopped while this command was stashed; send it again")]
     #[non_exhaustive]
     Stopped { address: Address },
 
     /// The target could not be rebuilt from the store.
-    #[error("cannot recover {address}: {reason}")]
     #[non_exhaustive]
     Recovery { address: Address, reason: String },
 
     /// A write failed, and may or may not be on disk.
-    #[error("the write may or may not be stored; read back, or repeat it with the same id or key: {0}")]
     OutcomeUnknown(StoreError),
 
     /// The store could not be opened or read, or rejected a write, which is certainly not stored.
-    #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(StoreError),
 
     /// The engine is shutting down, or has.
-    #[error("the engine is shutting down or has stopped; stored work goes on at the next `open`")]
     ShuttingDown,
 
     /// Another engine is active on this store.
-    #[error("this engine is a standby; call the active one, or await `Engine::wait_for_role`")]
     Standby,
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid { subject, reason } => write!(f, "invalid {subject}: {reason}"),
+            Self::Limit { limit, subject, found, max } => write!(
+                f,
+                "{subject} has {found} {}, but the limit is {max}; make it smaller, or raise {limit} with \
+                 `Builder::limit`",
+                limit.unit()
+            ),
+            Self::Encode { type_name, reason } => write!(
+                f,
+                "cannot store a value of type {type_name}: {reason}; change the value or its `Format`"
+            ),
+            Self::Decode { type_name, reason, .. } => {
+                write!(f, "cannot read a stored value as {type_name}: {reason}")
+            }
+            Self::Conflict { address, reason, .. } => write!(f, "conflict at {address}: {reason}"),
+            Self::NotFound { address } => {
+                write!(f, "{address} does not exist; check the id, and that it was started and not forgotten")
+            }
+            Self::Finished { address } => {
+                write!(f, "{address} has already finished; read its outcome, or start a run with another id")
+            }
+            Self::Refused { address, reason } => write!(f, "{address} refused: {reason}"),
+            Self::NotRegistered { kind } => {
+                write!(f, "{kind} is not registered; add it to the builder before `open`")
+            }
+            Self::Unhandled { address } => {
+                write!(f, "{address} does not handle this command in its present state")
+            }
+            Self::NoReply { address } => {
+                write!(f, "{address} handled the command without a reply; send such commands with `tell`")
+            }
+            Self::Panicked { address, message } => write!(f, "the code of {address} panicked: {message}"),
+            Self::Stopped { address } => {
+                write!(f, "{address} stopped while this command was stashed; send it again")
+            }
+            Self::Recovery { address, reason } => write!(f, "cannot recover {address}: {reason}"),
+            Self::OutcomeUnknown(cause) => write!(
+                f,
+                "the write may or may not be stored; read back, or repeat it with the same id or key: {cause}"
+            ),
+            Self::Store(cause) => cause.fmt(f),
+            Self::ShuttingDown => f.write_str(
+                "the engine is shutting down or has stopped; stored work goes on at the next `open`",
+            ),
+            Self::Standby => {
+                f.write_str("this engine is a standby; call the active one, or await `Engine::wait_for_role`")
+            }
+        }
+    }
+}
+
+/// The source of every [`Error`] that lies with the engine, its store or its build.
+///
+/// Wrappers such as `anyhow` and `#[error(transparent)]` hide an error's type, but forward its
+/// source. So this is what can still be recognised in the error that a step returns.
+#[derive(Debug, thiserror::Error)]
+#[error("the engine could not serve the call")]
+pub struct Outage;
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        let lacks_code = matches!(self, Self::NotRegistered { .. } | Self::Recovery { .. });
+        if self.is_outage() || lacks_code { Some(&Outage) } else { None }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(cause: StoreError) -> Self {
+        Self::Store(cause)
+    }
 }
 
 #[doc(hidden)]

@@ -21,13 +21,13 @@ mod time;
 pub mod wire;
 
 pub use crate::address::{Address, Family, Kind};
-pub use crate::codec::{Codec, Encoded, Format, Payload, Storable};
+pub use crate::codec::{Codec, Encoded, Format, Payload, Storable, name_of};
 pub use crate::entity::{
     Context, Effect, Entity, EntityHandle, EntityKind, EntityOptions, EntityTarget, EventCodec, NeedsReply,
     Snapshots,
 };
 pub use crate::entropy::{Entropy, SystemEntropy};
-pub use crate::error::{BoxError, Error};
+pub use crate::error::{BoxError, Error, Outage};
 pub use crate::limits::{Limit, Limits};
 pub use crate::projection::{Progress, Projection, ProjectionHandle, ProjectionKind, View, ViewHandle};
 pub use crate::time::{Clock, SystemClock, Timestamp, When, doubling};

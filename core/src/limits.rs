@@ -20,7 +20,7 @@ pub enum Limit {
     EventsPerCommand,
     /// Items in one `for_each`. Default 100,000.
     Items,
-    /// Signals that one run has received and not yet read. Default 10,000.
+    /// Values of one signal that one run has received and not yet read. Default 10,000.
     UnreadSignals,
     /// Commands in one entity's stash. Default 4,096.
     Stash,

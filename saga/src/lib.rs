@@ -17,7 +17,8 @@ mod run;
 mod stored;
 
 pub use crate::inspect::fit::check_fit;
-pub use crate::inspect::{HistoryEntry, NodeState, PlanNode, RunDetail, check_order, inspect};
+pub use crate::inspect::orders::{check_order, check_pauses};
+pub use crate::inspect::{HistoryEntry, NodeState, PlanNode, RunDetail, inspect};
 pub use crate::plan::builder::{
     AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, Plan, StepBuilder, WaitBuilder,
 };

@@ -33,6 +33,7 @@ impl Admin {
     /// With no engine to reach (see [`health`](Self::health)), it is [checked](Self::check) and
     /// stored, and takes effect when an engine finds it.
     pub async fn act(&self, address: &Address, action: Action, reason: Option<&str>) -> Result<(), Error> {
+        self.check_pauses(address, &action).await?;
         let order = Order { action, reason: reason.map(str::to_owned) };
         match &self.source {
             Source::Engine(link) => give(link, address, order).await,
@@ -55,6 +56,7 @@ impl Admin {
             Cancel, CancelTimer, DiscardMessage, Erase, FireTimer, Pause, Rebuild, Resume, Retry,
             RetryMessage,
         };
+        self.check_pauses(address, action).await?;
         let store = &*self.reader().await?;
         match (address.kind().family(), action) {
             (_, RetryMessage(number) | DiscardMessage(number)) => {
@@ -80,6 +82,19 @@ impl Admin {
                 Err(Error::refused(address, format!("`{action}` is not an action on any {family}")))
             }
         }
+    }
+
+    /// Refuses an action on a run that a pause would hold up. Whatever else goes wrong in looking is
+    /// left for the action itself to report.
+    async fn check_pauses(&self, address: &Address, action: &Action) -> Result<(), Error> {
+        if address.kind().family() == Family::Saga
+            && let Ok(store) = self.reader().await
+            && let Err(refusal @ Error::Refused { .. }) =
+                redrive_saga::check_pauses(&*store, address, action).await
+        {
+            return Err(refusal);
+        }
+        Ok(())
     }
 
     /// The last `limit` actions, on `address` or on anything, the latest first.

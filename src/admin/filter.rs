@@ -109,7 +109,7 @@ impl Filter {
             while !range.is_empty() {
                 for (address, head) in store.next_heads(&mut range, mark, page).await? {
                     if self.admits_age(head.created, head.updated)
-                        && status.is_none_or(|wanted| wanted == Summary::status(&head))
+                        && status.is_none_or(|wanted| Summary::is_listed(&head, wanted))
                         && !head.marks.contains(Marks::DELETED)
                         && visit(address, head)?.is_break()
                     {

@@ -16,6 +16,8 @@ pub struct RunSummary {
     pub address: Address,
     /// Its status.
     pub status: Status,
+    /// Whether it is paused, as a stuck or blocked run can be too.
+    pub paused: bool,
     /// Why it needs attention, if it does.
     pub problem: Option<String>,
     /// When it began.
@@ -36,8 +38,8 @@ impl Admin {
         limit: usize,
     ) -> Result<Vec<RunSummary>, Error> {
         let summarise = |address, head| {
-            let Summary { status, problem, .. } = Summary::of(&head)?;
-            Ok(RunSummary { address, status, problem, started: head.created, updated: head.updated })
+            let Summary { status, paused, problem, .. } = Summary::of(&head)?;
+            Ok(RunSummary { address, status, paused, problem, started: head.created, updated: head.updated })
         };
         filter.page(&*self.reader().await?, &[Family::Saga], after, limit, summarise).await
     }

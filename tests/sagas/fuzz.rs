@@ -11,7 +11,7 @@ use fastrand::Rng;
 use futures::{TryStreamExt, stream};
 use redrive::admin::{Action, Admin, Filter};
 use redrive::store::{Item, StoreError, dump, load};
-use redrive::{Family, MemoryStore, Payload};
+use redrive::{Family, MemoryStore, Payload, to};
 use redrive_testkit::{DeployCheck, Rig};
 
 use crate::support::*;
@@ -65,7 +65,12 @@ async fn originals() -> Vec<Vec<Item>> {
         app.world.next("undo turn", [Answer::Fail, Answer::Reject]);
         app.start(n).await;
         for time in [SECOND, SECOND * 10, MINUTE * 5] {
-            app.signal(GO, 1).await;
+            // As a message, since the last is refused, which the journal then holds too.
+            app.engine
+                .timers()
+                .set("go", Duration::ZERO, to::saga::<Flow>("run").signal(GO, 1))
+                .await
+                .unwrap();
             app.pass(time).await;
             stores.push(dump(Arc::new(app.rig.store())).try_concat().await.unwrap());
         }

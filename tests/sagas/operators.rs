@@ -83,3 +83,25 @@ async fn a_run_shows_what_became_of_each_node_and_what_its_operator_did() {
         [("compensated", None), ("undo skipped", None), ("operator", Some("skip: refunded by hand"))]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn advice_names_only_what_would_be_accepted() {
+    let app = app(|plan| {
+        plan.point_of_no_return("paid");
+        plan.sleep("nap", MINUTE);
+        plan.work("s1").at_most_once();
+    })
+    .await;
+    app.world.next("s1", [Answer::Fail]);
+    app.start(0).await;
+    let mut advice = vec![app.order(Action::Forget).await.unwrap_err().to_string()];
+    advice.push(app.stuck().await.message);
+    advice.push(app.order(Action::Forget).await.unwrap_err().to_string());
+    app.order(Action::Pause).await.unwrap();
+    advice.push(app.order(Action::Forget).await.unwrap_err().to_string());
+    for (advice, remedy) in
+        advice.iter().zip(["point of no return", "retry or skip", "retry or skip", "resume"])
+    {
+        assert!(advice.contains(remedy) && !advice.contains("cancel"), "{advice}");
+    }
+}

@@ -148,7 +148,14 @@ pub async fn act(verb: Verb) -> Result<()> {
         } else {
             admin.act(&address, action.clone(), args.reason.as_deref()).await?;
         }
-        Ok::<_, Error>(format!("{action} on {address}: {outcome}"))
+        let caveat = match action {
+            Action::Signal { .. } => "; it is paused, and reads the signal when it is resumed",
+            Action::Resume if engine_reached && !args.dry_run => "; it is still paused with its parent",
+            _ => "",
+        };
+        let applies = !caveat.is_empty() && admin.run(&address).await.is_ok_and(|run| run.paused);
+        let caveat = if applies { caveat } else { "" };
+        Ok::<_, Error>(format!("{action} on {address}: {outcome}{caveat}"))
     };
     if let Some(type_name) = &args.target_type {
         let address = find_address(&admin, type_name, args.id.as_deref()).await?;

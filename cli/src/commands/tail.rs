@@ -10,6 +10,7 @@ use crate::args::TailArgs;
 use crate::place::Place;
 use crate::select::is_called;
 use crate::terminal::{self, Terminal};
+use crate::text;
 use crate::view::Tabular;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -54,7 +55,7 @@ async fn reach(place: &Place) -> Admin {
         let why = match place.open_unless_closed().await {
             Ok(Some(admin)) => return admin,
             Ok(None) => "no engine is running".to_owned(),
-            Err(error) => format!("{error:#}"),
+            Err(error) => text::explain(&error),
         };
         if !std::mem::replace(&mut told, true) {
             terminal::note(format_args!("waiting: {why}"));

@@ -62,7 +62,7 @@ pub async fn verify(place: &Place) -> Result<()> {
         (Err(error), Place::File(path)) => match error.downcast()? {
             Error::Store(StoreError::Damaged { detail }) => {
                 let mut found = check_despite_pages(path).await.unwrap_or_else(|error| {
-                    terminal::note(format_args!("its records cannot be checked: {error:#}"));
+                    terminal::note(format_args!("its records cannot be checked: {}", text::explain(&error)));
                     Verification::default()
                 });
                 found.damage.insert(0, format!("the file's pages: {detail}"));

@@ -86,7 +86,7 @@ impl Visit {
 }
 
 fn failure(title: &str, error: &anyhow::Error) -> Page {
-    let problem = Some(Cell::new(format!("{error:#}")));
+    let problem = Some(Cell::new(text::explain(&error)));
     Page { sheet: Sheet { title: Cell::new(title), problem, ..Sheet::default() }, ..Page::default() }
 }
 
@@ -253,6 +253,6 @@ pub(super) async fn act(
     };
     match acted.await {
         Ok(report) => text::visible(&report).into_response(),
-        Err(error) => (StatusCode::CONFLICT, text::visible(&format!("{error:#}"))).into_response(),
+        Err(error) => (StatusCode::CONFLICT, text::visible(&text::explain(&error))).into_response(),
     }
 }

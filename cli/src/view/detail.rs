@@ -5,7 +5,7 @@ use redrive::admin::{
     Action, ActionRecord, Admin, EntityDetail, Filter, PendingMessage, PendingTimer, ProjectionSummary,
     RunDetail,
 };
-use redrive::{Address, Codec, Error, Family, Payload, Status, TimerInfo};
+use redrive::{Address, Codec, Error, Family, Payload, TimerInfo};
 
 use super::listing::{json_of, state_of_projection, state_of_timer};
 use super::{Cell, Deed, Sheet, Table, Tabular, Tone, run, title_of_latest};
@@ -75,11 +75,11 @@ impl Detail {
             Subject::Run(run) => {
                 let payload = Payload::new(Codec::Json, 1, b"null".to_vec());
                 let signal = |name: &String| Action::Signal { name: name.clone(), payload: payload.clone() };
-                let cancel = run.trigger.is_none().then_some(Action::Cancel);
+                let cancel = (run.trigger.is_none() || run.paused).then_some(Action::Cancel);
                 [Action::Retry, Action::Skip]
                     .into_iter()
                     .chain(run.signals.iter().map(signal))
-                    .chain([toggle(run.status == Status::Paused), Action::Forget])
+                    .chain([toggle(run.paused), Action::Forget])
                     .chain(cancel)
                     .collect()
             }

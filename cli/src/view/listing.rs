@@ -80,7 +80,7 @@ impl Tabular for RunSummary {
         vec![
             Cell::type_of(&self.address),
             Cell::id(&self.address),
-            Cell::status(self.status),
+            Cell::status_of_run(self.status, self.paused),
             Cell::relative(self.started),
             Cell::relative(self.updated),
             Cell::brief(self.problem.as_deref()),
@@ -90,6 +90,7 @@ impl Tabular for RunSummary {
     fn json(&self) -> Object {
         Object::at(&self.address)
             .with("status", self.status)
+            .with("paused", self.paused)
             .with("problem", &self.problem)
             .with("started", self.started)
             .with("updated", self.updated)

@@ -83,6 +83,16 @@ impl Cell {
         Self::state(status, tone)
     }
 
+    /// The status of one run, with its pause if that is not the status.
+    fn status_of_run(status: Status, paused: bool) -> Self {
+        let cell = Self::status(status);
+        if paused && status != Status::Paused {
+            Self::state(format!("{status}, paused"), cell.tone)
+        } else {
+            cell
+        }
+    }
+
     fn type_of(address: &Address) -> Self {
         Self::new(address.kind().name())
     }

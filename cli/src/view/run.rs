@@ -12,6 +12,9 @@ pub(super) fn event(name: &str) -> Cell {
         "failed" | "stuck" | "child stuck" | "blocked" => Tone::Bad,
         "attempt failed"
         | "undo attempt failed"
+        | "signal refused"
+        | "signal unread"
+        | "undoing held up"
         | "interrupted"
         | "compensating"
         | "undone"
@@ -57,7 +60,7 @@ pub(super) fn fill(sheet: &mut Sheet, run: &RunDetail) {
         ("unread signals", list(&unread)),
     ];
     sheet.facts.extend(facts.into_iter().filter_map(|(name, cell)| Some((name, cell?))));
-    sheet.badge = Cell::status(run.status);
+    sheet.badge = Cell::status_of_run(run.status, run.paused);
     sheet.problem = run.problem.as_ref().map(|problem| Cell::new(problem).toned(Tone::Bad));
     sheet.plan = plan::tree(&run.plan);
     sheet.history = Some(Table::of(title_of_latest("History", run.earlier_history), &run.history));
@@ -76,6 +79,7 @@ pub(super) fn json(run: &RunDetail) -> Object {
         .map(|(name, count)| Object::default().with("name", name).with("count", count));
     Object::at(&run.address)
         .with("status", run.status)
+        .with("paused", run.paused)
         .with("problem", &run.problem)
         .with("started", run.started)
         .with("updated", run.updated)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::fingerprint::{self, Fault};
-use super::{Codec, Payload, Storable, guard_read};
+use super::{Codec, Payload, Slot, Storable, guard_read};
 use crate::{BoxError, Error, Limit, Limits, panic};
 
 type Read<T> = Arc<dyn Fn(&Payload) -> Result<T, Error> + Send + Sync>;
@@ -124,13 +124,35 @@ impl<T: Storable> Format<T> {
         written.map_err(|message| Error::encode::<T>(format!("encoding it panicked: {message}")))?
     }
 
+    /// Writes a value that is about to be read, and leaves its decoded copy in the payload.
+    ///
+    /// A format with an adapter neither leaves nor takes a copy, since another format of the same
+    /// type would read the same bytes differently.
+    #[doc(hidden)]
+    pub fn write_with_copy(&self, value: &T, limits: &Limits) -> Result<Payload, Error> {
+        let Encoded { mut payload, decoded, .. } = self.write(value, limits)?;
+        if self.adapter.is_none() {
+            payload.copy = Some(Arc::new(Slot::new(Some(decoded))));
+        }
+        Ok(payload)
+    }
+
+    /// Whether `payload` is fresh from [`write_with_copy`](Self::write_with_copy), and is what this
+    /// format would write for its value.
+    #[doc(hidden)]
+    pub fn would_write(&self, payload: &Payload) -> bool {
+        self.adapter.is_none()
+            && (payload.codec, payload.version) == (self.codec, self.version)
+            && payload.slot::<T>().is_some()
+    }
+
     #[doc(hidden)]
     pub fn read(&self, payload: &Payload) -> Result<T, Error> {
         let (found, current) = (payload.version, self.version);
         if found == current {
             return match &self.adapter {
                 Some((_, read)) => guard_read(|| read(payload)),
-                None => payload.decode(),
+                None => payload.take_copy().map_or_else(|| payload.decode(), Ok),
             };
         }
         match self.upcasters.iter().find(|(from, _)| *from == found) {

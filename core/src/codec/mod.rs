@@ -3,14 +3,17 @@
 mod fingerprint;
 mod format;
 
+use std::any::Any;
 use std::fmt;
+use std::panic::RefUnwindSafe;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::format::{Encoded, Format};
-use crate::{Error, panic};
+use crate::{Error, Limit, Limits, panic};
 
 /// What the engine can store: any owned type with serde's two traits.
 pub trait Storable: Serialize + DeserializeOwned + Send + Sync + 'static {}
@@ -29,7 +32,7 @@ pub enum Codec {
 }
 
 /// A value as it is stored: bytes, their codec, and the version of the type that wrote them.
-#[derive(Clone, Eq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Payload {
     codec: Codec,
     version: u32,
@@ -38,7 +41,15 @@ pub struct Payload {
     /// limit is known, and is checked when it is sent.
     #[serde(skip)]
     pub(crate) levels: u8,
+    /// The value as it read back when it was written, in a [`Slot`]. The first reader takes it,
+    /// and is spared decoding. Clones share it.
+    #[serde(skip)]
+    copy: Option<Arc<dyn Any + Send + Sync + RefUnwindSafe>>,
 }
+
+type Slot<T> = Mutex<Option<T>>;
+
+impl Eq for Payload {}
 
 impl PartialEq for Payload {
     fn eq(&self, other: &Self) -> bool {
@@ -49,7 +60,7 @@ impl PartialEq for Payload {
 impl Payload {
     /// A payload of bytes that are already encoded.
     pub fn new(codec: Codec, version: u32, bytes: Vec<u8>) -> Self {
-        Self { codec, version, bytes: bytes.into(), levels: 0 }
+        Self { codec, version, bytes: bytes.into(), levels: 0, copy: None }
     }
 
     /// How the bytes are laid out.
@@ -80,6 +91,28 @@ impl Payload {
         guard_read(|| self.parse().map_err(misfit))
     }
 
+    /// Lets go of the decoded copy, which a value that is kept or that waits must not hold.
+    #[doc(hidden)]
+    pub fn drop_copy(&mut self) {
+        self.copy = None;
+    }
+
+    /// A clone that does not keep the decoded copy in memory.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_copy(&self) -> Self {
+        Self { bytes: self.bytes.clone(), copy: None, ..*self }
+    }
+
+    fn slot<T: Any>(&self) -> Option<&Slot<T>> {
+        let copy: &dyn Any = self.copy.as_deref()?;
+        copy.downcast_ref()
+    }
+
+    fn take_copy<T: Any>(&self) -> Option<T> {
+        self.slot()?.lock().ok()?.take()
+    }
+
     fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
         match self.codec {
             Codec::Json => {
@@ -92,6 +125,12 @@ impl Payload {
             },
         }
     }
+}
+
+/// The name of a value's enum variant or struct, as serde gives it, or else nothing.
+pub fn name_of(value: &impl Serialize) -> &'static str {
+    let nesting = Limits::widest().get(Limit::Nesting);
+    fingerprint::of(value, Codec::Postcard, nesting).map_or("", |fingerprint| fingerprint.name)
 }
 
 /// Runs the application's code on a stored value, which must never make a call unwind.

@@ -62,7 +62,7 @@ impl Decider<'_> {
             }
         };
         match result {
-            Ok(output) => self.record(Entry::Confirmed(id, output)),
+            Ok(output) => self.record(Entry::Confirmed { thread: id, output }),
             Err(failure) => self.give_up(id, failure),
         }
         Ok(())
@@ -80,20 +80,25 @@ impl Decider<'_> {
                 self.record(Entry::Recalled(reply_to));
             }
             (Control::Undo, ..) => {
-                return Err(Error::refused(
-                    self.address,
-                    "it cannot be undone any more; undo its work by hand, then skip",
-                ));
+                return self.refuse("it cannot be undone any more; undo its work by hand, then skip");
             }
+            // Its answer is on its way. If it is recalled later, its parent is not paused then.
+            (
+                Control::ParentPaused(_) | Control::EndPauses,
+                Mode::Completed(_) | Mode::Compensated(..),
+                _,
+            ) => {}
+            (Control::ParentPaused(paused), ..) => self.change_pause(Entry::ParentPaused(paused)),
+            (Control::EndPauses, ..) => self.end_pauses(),
             (Control::ReportAgain, ..) => self.report(None),
             (Control::Forget, ..) => self.forget(),
-            (Control::Trouble(token, trouble), ..) => {
+            (Control::Trouble { token, trouble }, ..) => {
                 if let Some(id) = self.caller(&token) {
                     let child = self.machine.child_of(self.address, self.thread(id));
                     let trouble = trouble.zip(child).map(|(trouble, child)| {
                         self.failure(id, format!("{child} needs attention: {trouble}"), false)
                     });
-                    self.record(Entry::ChildTrouble(id, trouble));
+                    self.record(Entry::ChildTrouble { thread: id, trouble });
                 }
             }
         }
@@ -123,7 +128,7 @@ impl Decider<'_> {
         let in_trouble = thread.work.as_ref().is_some_and(|work| work.child_trouble.is_some());
         if let Some(child) = self.machine.child_of(self.address, thread).filter(|_| in_trouble) {
             self.decided.letters.push(Control::ReportAgain.letter(child));
-            self.record(Entry::ChildTrouble(id, None));
+            self.record(Entry::ChildTrouble { thread: id, trouble: None });
         }
     }
 
@@ -134,7 +139,9 @@ impl Decider<'_> {
                 &identity.on_compensated,
                 Answer::Refusal(Payload::new(Codec::Postcard, 1, wire::encode(&cause))),
             ),
-            _ if identity.owned => (&identity.on_completed, Answer::Reply(self.machine.root_data().clone())),
+            _ if identity.owned => {
+                (&identity.on_completed, Answer::Reply(self.machine.root_data().without_copy()))
+            }
             _ => (&identity.on_completed, Answer::Done),
         };
         self.decided.letters.extend(
@@ -170,9 +177,8 @@ impl Decider<'_> {
 
     fn report(&mut self, trouble: Option<Failure>) {
         if let Some(parent) = self.machine.identity.parent().filter(|_| trouble != self.machine.reported) {
-            self.decided
-                .letters
-                .push(Control::Trouble(parent.token.clone(), trouble.clone()).letter(parent.address.clone()));
+            let report = Control::Trouble { token: parent.token.clone(), trouble: trouble.clone() };
+            self.decided.letters.push(report.letter(parent.address.clone()));
             self.record(Entry::Reported(trouble));
         }
     }

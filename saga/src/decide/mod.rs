@@ -4,20 +4,25 @@
 mod advance;
 mod family;
 mod orders;
+mod pause;
 mod results;
+mod signals;
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use redrive_core::message::Letter;
+use redrive_core::store::StoreError;
 use redrive_core::{Address, Error, Limits, Timestamp, panic};
 
-pub(crate) use self::advance::{Permits, Progress};
+pub(crate) use self::advance::{Halt, Permits};
+pub(crate) use self::pause::check_unpaused;
 use crate::Failure;
 use crate::machine::{Machine, Stamp, Thread};
 use crate::plan::code::Attempt;
 use crate::stored::journal::{Entry, ThreadId};
 use crate::stored::outcome::clipped;
-use crate::stored::shape::NodeId;
+use crate::stored::shape::{NodeId, Shape};
 
 /// An attempt whose start has been recorded.
 pub(crate) struct Launch {
@@ -40,12 +45,14 @@ pub(crate) struct Decided {
     pub(crate) forget: bool,
     /// The machine refused an entry, which only a state that no true journal gives can cause.
     /// Nothing of the decision may be kept.
-    pub(crate) impossible: bool,
+    pub(crate) impossible: Option<StoreError>,
 }
 
 pub(crate) struct Decider<'a> {
     pub(crate) machine: &'a mut Machine,
     pub(crate) address: &'a Address,
+    /// The shape that the run would take at a `restart_if`, if that is known.
+    pub(crate) next_shape: Option<&'a Shape>,
     pub(crate) stamp: Stamp,
     /// When the input was sent.
     pub(crate) sent: Timestamp,
@@ -64,9 +71,19 @@ impl Decider<'_> {
 
     /// Live entries go through the same fold as recovered ones, so the two cannot differ.
     pub(crate) fn record(&mut self, entry: Entry) {
-        self.decided.impossible |= self.machine.apply(&entry, self.stamp).is_none();
+        if let Err(error) = self.machine.apply(&entry, self.stamp) {
+            self.decided.impossible.get_or_insert(error);
+        }
         self.decided.data_bytes += entry.data_bytes();
         self.decided.entries.push(entry);
+    }
+
+    fn refuse<T>(&self, reason: impl Display) -> Result<T, Error> {
+        Err(Error::refused(self.address, reason))
+    }
+
+    fn check_unfinished(&self) -> Result<(), Error> {
+        if self.machine.finished_at().is_some() { Err(Error::finished(self.address)) } else { Ok(()) }
     }
 
     fn thread(&self, id: ThreadId) -> &Thread {
@@ -89,8 +106,12 @@ impl Decider<'_> {
     }
 
     /// A step that gives up has failed; an undo that gives up needs a person.
-    fn give_up(&mut self, id: ThreadId, failure: Failure) {
-        self.record(if failure.undo { Entry::Stuck(id, failure) } else { Entry::Failed(id, failure) });
+    fn give_up(&mut self, thread: ThreadId, failure: Failure) {
+        self.record(if failure.undo {
+            Entry::Stuck { thread, failure }
+        } else {
+            Entry::Failed { thread, failure }
+        });
     }
 }
 

@@ -25,10 +25,10 @@ impl Decider<'_> {
         closing: bool,
     ) {
         let setback = match result {
-            Ok(output) => return self.record(Entry::Confirmed(id, output)),
+            Ok(output) => return self.record(Entry::Confirmed { thread: id, output }),
             Err(StepError(setback)) => setback,
         };
-        let Some(work) = &self.thread(id).work else { return };
+        let (Some(work), Code::Step(code)) = (&self.thread(id).work, code) else { return };
         let retry = if work.undo.is_some() { code.undo_retry } else { code.retry };
         let draining = matches!(self.machine.mode, Mode::Draining(_));
         let (error, unknown, counted, delay) = match setback {
@@ -39,7 +39,7 @@ impl Decider<'_> {
             }
             Setback::Unstorable(error) if !draining => {
                 let message = format!("it succeeded, but its output was refused: {error}");
-                return self.record(Entry::Stuck(id, self.failure(id, message, true)));
+                return self.record(Entry::Stuck { thread: id, failure: self.failure(id, message, true) });
             }
             Setback::Rejected { message, .. } => (Some(message), false, true, Duration::ZERO),
             Setback::RetryAfter(delay) => (None, false, false, delay),

@@ -8,7 +8,7 @@ use crate::Definition;
 use crate::Role;
 use crate::inspect::{load_machine, replay_whole};
 use crate::machine::{Machine, Mode, Phase};
-use crate::plan::code::{Binding, Check};
+use crate::plan::code::{Binding, Check, Code};
 use crate::stored::shape::NodeId;
 
 /// Says what stands between the run at `address` and `definition`, if anything does. It runs no
@@ -32,7 +32,7 @@ pub async fn check_fit(
             return Ok(());
         }
         check_nodes(&machine, &definition.plan.library.bind(&machine.shape)?)?;
-        for (signal, unread) in &machine.unread {
+        for (signal, unread) in machine.unread.iter().filter(|_| machine.mode == Mode::Forward) {
             let values = unread.iter().map(|(_, received)| &received.value);
             decodes(&format!("signal {signal:?}"), definition.plan.library.signals.get(signal), values)?;
         }
@@ -77,9 +77,9 @@ fn decodes<'a>(
 fn check_nodes(machine: &Machine, binding: &Binding) -> Result<(), String> {
     let check = |node: NodeId, data: Option<&Payload>, outputs: &[Payload]| {
         let (name, code) = (&machine.shape.node(node).name, binding.code(node));
-        let output = if code.role == Role::ForEach { "an item" } else { "the output" };
-        decodes(&format!("the data at {name:?}"), code.check_data.as_ref(), data)?;
-        decodes(&format!("{output} of {name:?}"), code.check_output.as_ref(), outputs)
+        let output = if matches!(code, Code::ForEach(_)) { "an item" } else { "the output" };
+        decodes(&format!("the data at {name:?}"), binding.check_data(node), data)?;
+        decodes(&format!("{output} of {name:?}"), code.check_result(), outputs)
     };
     for thread in machine.threads.values() {
         match &thread.phase {
@@ -89,11 +89,18 @@ fn check_nodes(machine: &Machine, binding: &Binding) -> Result<(), String> {
             _ => check(thread.at, machine.data(thread), &[])?,
         }
     }
+    for (thread, work) in machine.works() {
+        if matches!(binding.code(thread.at), Code::Step(step) if !step.fresh_data) {
+            check(thread.at, work.seen.as_ref(), &[])?;
+        }
+    }
     let undoing = machine.works().filter_map(|(_, work)| Some(&work.undo.as_ref()?.of));
     let undoable = machine.past.iter().filter(|_| !machine.sealed).flat_map(|past| &past.done);
     // A child is undone with no word from its parent's data.
     undoing
         .chain(undoable)
-        .filter(|done| binding.code(done.node).has_undo() && binding.code(done.node).role != Role::Child)
+        .filter(|done| {
+            binding.code(done.node).has_undo() && machine.shape.node(done.node).role != Role::Child
+        })
         .try_for_each(|done| check(done.node, machine.data_of(done), done.output.as_slice()))
 }

@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 
-use redrive_core::Error;
 use redrive_core::host::{Recover, Recovery};
 use redrive_core::snapshot::SnapshotSelection;
 use redrive_core::store::Event;
+use redrive_core::{Error, Timestamp};
 
 use crate::inspect::MOST_LISTED;
-use crate::machine::{Journal, Machine, Phase, Stamp};
-use crate::stored::journal::{self, Entry, ThreadId};
+use crate::machine::{Journal, Machine, Phase, Stamp, Thread};
+use crate::stored::journal::{self, Entry};
 use crate::stored::shape::NodeId;
 use crate::{HistoryEntry, NodeState, PlanNode, Role};
 
@@ -21,89 +21,118 @@ pub(crate) struct Historian {
     pub(crate) dropped: u64,
 }
 
-const STARTED: &str = "started";
-const UNDO_STARTED: &str = "undo started";
-
-/// What an entry says of the node that its thread stands at before it is applied.
-struct Note {
+/// An entry in words, and the state in which it leaves its node.
+struct Description {
     event: &'static str,
-    thread: Option<ThreadId>,
     detail: Option<String>,
     state: Option<NodeState>,
 }
 
-fn describe(entry: &Entry, machine: &Machine) -> Option<Note> {
-    let work = |id: &ThreadId| machine.threads.get(id).and_then(|thread| thread.work.as_ref());
-    let or_undo = |id: &ThreadId, forward, undo| {
-        if work(id).is_some_and(|work| work.undo.is_some()) { undo } else { forward }
-    };
-    let of_run = |event, detail| Note { event, thread: None, detail, state: None };
-    let at = |id: &ThreadId, event, detail, state| Note { event, thread: Some(*id), detail, state };
+/// `machine` is as it was before `entry`.
+fn describe(entry: &Entry, machine: &Machine) -> Option<Description> {
+    let thread = entry.thread().and_then(|id| machine.threads.get(&id));
+    let work = thread.and_then(|thread| thread.work.as_ref());
+    let undoing = work.is_some_and(|work| work.undo.is_some());
+    let says = |event, detail| Description { event, detail, state: None };
+    let leaves = |state, event, detail| Description { event, detail, state: Some(state) };
+    let until = |time: &Option<Timestamp>| time.map(|time| format!("until {time}"));
     Some(match entry {
-        Entry::Started { identity, .. } => {
-            of_run(if identity.round == 0 { "run started" } else { "run restarted" }, None)
+        Entry::Started { identity, .. } if identity.round == 0 => says("run started", None),
+        Entry::Started { .. } => says("run restarted", None),
+        Entry::AttemptStarted(_) => {
+            let earlier = work.map_or(0, |work| work.attempts);
+            let again = (earlier > 0).then(|| format!("attempt {}", earlier.saturating_add(1)));
+            says(if undoing { "undo started" } else { "started" }, again)
         }
-        Entry::AttemptStarted(id) => {
-            let again = work(id)
-                .filter(|work| work.attempts > 0)
-                .map(|work| format!("attempt {}", work.attempts.saturating_add(1)));
-            at(id, or_undo(id, STARTED, UNDO_STARTED), again, None)
+        Entry::Confirmed { .. } if undoing => leaves(NodeState::Undone, "undone", None),
+        Entry::Confirmed { .. } => leaves(NodeState::Done, "confirmed", None),
+        Entry::AttemptFailed { error: None, retry_at, .. } => says("deferred", until(retry_at)),
+        Entry::AttemptFailed { error, .. } if undoing => says("undo attempt failed", error.clone()),
+        Entry::AttemptFailed { error, .. } => says("attempt failed", error.clone()),
+        Entry::Interrupted { crash, .. } => {
+            let cause = if *crash { "by a crash" } else { "by a shutdown or a storage error" };
+            says("interrupted", Some(cause.to_owned()))
         }
-        Entry::Confirmed(id, _) if or_undo(id, "", "undo").is_empty() => {
-            at(id, "confirmed", None, Some(NodeState::Done))
-        }
-        Entry::Confirmed(id, _) => at(id, "undone", None, Some(NodeState::Undone)),
-        Entry::AttemptFailed { thread, error: None, retry_at, .. } => {
-            at(thread, "deferred", retry_at.map(|time| format!("until {time}")), None)
-        }
-        Entry::AttemptFailed { thread, error, .. } => {
-            at(thread, or_undo(thread, "attempt failed", "undo attempt failed"), error.clone(), None)
-        }
-        Entry::Interrupted { thread, crash, .. } => at(
-            thread,
-            "interrupted",
-            Some(if *crash { "by a crash" } else { "by a shutdown or a storage error" }.to_owned()),
-            None,
-        ),
-        Entry::Failed(id, failure) => {
-            at(id, "failed", Some(failure.message.clone()), Some(NodeState::Failed))
-        }
-        Entry::Stuck(id, failure) => at(id, "stuck", Some(failure.message.clone()), None),
-        Entry::Passed(id, _) => match machine.threads.get(id)?.phase {
+        Entry::Failed { failure, .. } => leaves(NodeState::Failed, "failed", Some(failure.message.clone())),
+        Entry::Stuck { failure, .. } => says("stuck", Some(failure.message.clone())),
+        Entry::Passed { .. } => match thread?.phase {
             Phase::Returned(_) => return None,
-            Phase::Failed(_) => at(id, "recovered", None, None),
-            _ => at(id, "passed", None, Some(NodeState::Done)),
+            Phase::Failed(_) => says("recovered", None),
+            _ => leaves(NodeState::Done, "passed", None),
         },
-        Entry::Chose(id, arm) => {
+        Entry::Chose { arm, .. } => {
             let chosen = arm.and_then(|arm| machine.shape.nodes.get(arm as usize));
             let detail = chosen
                 .map_or("nothing", |arm| if arm.role == Role::Repeat { "another turn" } else { &arm.name });
-            at(id, "chose", Some(detail.to_owned()), Some(NodeState::Done))
+            leaves(NodeState::Done, "chose", Some(detail.to_owned()))
         }
-        Entry::WaitBegun(id, until) => at(id, "waiting", until.map(|until| format!("until {until}")), None),
-        Entry::SignalReceived(received) => of_run("signal received", Some(received.signal.clone())),
-        Entry::SignalTaken(id, _) => at(id, "signal taken", None, Some(NodeState::Done)),
-        Entry::SignalFolded(signal, _) => of_run("signal folded", Some(signal.clone())),
-        Entry::Forked { thread, items, .. } => {
-            at(thread, "forked", (!items.is_empty()).then(|| format!("{} items", items.len())), None)
+        Entry::WaitBegun { until: time, .. } => says("waiting", until(time)),
+        Entry::SignalReceived(received) => says("signal received", Some(received.signal.clone())),
+        Entry::SignalTaken { .. } => leaves(NodeState::Done, "signal taken", None),
+        Entry::SignalFolded { signal, .. } => says("signal folded", Some(signal.clone())),
+        Entry::SignalRefused { signal, reason } => {
+            says("signal refused", Some(format!("{signal}: {reason}")))
         }
-        Entry::CompensationBegun(trigger) => of_run("compensating", Some(trigger.to_string())),
-        Entry::Recalled(_) => of_run("compensating", Some("its parent is being undone".to_owned())),
-        Entry::Finished => {
-            of_run(if machine.trigger().is_some() { "compensated" } else { "completed" }, None)
+        Entry::Forked { items, .. } => {
+            says("forked", (!items.is_empty()).then(|| format!("{} items", items.len())))
         }
-        Entry::ChildTrouble(id, Some(trouble)) => at(id, "child stuck", Some(trouble.message.clone()), None),
-        Entry::Blocked(reason) => {
-            of_run(if reason.is_some() { "blocked" } else { "unblocked" }, reason.clone())
+        Entry::CompensationBegun(trigger) => says("compensating", Some(trigger.to_string())),
+        Entry::Recalled(_) => says("compensating", Some("its parent is being undone".to_owned())),
+        Entry::Finished if machine.trigger().is_some() => says("compensated", None),
+        Entry::Finished => says("completed", None),
+        Entry::ChildTrouble { trouble: Some(trouble), .. } => {
+            says("child stuck", Some(trouble.message.clone()))
         }
-        Entry::Ordered(action, reason) => of_run(
-            "operator",
-            Some(reason.as_ref().map_or_else(|| action.clone(), |reason| format!("{action}: {reason}"))),
-        ),
-        Entry::Skipped(id) => at(id, or_undo(id, "skipped", "undo skipped"), None, Some(NodeState::Skipped)),
-        Entry::Hastened(_) => of_run("operator", Some("fire timer".to_owned())),
+        Entry::Blocked(None) => says("unblocked", None),
+        Entry::Blocked(reason) => says("blocked", reason.clone()),
+        Entry::Ordered { action, reason: None } => says("operator", Some(action.clone())),
+        Entry::Ordered { action, reason: Some(reason) } => {
+            says("operator", Some(format!("{action}: {reason}")))
+        }
+        Entry::Skipped(_) if undoing => leaves(NodeState::Skipped, "undo skipped", None),
+        Entry::Skipped(_) => leaves(NodeState::Skipped, "skipped", None),
+        Entry::Hastened(_) => says("operator", Some("fire timer".to_owned())),
+        Entry::ParentPaused(true) => says("parent paused", None),
+        Entry::ParentPaused(false) => says("parent resumed", None),
+        Entry::UndoingDue(trigger) => says("undoing held up", Some(trigger.to_string())),
         _ => return None,
     })
+}
+
+/// What an entry adds to the history. The end of a run first names the signals that it leaves unread.
+fn descriptions(entry: &Entry, machine: &Machine) -> impl Iterator<Item = Description> + use<> {
+    let unread = if matches!(entry, Entry::Finished) { machine.unread_counts() } else { Vec::new() };
+    let unread = unread.into_iter().map(|(signal, count)| Description {
+        event: "signal unread",
+        detail: Some(format!("{signal} ({count})")),
+        state: None,
+    });
+    unread.chain(describe(entry, machine))
+}
+
+/// Counts `entry` on the node that `thread` stands at.
+fn tally(plan: &mut [PlanNode], thread: &Thread, entry: &Entry, description: &Description) {
+    let node = &mut plan[thread.at as usize];
+    let undoing = thread.work.as_ref().is_some_and(|work| work.undo.is_some());
+    match entry {
+        Entry::AttemptStarted(_) if undoing => node.undo_attempts += 1,
+        Entry::AttemptStarted(_) => node.attempts += 1,
+        Entry::AttemptFailed { error: Some(_), .. }
+        | Entry::Failed { .. }
+        | Entry::Stuck { .. }
+        | Entry::ChildTrouble { .. } => node.error = description.detail.clone(),
+        // A loop is passed once for each turn, and not again when it ends.
+        Entry::Chose { arm: None, .. } if node.role == Role::Repeat => {}
+        _ if description.state == Some(NodeState::Done) => node.passes += 1,
+        _ => {}
+    }
+    node.state = description.state.unwrap_or(node.state);
+    if let Entry::Chose { arm: Some(arm), .. } = entry
+        && let Some(arm) = plan.get_mut(*arm as usize).filter(|arm| arm.role != Role::Repeat)
+    {
+        arm.state = NodeState::Done;
+        arm.passes += 1;
+    }
 }
 
 impl Historian {
@@ -117,40 +146,19 @@ impl Historian {
             self.journal.apply(entry, stamp)?;
             self.plan = self.journal.machine.as_deref().map(blank_plan).unwrap_or_default();
         }
-        if let Some(machine) = &self.journal.machine
-            && let Some(Note { event, thread, detail, state }) = describe(entry, machine)
-        {
-            let node = thread
-                .and_then(|id| machine.threads.get(&id))
-                .map(|thread| &mut self.plan[thread.at as usize]);
-            let node = node.map(|node| {
-                node.attempts += u64::from(event == STARTED);
-                node.undo_attempts += u64::from(event == UNDO_STARTED);
-                node.passes += u64::from(
-                    state == Some(NodeState::Done)
-                        && !matches!(entry, Entry::Chose(_, None) if node.role == Role::Repeat),
-                );
-                node.state = state.unwrap_or(node.state);
-                if matches!(
-                    entry,
-                    Entry::AttemptFailed { error: Some(_), .. }
-                        | Entry::Failed(..)
-                        | Entry::Stuck(..)
-                        | Entry::ChildTrouble(..)
-                ) {
-                    node.error = detail.clone();
+        if let Some(machine) = &self.journal.machine {
+            let thread = entry.thread().and_then(|id| machine.threads.get(&id));
+            for description in descriptions(entry, machine) {
+                if let Some(thread) = thread {
+                    tally(&mut self.plan, thread, entry, &description);
                 }
-                node.name.clone()
-            });
-            if let Entry::Chose(_, Some(arm)) = entry
-                && let Some(arm) = self.plan.get_mut(*arm as usize).filter(|arm| arm.role != Role::Repeat)
-            {
-                (arm.state, arm.passes) = (NodeState::Done, arm.passes + 1);
-            }
-            self.history.push_back(HistoryEntry { sequence, time: stamp.time, event, node, detail });
-            if self.history.len() > MOST_LISTED {
-                self.history.pop_front();
-                self.dropped += 1;
+                let node = thread.map(|thread| machine.shape.node(thread.at).name.clone());
+                let Description { event, detail, .. } = description;
+                self.history.push_back(HistoryEntry { sequence, time: stamp.time, event, node, detail });
+                if self.history.len() > MOST_LISTED {
+                    self.history.pop_front();
+                    self.dropped += 1;
+                }
             }
         }
         if begins { Ok(()) } else { Ok(self.journal.apply(entry, stamp)?) }
@@ -176,7 +184,7 @@ fn blank_plan(machine: &Machine) -> Vec<PlanNode> {
             name: node.name.clone(),
             role: node.role,
             depth: node.parent.map_or(0, |parent: NodeId| plan[parent as usize].depth + 1),
-            subject: node.subject.clone(),
+            subject: node.subject.as_ref().map(ToString::to_string),
             has_undo: node.has_undo,
             state: NodeState::Unvisited,
             attempts: 0,

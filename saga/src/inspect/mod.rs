@@ -2,17 +2,16 @@
 
 pub(crate) mod fit;
 mod history;
+pub(crate) mod orders;
 
 use std::sync::Arc;
 
 use redrive_core::host::replay;
-use redrive_core::message::Order;
-use redrive_core::store::{Epoch, Head, Reader};
-use redrive_core::{Address, Error, Limits, Payload, Timestamp};
+use redrive_core::store::{Head, Reader};
+use redrive_core::{Address, Error, Payload, Timestamp};
 
-use crate::decide::{Decided, Decider};
 use crate::inspect::history::Historian;
-use crate::machine::{Journal, Machine, Phase, Stamp, Thread};
+use crate::machine::{Journal, Machine, Phase, Thread};
 use crate::stored::shape::StoredShape;
 use crate::{Role, Status, Trigger};
 
@@ -27,6 +26,8 @@ pub struct RunDetail {
     pub address: Address,
     /// Its status.
     pub status: Status,
+    /// Whether it is paused, as a stuck or blocked run can be too.
+    pub paused: bool,
     /// Why it needs attention, if it does.
     pub problem: Option<String>,
     /// Why it is being undone, or was.
@@ -49,7 +50,7 @@ pub struct RunDetail {
     pub children: Vec<Address>,
     /// The signals that its plan waits for or folds.
     pub signals: Vec<String>,
-    /// Each signal that has unread values, and how many.
+    /// Each signal that has unread values, and how many. A finished run will never read them.
     pub unread_signals: Vec<(String, usize)>,
     /// The nodes of the plan that it follows, each before those inside it.
     pub plan: Vec<PlanNode>,
@@ -171,7 +172,8 @@ fn place(thread: &Thread, node: &mut PlanNode) {
         (_, Some(_)) if node.role != Role::Step => (NodeState::Waiting, None),
         _ => (NodeState::Running, None),
     };
-    (node.state, node.until) = (node.state.max(state), node.until.into_iter().chain(until).min());
+    node.state = node.state.max(state);
+    node.until = node.until.into_iter().chain(until).min();
 }
 
 async fn empty_journal(store: &dyn Reader, address: &Address) -> Result<Journal, Error> {
@@ -191,11 +193,14 @@ pub(crate) async fn replay_whole(store: &dyn Reader, address: &Address) -> Resul
 pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail, Error> {
     let (head, Historian { journal, mut plan, history, dropped }) = replay_whole(store, address).await?;
     let machine = journal.machine.ok_or_else(|| Error::not_found(address))?;
-    machine.threads.values().for_each(|thread| place(thread, &mut plan[thread.at as usize]));
+    for thread in machine.threads.values() {
+        place(thread, &mut plan[thread.at as usize]);
+    }
     let (summary, identity) = (machine.summary(), &machine.identity);
     Ok(RunDetail {
         address: address.clone(),
         status: summary.status,
+        paused: summary.paused,
         problem: summary.problem,
         trigger: machine.trigger().cloned(),
         not_undone: machine.not_undone.clone(),
@@ -206,37 +211,21 @@ pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail,
         data: machine.root_data().clone(),
         parent: identity.parent().map(|parent| parent.address.clone()),
         children: machine.all_children(address).take(MOST_LISTED).collect(),
-        signals: machine.shape.signals().into_iter().cloned().collect(),
-        unread_signals: machine
-            .unread
-            .iter()
-            .map(|(signal, values)| (signal.clone(), values.len()))
-            .collect(),
+        signals: machine.shape.signals().into_iter().map(str::to_owned).collect(),
+        unread_signals: machine.unread_counts(),
         plan,
         history: history.into(),
         earlier_history: dropped,
     })
 }
 
-pub(crate) async fn load_machine(store: &dyn Reader, address: &Address) -> Result<Box<Machine>, Error> {
+async fn load_journal(store: &dyn Reader, address: &Address) -> Result<Journal, Error> {
     let head = store.head(address).await?.ok_or_else(|| Error::not_found(address))?;
     let mut journal = empty_journal(store, address).await?;
     replay(store, address, &head, &mut journal).await?;
-    journal.machine.ok_or_else(|| Error::not_found(address))
+    Ok(journal)
 }
 
-/// Fails as the run at `address` would if it were given `order` now. It changes nothing.
-pub async fn check_order(store: &dyn Reader, address: &Address, order: Order) -> Result<(), Error> {
-    let machine = &mut *load_machine(store, address).await?;
-    let stamp = Stamp { time: Timestamp::default(), writer: Epoch::VISITOR };
-    Decider {
-        machine,
-        address,
-        stamp,
-        sent: stamp.time,
-        limits: &Limits::widest(),
-        random: &|| 0,
-        decided: Decided::default(),
-    }
-    .obey(order)
+async fn load_machine(store: &dyn Reader, address: &Address) -> Result<Box<Machine>, Error> {
+    load_journal(store, address).await?.machine.ok_or_else(|| Error::not_found(address))
 }

@@ -1,5 +1,6 @@
 //! Every transition of a run. `None` means that the entry cannot follow from the state.
 
+use redrive_core::store::StoreError;
 use redrive_core::{Payload, Timestamp};
 
 use super::{Done, Fork, Machine, Mode, Phase, ROOT, Stamp, Thread, Undo, Work};
@@ -30,34 +31,62 @@ impl Thread {
     }
 }
 
+impl Work {
+    /// Notes that nothing is in flight any more.
+    fn land(&mut self, unknown: bool) {
+        self.flight = None;
+        self.unknown |= unknown;
+        // While nothing can have happened under the key, the next attempt may send anything.
+        if !self.unknown {
+            self.seen = None;
+        }
+    }
+}
+
 impl Machine {
-    pub(crate) fn apply(&mut self, entry: &Entry, stamp: Stamp) -> Option<()> {
+    /// After an error the machine may be half changed, and must be thrown away.
+    pub(crate) fn apply(&mut self, entry: &Entry, stamp: Stamp) -> Result<(), StoreError> {
+        self.transition(entry, stamp).ok_or_else(|| self.illegal(entry))
+    }
+
+    fn transition(&mut self, entry: &Entry, stamp: Stamp) -> Option<()> {
+        // A thread that has forked does nothing until its branches or items have ended.
+        if let Some(id) = entry.thread()
+            && self.threads.get(&id)?.open_threads() > 0
+        {
+            return None;
+        }
         match entry {
             Entry::Started { .. } => return None,
             Entry::AttemptStarted(id) => self.start_attempt(*id, stamp)?,
-            Entry::Confirmed(id, output) => self.confirm(*id, output)?,
+            Entry::Confirmed { thread, output } => self.confirm(*thread, output)?,
             Entry::AttemptFailed { thread, error, unknown, counted, retry_at } => {
                 let work = self.end_attempt(*thread, *unknown, *retry_at)?;
                 work.failures = work.failures.saturating_add(u32::from(*counted));
                 work.outages = work.outages.saturating_add(u32::from(*unknown && !*counted));
-                (work.crashes, work.error) = (0, error.clone().or(work.error.take()));
+                work.crashes = 0;
+                work.error = error.clone().or(work.error.take());
             }
             Entry::Interrupted { thread, crash, retry_at } => {
                 let work = self.end_attempt(*thread, true, *retry_at)?;
                 work.crashes = work.crashes.saturating_add(u32::from(*crash));
             }
-            Entry::Failed(id, failure) => self.give_up(*id, failure)?.phase = Phase::Failed(failure.clone()),
-            Entry::Stuck(id, failure) => self.give_up(*id, failure)?.stuck = Some(failure.clone()),
-            Entry::Passed(id, data) => self.move_on(*id, data)?,
-            Entry::Chose(id, arm) => self.choose(*id, *arm)?,
-            Entry::WaitBegun(id, until) => self.threads.get_mut(id)?.phase = Phase::Waiting(*until),
-            Entry::SignalReceived(received) => self.receive(received.clone()),
-            Entry::SignalTaken(id, data) => {
-                let signal = self.shape.node(self.threads.get(id)?.at).subject.clone()?;
-                self.take_signal(&signal)?;
-                self.move_on(*id, data)?;
+            Entry::Failed { thread, failure } => {
+                self.give_up(*thread, failure)?.phase = Phase::Failed(failure.clone())
             }
-            Entry::SignalFolded(signal, data) => {
+            Entry::Stuck { thread, failure } => self.give_up(*thread, failure)?.stuck = Some(failure.clone()),
+            Entry::Passed { thread, data } => self.move_on(*thread, data)?,
+            Entry::Chose { thread, arm } => self.choose(*thread, *arm)?,
+            Entry::WaitBegun { thread, until } => {
+                self.threads.get_mut(thread)?.phase = Phase::Waiting(*until)
+            }
+            Entry::SignalReceived(received) => self.receive(received.clone())?,
+            Entry::SignalTaken { thread, data } => {
+                let shape = self.shape.clone();
+                self.take_signal(shape.node(self.threads.get(thread)?.at).signal()?)?;
+                self.move_on(*thread, data)?;
+            }
+            Entry::SignalFolded { signal, data } => {
                 self.take_signal(signal)?;
                 self.set_data(ROOT, data)?;
             }
@@ -78,21 +107,27 @@ impl Machine {
                     Mode::Unwinding(trigger) => Mode::Compensated(trigger.clone(), stamp.time),
                     _ => return None,
                 };
-                self.unread.clear();
             }
             Entry::AbortSent(id) => self.work(*id)?.abort_sent = true,
-            Entry::ChildTrouble(id, trouble) => self.work(*id)?.child_trouble = trouble.clone(),
-            Entry::ChildLeft(steps) => steps.iter().for_each(|step| self.leave_not_undone(step.clone())),
+            Entry::ChildTrouble { thread, trouble } => self.work(*thread)?.child_trouble = trouble.clone(),
+            Entry::ChildLeft(steps) => {
+                for step in steps {
+                    self.leave_not_undone(step.clone());
+                }
+            }
             Entry::Reported(trouble) => self.reported = trouble.clone(),
             Entry::Recalled(reply_to) => {
                 self.identity.reply_to = Some(reply_to.clone());
                 self.begin_compensation(Trigger::Cancelled);
             }
             Entry::Blocked(reason) => self.blocked = reason.clone(),
-            Entry::Ordered(..) => {}
+            Entry::Ordered { .. } => {}
             Entry::Retried(id) => self.retry(*id)?,
             Entry::Skipped(id) => self.skip(*id)?,
-            Entry::Paused(paused) => self.paused = *paused,
+            Entry::Paused(paused) => self.set_pause(*paused, self.pause.by_parent),
+            Entry::ParentPaused(paused) => self.set_pause(self.pause.own, *paused),
+            Entry::UndoingDue(trigger) => self.pause.undoing_due = Some(trigger.clone()),
+            Entry::SignalRefused { .. } => self.refused_signals = self.refused_signals.saturating_add(1),
             Entry::Hastened(horizon) => self.hasten(*horizon, stamp.time),
         }
         Some(())
@@ -115,9 +150,14 @@ impl Machine {
     }
 
     fn start_attempt(&mut self, id: ThreadId, stamp: Stamp) -> Option<()> {
+        let thread = self.threads.get(&id)?;
+        let data = self.data(thread).filter(|_| self.is_step(thread)).map(Payload::without_copy);
         let thread = self.threads.get_mut(&id)?;
         let work = thread.work.as_mut().filter(|work| work.flight.is_none())?;
-        (work.flight, work.not_before, work.abort_sent) = (Some(stamp.writer), None, false);
+        work.seen = work.seen.take().or(data);
+        work.flight = Some(stamp.writer);
+        work.not_before = None;
+        work.abort_sent = false;
         work.attempts = work.attempts.saturating_add(1);
         work.first_started.get_or_insert(stamp.time);
         if let (Some(saga), None) = (self.shape.node(thread.at).child_type(), &work.undo) {
@@ -130,8 +170,10 @@ impl Machine {
 
     fn end_attempt(&mut self, id: ThreadId, unknown: bool, retry_at: Option<Timestamp>) -> Option<&mut Work> {
         let work = self.work(id)?;
-        work.flight.take()?;
-        (work.unknown, work.in_doubt, work.not_before) = (work.unknown || unknown, unknown, retry_at);
+        work.flight?;
+        work.land(unknown);
+        work.in_doubt = unknown;
+        work.not_before = retry_at;
         Some(work)
     }
 
@@ -140,8 +182,9 @@ impl Machine {
             return self.end_undo(id);
         }
         let thread = self.threads.get_mut(&id)?;
-        let done = thread.done(output.clone(), false);
-        (thread.phase, thread.work) = (Phase::Returned(output.clone()), None);
+        let done = thread.done(output.as_ref().map(Payload::without_copy), false);
+        thread.phase = Phase::Returned(output.clone());
+        thread.work = None;
         self.remember(done);
         Some(())
     }
@@ -149,8 +192,9 @@ impl Machine {
     fn give_up(&mut self, id: ThreadId, failure: &Failure) -> Option<&mut Thread> {
         let thread = self.threads.get_mut(&id)?;
         if let Some(work) = &mut thread.work {
-            (work.flight, work.not_before, work.child_trouble) = (None, None, None);
-            work.unknown |= failure.outcome_unknown;
+            work.land(failure.outcome_unknown);
+            work.not_before = None;
+            work.child_trouble = None;
         }
         Some(thread)
     }
@@ -198,6 +242,7 @@ impl Machine {
     fn fork(&mut self, id: ThreadId, items: &[Payload], concurrency: u32) -> Option<()> {
         let thread = self.threads.get_mut(&id)?;
         let total = match self.shape.node(thread.at).role {
+            _ if self.mode != Mode::Forward => return None,
             Role::ForEach => items.len(),
             Role::Parallel if items.is_empty() => self.shape.children(thread.at).count(),
             _ => return None,
@@ -214,7 +259,17 @@ impl Machine {
 
     fn begin_compensation(&mut self, trigger: Trigger) {
         self.mode = Mode::Draining(trigger);
-        self.threads.values_mut().for_each(|thread| thread.stuck = None);
+        for thread in self.threads.values_mut() {
+            thread.stuck = None;
+        }
+    }
+
+    fn set_pause(&mut self, own: bool, by_parent: bool) {
+        self.pause.own = own;
+        self.pause.by_parent = by_parent;
+        if !self.is_paused() {
+            self.pause.undoing_due = None;
+        }
     }
 
     /// Gathers what every thread leaves behind, and keeps the root to run the undos.
@@ -226,11 +281,10 @@ impl Machine {
             self.threads
                 .split_off(&(ROOT + 1))
                 .into_iter()
-                .filter_map(|(id, thread)| Some((id, thread.data?))),
+                .filter_map(|(id, thread)| Some((id, thread.data?.without_copy()))),
         );
         self.mode = Mode::Unwinding(trigger.clone());
-        let root = self.threads.get_mut(&ROOT)?;
-        (root.phase, root.work, root.stuck) = (Phase::Idle, None, None);
+        self.threads.get_mut(&ROOT)?.reset(Phase::Idle);
         Some(())
     }
 
@@ -243,7 +297,8 @@ impl Machine {
             }
             _ => return None,
         };
-        (thread.at, thread.phase) = (undo.of.node, Phase::Ready);
+        thread.at = undo.of.node;
+        thread.phase = Phase::Ready;
         thread.work = Some(Work {
             instance: undo.of.instance,
             child: undo.of.child,
@@ -256,19 +311,25 @@ impl Machine {
 
     fn end_undo(&mut self, id: ThreadId) -> Option<()> {
         let thread = self.threads.get_mut(&id)?;
-        (thread.phase, thread.stuck) =
-            (thread.work.take()?.undo?.then.map_or(Phase::Idle, Phase::Failed), None);
+        let undo = thread.work.take()?.undo?;
+        thread.reset(undo.then.map_or(Phase::Idle, Phase::Failed));
         Some(())
     }
 
     fn retry(&mut self, id: ThreadId) -> Option<()> {
         let thread = self.threads.get_mut(&id)?;
         let works = self.shape.node(thread.at).role.works();
-        (thread.phase, thread.stuck, thread.checked) = (Phase::Ready, None, None);
+        thread.phase = Phase::Ready;
+        thread.stuck = None;
+        thread.checked = None;
         match &mut thread.work {
             Some(work) => {
-                (work.failures, work.outages, work.crashes) = (0, 0, 0);
-                (work.in_doubt, work.not_before, work.first_started) = (false, None, None);
+                work.failures = 0;
+                work.outages = 0;
+                work.crashes = 0;
+                work.in_doubt = false;
+                work.not_before = None;
+                work.first_started = None;
             }
             None if works => return None,
             None => {}

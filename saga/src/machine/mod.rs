@@ -1,25 +1,31 @@
 //! The state of a run: a pure fold of its journal over its shape, which runs none of the user's
 //! code. The same fold serves live decisions, recovery and operators' tools.
 
+mod ahead;
 mod apply;
+mod invariants;
 mod place;
+mod replay;
 mod status;
 mod walk;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use redrive_core::host::{Recover, Recovery};
-use redrive_core::snapshot::Snapshot;
-use redrive_core::store::{Epoch, Event, StoreError};
-use redrive_core::{Codec, Error, Payload, Timestamp, wire};
+use redrive_core::store::Epoch;
+use redrive_core::{Codec, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
 use self::place::Place;
+pub(crate) use self::replay::Journal;
 use crate::stored::instance::Instance;
-use crate::stored::journal::{self, Entry, Identity, Received, ThreadId};
-use crate::stored::shape::{NodeId, Shape, Shapes};
+use crate::stored::journal::{Identity, Received, ThreadId};
+use crate::stored::shape::{NodeId, Shape};
 use crate::{Failure, Trigger};
+
+/// Rises with each change to [`Machine`] or its parts. A snapshot is only a cache of the journal,
+/// so one of another version is passed over.
+pub(crate) const FOLD_VERSION: u32 = 2;
 
 pub(crate) const ROOT: ThreadId = 0;
 
@@ -40,13 +46,15 @@ pub(crate) struct Machine {
     pub(crate) threads: BTreeMap<ThreadId, Box<Thread>>,
     /// Numbers threads and signals.
     counter: u64,
-    /// By signal, each with its number.
+    /// By signal, each with its number. What is unread when the run ends stays, to be shown.
     pub(crate) unread: BTreeMap<String, VecDeque<(u64, Received)>>,
+    /// How many refused signals the journal holds.
+    pub(crate) refused_signals: u32,
     /// How many children it has started, by their type.
     pub(crate) children: BTreeMap<String, u64>,
     pub(crate) not_undone: Vec<String>,
     pub(crate) sealed: bool,
-    pub(crate) paused: bool,
+    pub(crate) pause: Pause,
     pub(crate) blocked: Option<String>,
     pub(crate) reported: Option<Failure>,
     /// Left out of snapshots, which would otherwise grow with every turn of a loop. A run that
@@ -63,6 +71,15 @@ pub(crate) enum Mode {
     Unwinding(Trigger),
     Completed(Timestamp),
     Compensated(Trigger, Timestamp),
+}
+
+/// Who has paused the run. It starts nothing while anyone has.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Pause {
+    pub(crate) own: bool,
+    pub(crate) by_parent: bool,
+    /// Why the run will be undone once the pause ends.
+    pub(crate) undoing_due: Option<Trigger>,
 }
 
 /// What compensation needs.
@@ -143,7 +160,9 @@ pub(crate) struct Work {
     pub(crate) crashes: u32,
     /// Some attempt may have taken effect.
     pub(crate) unknown: bool,
-    /// The last one may have, and no operator has said to try again.
+    /// The data that the first such attempt at a step saw, or else the attempt in flight.
+    pub(crate) seen: Option<Payload>,
+    /// The last attempt may have taken effect, and no operator has said to try again.
     pub(crate) in_doubt: bool,
     pub(crate) error: Option<String>,
     pub(crate) abort_sent: bool,
@@ -184,63 +203,23 @@ impl Machine {
         self.threads.get(&ROOT).and_then(|root| root.data.as_ref()).unwrap_or(&self.identity.input)
     }
 
+    /// Lets go of the decoded copies that no closure has taken, since the run now waits. Only a
+    /// completed run keeps its data's, for whoever awaits its outcome.
+    pub(crate) fn drop_copies(&mut self) {
+        if matches!(self.mode, Mode::Completed(_)) {
+            return;
+        }
+        for thread in self.threads.values_mut() {
+            if let Some(data) = &mut thread.data {
+                data.drop_copy();
+            }
+            if let Phase::Returned(Some(output)) = &mut thread.phase {
+                output.drop_copy();
+            }
+        }
+    }
+
     pub(crate) fn to_snapshot(&self) -> Payload {
         Payload::new(Codec::Postcard, 1, wire::encode(self))
-    }
-}
-
-/// A run that may not have started, and the shapes that it may follow.
-pub(crate) struct Journal {
-    pub(crate) shapes: Arc<Shapes>,
-    pub(crate) machine: Option<Box<Machine>>,
-}
-
-impl Journal {
-    pub(crate) fn new(shapes: Arc<Shapes>) -> Self {
-        Self { shapes, machine: None }
-    }
-
-    fn shape(&self, number: u32) -> Result<Arc<Shape>, StoreError> {
-        self.shapes
-            .get(&number)
-            .cloned()
-            .ok_or_else(|| StoreError::damaged(format!("the run's shape {number} is missing")))
-    }
-
-    pub(crate) fn apply(&mut self, entry: &Entry, stamp: Stamp) -> Result<(), StoreError> {
-        if let Entry::Started { identity, data, unread } = entry {
-            self.machine =
-                Some(Box::new(Machine::start(self.shape(identity.shape)?, identity, data, unread)));
-            return Ok(());
-        }
-        let applied = self.machine.as_mut().and_then(|machine| machine.apply(entry, stamp));
-        applied.ok_or_else(|| {
-            StoreError::damaged("the run's journal holds an entry that cannot follow those before it")
-        })
-    }
-}
-
-impl Recover for Journal {
-    fn recovery(&self) -> Recovery {
-        // A restart deletes the events before it, and only a very long journal is slow to replay.
-        Recovery { starts_anywhere: true, timeout: std::time::Duration::from_mins(10), ..Recovery::default() }
-    }
-
-    fn restore(&mut self, snapshot: &Snapshot) -> Result<bool, Error> {
-        let mut machine: Box<Machine> = wire::decode(snapshot.state.bytes(), "a run's snapshot")?;
-        machine.shape = self.shape(machine.identity.shape)?;
-        let sound = |thread: &Thread| {
-            machine.shape.nodes.get(thread.at as usize).is_some_and(|node| node.role.class().is_some())
-        };
-        if !machine.threads.contains_key(&ROOT) || !machine.threads.values().all(|thread| sound(thread)) {
-            return Err(StoreError::damaged("a run's snapshot does not fit its shape").into());
-        }
-        self.machine = Some(machine);
-        Ok(true)
-    }
-
-    fn replay(&mut self, event: &Event) -> Result<(), Error> {
-        let stamp = Stamp { time: event.time, writer: event.writer };
-        Ok(journal::decode(event)?.iter().try_for_each(|entry| self.apply(entry, stamp))?)
     }
 }

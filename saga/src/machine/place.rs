@@ -27,6 +27,8 @@ impl Place {
     /// Notes that `repeat` goes round again, or ends.
     pub(super) fn turn(&mut self, repeat: NodeId, again: bool) {
         let last = self.turns.pop_if(|(node, _)| *node == repeat);
-        self.turns.extend(again.then(|| (repeat, last.map_or(0, |(_, turn)| turn.wrapping_add(1)))));
+        if again {
+            self.turns.push((repeat, last.map_or(0, |(_, turn)| turn.wrapping_add(1))));
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use redrive_core::Payload;
 
-use super::{Machine, Mode, Past, Phase, Place, ROOT, Thread, Work};
+use super::{Machine, Mode, Past, Pause, Phase, Place, ROOT, Thread, Work};
 use crate::Role;
 use crate::stored::journal::{Identity, NewData, Received, ThreadId};
 use crate::stored::shape::{NodeId, Shape};
@@ -30,6 +30,19 @@ impl Thread {
             checked: None,
         })
     }
+
+    /// How many of the threads that it forked have not ended.
+    pub(super) fn open_threads(&self) -> u32 {
+        if let Phase::Forked(fork) = &self.phase { fork.open } else { 0 }
+    }
+
+    /// Leaves behind all that belonged to its node.
+    pub(super) fn reset(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.work = None;
+        self.stuck = None;
+        self.checked = None;
+    }
 }
 
 impl Machine {
@@ -43,34 +56,41 @@ impl Machine {
             threads: BTreeMap::from([(ROOT, root)]),
             counter: 0,
             unread: BTreeMap::new(),
+            refused_signals: 0,
             children: BTreeMap::new(),
             not_undone: Vec::new(),
             sealed: false,
-            paused: false,
+            pause: Pause::default(),
             blocked: None,
             reported: None,
             past: Some(Past::default()),
         };
-        unread.iter().for_each(|received| machine.receive(received.clone()));
+        machine.identity.input.drop_copy();
+        for received in unread {
+            machine.receive(received.clone());
+        }
         machine.arrive(ROOT, 0);
         machine
     }
 
-    fn next_number(&mut self) -> u64 {
-        self.counter = self.counter.wrapping_add(1);
-        self.counter
+    fn next_number(&mut self) -> Option<u64> {
+        self.counter = self.counter.checked_add(1)?;
+        Some(self.counter)
     }
 
-    pub(super) fn receive(&mut self, received: Received) {
-        let number = self.next_number();
+    pub(super) fn receive(&mut self, received: Received) -> Option<()> {
+        let number = self.next_number()?;
         self.unread.entry(received.signal.clone()).or_default().push_back((number, received));
+        Some(())
     }
 
     fn arrive(&mut self, id: ThreadId, node: NodeId) -> Option<()> {
-        let (thread, works) = (self.threads.get_mut(&id)?, self.shape.node(node).role.works());
-        let work = works.then(|| Work { instance: thread.place.instance(node), ..Work::default() });
-        (thread.at, thread.phase, thread.work, thread.stuck, thread.checked) =
-            (node, Phase::Ready, work, None, None);
+        let thread = self.threads.get_mut(&id)?;
+        thread.reset(Phase::Ready);
+        thread.at = node;
+        if self.shape.node(node).role.works() {
+            thread.work = Some(Work { instance: thread.place.instance(node), ..Work::default() });
+        }
         Some(())
     }
 
@@ -91,8 +111,7 @@ impl Machine {
                 return self.arrive(id, next);
             }
             let Some(parent) = self.shape.node(node).parent else {
-                let thread = self.threads.get_mut(&id)?;
-                (thread.phase, thread.work, thread.stuck) = (Phase::Idle, None, None);
+                self.threads.get_mut(&id)?.reset(Phase::Idle);
                 return Some(());
             };
             match self.shape.node(parent).role {
@@ -108,9 +127,12 @@ impl Machine {
         let data = self.threads.remove(&id)?.data;
         let Phase::Forked(fork) = &mut self.threads.get_mut(&parent)?.phase else { return None };
         fork.open = fork.open.checked_sub(1)?;
-        if let Some(data) = data {
+        if let Some(mut data) = data {
+            data.drop_copy();
             *fork.items.get_mut(index as usize)? = data.clone();
-            self.past.iter_mut().for_each(|past| drop(past.items.insert(id, data.clone())));
+            if let Some(past) = &mut self.past {
+                past.items.insert(id, data);
+            }
         }
         self.fill(parent)
     }
@@ -132,7 +154,7 @@ impl Machine {
             fork.begun += 1;
             let Some(first) = self.shape.children(body).next() else { continue };
             fork.open += 1;
-            let id = self.next_number();
+            let id = self.next_number()?;
             self.threads.insert(
                 id,
                 Thread::new(

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use redrive_core::message::Letter;
-use redrive_core::{Error, Kind, Limits, Payload, Timestamp};
+use redrive_core::{Error, Family, Kind, Limits, Payload, Timestamp};
 use tokio::sync::Semaphore;
 
 use crate::plan::builder::Formats;
-use crate::stored::shape::{NodeId, Shape};
+use crate::stored::shape::{NodeId, Shape, Subject};
 use crate::{Failure, Retry, Role, StepContext, StepError};
 
 pub(crate) type Attempt = BoxFuture<'static, Result<Option<Payload>, StepError>>;
@@ -26,92 +26,162 @@ pub(crate) type Request =
 pub(crate) type Fold<T> = Box<dyn Fn(&Payload, &T, &Limits) -> Result<Payload, Error> + Send + Sync>;
 pub(crate) type Look<T> = Box<dyn Fn(&Payload, &Limits) -> Result<T, Error> + Send + Sync>;
 
-pub(crate) enum Deadline {
-    After(Duration),
-    At(Look<Timestamp>),
+/// Fails if a stored value does not decode.
+pub(crate) type Check = Box<dyn Fn(&Payload) -> Result<(), Error> + Send + Sync>;
+
+/// The code and settings of one node.
+pub(crate) enum Code {
+    /// A node that is structure alone.
+    Structure,
+    Step(Box<StepCode>),
+    Call(CallCode),
+    Wait(WaitCode),
+    /// Of a `when`, a `repeat`, an `ensure` or a `restart_if`.
+    Condition(Look<bool>),
+    /// It is given no values.
+    Set(Fold<[Payload]>),
+    ForEach(ForEachCode),
 }
 
-/// The code and settings of one node. Each role uses a few of the fields.
-pub(crate) struct Code {
-    pub(crate) role: Role,
-    pub(crate) scope: Option<String>,
-    pub(crate) subject: Option<String>,
-    pub(crate) check_data: Option<Check>,
-    /// For a step's output, an ask's reply, a child's data or an item.
-    pub(crate) check_output: Option<Check>,
-    pub(crate) formats: Option<Formats>,
-    pub(crate) run: Option<Run>,
+pub(crate) struct StepCode {
+    pub(crate) run: Run,
     pub(crate) undo: Option<Run>,
-    /// The type that a call goes to.
-    pub(crate) callee: Option<Kind>,
-    pub(crate) request: Option<Request>,
-    pub(crate) undo_request: Option<Request>,
-    /// Folds in an output, a reply, a signal or the items; for `set`, nothing.
+    pub(crate) formats: Formats,
+    pub(crate) check_output: Check,
     pub(crate) keep: Option<Fold<[Payload]>>,
     pub(crate) or_else: Option<Fold<Failure>>,
-    pub(crate) condition: Option<Look<bool>>,
-    pub(crate) deadline: Option<Deadline>,
-    pub(crate) items: Option<Look<Vec<Payload>>>,
-    pub(crate) concurrency: usize,
     pub(crate) retry: Retry,
     pub(crate) undo_retry: Retry,
     pub(crate) timeout: Option<Duration>,
     pub(crate) settle: Option<Duration>,
     pub(crate) at_most_once: bool,
+    pub(crate) fresh_data: bool,
     pub(crate) permits: Option<Arc<Semaphore>>,
 }
 
-impl Code {
-    pub(crate) fn new(role: Role, scope: Option<String>) -> Self {
-        Self {
-            role,
-            scope,
-            subject: None,
-            check_data: None,
-            check_output: None,
-            formats: None,
-            run: None,
-            undo: None,
-            callee: None,
-            request: None,
-            undo_request: None,
-            keep: None,
-            or_else: None,
-            condition: None,
-            deadline: None,
-            items: None,
-            concurrency: 16,
-            retry: Retry::default(),
-            undo_retry: Retry::forever(),
-            timeout: None,
-            settle: None,
-            at_most_once: false,
-            permits: None,
-        }
-    }
+/// Of an `ask` or a `child`.
+pub(crate) struct CallCode {
+    pub(crate) callee: Kind,
+    pub(crate) request: Request,
+    /// A child needs none, since it undoes itself.
+    pub(crate) undo: Option<Request>,
+    pub(crate) check_answer: Check,
+    pub(crate) keep: Option<Fold<[Payload]>>,
+    pub(crate) or_else: Option<Fold<Failure>>,
+}
 
-    pub(crate) fn has_undo(&self) -> bool {
-        self.undo.is_some() || self.undo_request.is_some() || self.role == Role::Child
+impl CallCode {
+    pub(crate) fn is_child(&self) -> bool {
+        self.callee.family() == Family::Saga
     }
 }
 
-/// Fails if a stored value does not decode.
-pub(crate) type Check = Box<dyn Fn(&Payload) -> Result<(), Error> + Send + Sync>;
+pub(crate) struct WaitCode {
+    pub(crate) awaited: Awaited,
+    pub(crate) deadline: Option<Deadline>,
+    pub(crate) keep: Option<Fold<[Payload]>>,
+    pub(crate) or_else: Option<Fold<Failure>>,
+}
+
+pub(crate) enum Awaited {
+    Deadline,
+    Signal(&'static str),
+    Condition(Look<bool>),
+}
+
+pub(crate) enum Deadline {
+    After(Duration),
+    At(Look<Timestamp>),
+}
+
+pub(crate) struct ForEachCode {
+    pub(crate) items: Look<Vec<Payload>>,
+    pub(crate) check_item: Check,
+    pub(crate) concurrency: usize,
+    pub(crate) keep: Option<Fold<[Payload]>>,
+}
+
+impl Code {
+    pub(crate) fn has_undo(&self) -> bool {
+        match self {
+            Self::Step(step) => step.undo.is_some(),
+            Self::Call(call) => call.undo.is_some() || call.is_child(),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn subject(&self) -> Option<Subject> {
+        match self {
+            Self::Call(call) if call.is_child() => Some(Subject::Child(call.callee.name().to_owned())),
+            Self::Call(CallCode { callee, .. }) => {
+                Some(Subject::Asked(format!("{} {}", callee.family(), callee.name())))
+            }
+            Self::Wait(WaitCode { awaited: Awaited::Signal(signal), .. }) => {
+                Some(Subject::Signal((*signal).to_owned()))
+            }
+            _ => None,
+        }
+    }
+
+    /// What folds the node's output, answer, signal or items into the data.
+    pub(crate) fn keep(&self) -> Option<&Fold<[Payload]>> {
+        match self {
+            Self::Step(step) => step.keep.as_ref(),
+            Self::Call(call) => call.keep.as_ref(),
+            Self::Wait(wait) => wait.keep.as_ref(),
+            Self::ForEach(for_each) => for_each.keep.as_ref(),
+            Self::Set(change) => Some(change),
+            Self::Structure | Self::Condition(_) => None,
+        }
+    }
+
+    pub(crate) fn or_else(&self) -> Option<&Fold<Failure>> {
+        match self {
+            Self::Step(step) => step.or_else.as_ref(),
+            Self::Call(call) => call.or_else.as_ref(),
+            Self::Wait(wait) => wait.or_else.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The check for the node's output, answer or items.
+    pub(crate) fn check_result(&self) -> Option<&Check> {
+        match self {
+            Self::Step(step) => Some(&step.check_output),
+            Self::Call(call) => Some(&call.check_answer),
+            Self::ForEach(for_each) => Some(&for_each.check_item),
+            _ => None,
+        }
+    }
+}
+
+/// A node as this build declares it.
+pub(crate) struct Declared {
+    pub(crate) role: Role,
+    /// The `for_each` whose item is its data.
+    pub(crate) scope: Option<String>,
+    pub(crate) check_data: Option<Check>,
+    pub(crate) code: Code,
+}
 
 /// All the code of one saga type, retired nodes included.
 #[derive(Default)]
 pub(crate) struct Library {
-    pub(crate) nodes: HashMap<String, Arc<Code>>,
+    pub(crate) nodes: HashMap<String, Arc<Declared>>,
     pub(crate) handlers: HashMap<String, Fold<[Payload]>>,
     pub(crate) signals: HashMap<String, Check>,
 }
 
-/// The code for each node of one shape.
-pub(crate) struct Binding(Vec<Arc<Code>>);
+/// The code for each node of one shape that has any.
+pub(crate) struct Binding(Vec<Option<Arc<Declared>>>);
 
 impl Binding {
     pub(crate) fn code(&self, node: NodeId) -> &Code {
-        &self.0[node as usize]
+        self.0[node as usize].as_ref().map_or(&Code::Structure, |declared| &declared.code)
+    }
+
+    pub(crate) fn check_data(&self, node: NodeId) -> Option<&Check> {
+        self.0[node as usize].as_ref()?.check_data.as_ref()
     }
 }
 
@@ -126,24 +196,25 @@ impl Library {
         let codes = (0..).zip(&shape.nodes).map(|(id, node)| {
             let name = &node.name;
             if !node.role.has_code() {
-                return Ok(Arc::new(Code::new(node.role, None)));
+                return Ok(None);
             }
-            let code = self
+            let declared = self
                 .nodes
                 .get(name)
                 .ok_or_else(|| format!("its plan has {name:?}, and this build has not; {REMEDY}"))?;
-            let changed = match code {
-                _ if code.role != node.role => format!("was a `{}` and is now a `{}`", node.role, code.role),
-                _ if code.subject != node.subject => format!(
-                    "was for {:?} and is now for {:?}",
-                    node.subject.as_deref().unwrap_or(""),
-                    code.subject.as_deref().unwrap_or("")
-                ),
-                _ if code.scope.as_deref() != shape.scope(id) => {
-                    "has moved into or out of a `for_each`".to_owned()
-                }
-                _ if node.has_undo && !code.has_undo() => "has lost its undo".to_owned(),
-                _ => return Ok(code.clone()),
+            let subject = declared.code.subject();
+            let changed = if declared.role != node.role {
+                format!("was a `{}` and is now a `{}`", node.role, declared.role)
+            } else if subject != node.subject {
+                let text =
+                    |subject: &Option<Subject>| subject.as_ref().map(Subject::to_string).unwrap_or_default();
+                format!("was for {:?} and is now for {:?}", text(&node.subject), text(&subject))
+            } else if declared.scope.as_deref() != shape.scope(id) {
+                "has moved into or out of a `for_each`".to_owned()
+            } else if node.has_undo && !declared.code.has_undo() {
+                "has lost its undo".to_owned()
+            } else {
+                return Ok(Some(declared.clone()));
             };
             Err(format!("{name:?} {changed}; give the new one another name and, for the old one, {REMEDY}"))
         });

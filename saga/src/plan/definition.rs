@@ -48,7 +48,11 @@ impl Definition {
             check_input: check(input.clone()),
             check_data: check(data.clone()),
             first_data: Box::new(move |stored, limits| {
-                Ok(data.write(&input.read(stored)?.into(), limits)?.payload)
+                // The input is of the data's own type, whose conversion changes nothing.
+                if data.would_write(stored) {
+                    return Ok(stored.clone());
+                }
+                data.write_with_copy(&input.read(stored)?.into(), limits)
             }),
             same_input: Box::new(move |one, other| {
                 Ok(one == other || options.input.read(one)? == options.input.read(other)?)
@@ -68,10 +72,6 @@ impl Definition {
             Content::Signal(signal, value) => self.check_signal(signal, value),
             _ => Ok(()),
         }
-    }
-
-    pub(crate) fn takes_signal(&self, signal: &str) -> bool {
-        self.plan.library.signals.contains_key(signal)
     }
 
     /// A value that does not decode would block the run for good, so it is refused on arrival.

@@ -103,9 +103,13 @@ impl<J: Job> Saga for JobSaga<J> {
 
     fn plan(&self, plan: &mut Plan<Self>) {
         let options = J::options();
-        let step = plan.step("run", Self::run).retry(options.retry);
-        let step = options.timeout.into_iter().fold(step, |step, timeout| step.timeout(timeout));
-        options.max_concurrent.into_iter().fold(step, |step, count| step.max_concurrent(count));
+        let mut step = plan.step("run", Self::run).retry(options.retry);
+        if let Some(timeout) = options.timeout {
+            step = step.timeout(timeout);
+        }
+        if let Some(count) = options.max_concurrent {
+            step.max_concurrent(count);
+        }
     }
 
     fn options() -> SagaOptions<Self> {

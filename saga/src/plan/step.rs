@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use redrive_core::{Address, BoxError, Error, Timestamp};
+use redrive_core::{Address, BoxError, Outage, Timestamp};
 use serde::Serialize;
 
 use crate::stored::instance::Instance;
@@ -57,7 +57,8 @@ pub(crate) struct Key([u8; uuid::fmt::Hyphenated::LENGTH]);
 
 impl Key {
     pub(crate) fn new(uid: u128, instance: Instance, undo: bool) -> Self {
-        let (bits, mut text) = (instance.then(uid).then(undo).0, [0; uuid::fmt::Hyphenated::LENGTH]);
+        let bits = instance.then(uid).then(undo).0;
+        let mut text = [0; uuid::fmt::Hyphenated::LENGTH];
         uuid::Builder::from_random_bytes(bits.to_be_bytes()).as_uuid().hyphenated().encode_lower(&mut text);
         Self(text)
     }
@@ -135,16 +136,13 @@ impl<E: Into<BoxError>> From<E> for StepError {
         let error: BoxError = error.into();
         let chain = || std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
         let mut text = String::new();
-        for cause in chain().map(ToString::to_string) {
+        for cause in chain().filter(|cause| !cause.is::<Outage>()).map(ToString::to_string) {
             if !text.contains(&cause) {
                 text = if text.is_empty() { cause } else { format!("{text}: {cause}") };
             }
         }
         // A store that fails, or a build that lacks some code, must never get a run undone.
-        let engines_fault = |error: &Error| {
-            error.is_outage() || matches!(error, Error::NotRegistered { .. } | Error::Recovery { .. })
-        };
-        let outage = chain().any(|cause| cause.downcast_ref().is_some_and(engines_fault));
+        let outage = chain().any(|cause| cause.is::<Outage>());
         Self(if outage { Setback::Outage(text) } else { Setback::Unknown(text) })
     }
 }

@@ -11,7 +11,7 @@ use tracing::{Instrument, Span};
 
 use crate::StepError;
 use crate::decide::{Launch, Permits};
-use crate::plan::code::Code;
+use crate::plan::code::StepCode;
 use crate::plan::step::Setback;
 use crate::stored::journal::ThreadId;
 use crate::stored::shape::NodeId;
@@ -99,7 +99,7 @@ impl Gate {
 }
 
 impl Permits for Gate {
-    fn acquire(&mut self, thread: ThreadId, node: NodeId, code: &Code) -> bool {
+    fn acquire(&mut self, thread: ThreadId, node: NodeId, code: &StepCode) -> bool {
         let place = (thread, node);
         if self.shut || self.queued.contains(&place) {
             return false;

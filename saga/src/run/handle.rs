@@ -32,6 +32,10 @@ pub struct RunView<D> {
     pub data: D,
     /// What [`Run::outcome`] would return at once, if anything, without the data.
     pub outcome: Option<Outcome<()>>,
+    /// Whether it is paused, as a stuck or blocked run can be too.
+    pub paused: bool,
+    /// Each signal that has unread values, and how many. A finished run will never read them.
+    pub unread_signals: Vec<(String, usize)>,
 }
 
 /// A way to reach one run of a saga or a job. It is cheap to make, and does nothing until used.
@@ -67,13 +71,13 @@ impl<S: Saga> Run<S> {
     /// input it returns [`Started::Existing`], and with another [`Error::Conflict`].
     pub async fn start(&self, input: S::Input) -> Result<Started, Error> {
         let host = self.host().await?;
-        let input = S::options().input.write(&input, host.limits())?.payload;
+        let input = S::options().input.write_with_copy(&input, host.limits())?;
         host.ask(&self.address, Request::Start(input), None).await
     }
 
     /// Gives the run a signal, which is on disk when this returns and is kept until the run reads
     /// it. Fails with [`Error::NotFound`] or [`Error::Finished`] if there is no run to read it, and
-    /// with [`Error::Refused`] if the run is being undone or its plan takes no such signal.
+    /// with [`Error::Refused`] if the run is being undone or can no longer come to read it.
     pub async fn signal<T: Storable>(&self, signal: Signal<T>, value: T) -> Result<(), Error> {
         self.send(signal, value, None).await
     }
@@ -96,7 +100,8 @@ impl<S: Saga> Run<S> {
     }
 
     /// Has the run undone. Attempts in flight end first, and undos are never interrupted. It is
-    /// refused for a child, after a point of no return, and once the run has completed.
+    /// refused for a child, after a point of no return, and once the run has completed. A paused
+    /// run is undone when it is resumed, and needs attention until then.
     pub async fn cancel(&self) -> Result<(), Error> {
         self.link.host().await?.ask(&self.address, Request::Cancel, None).await
     }
@@ -151,6 +156,8 @@ fn view<S: Saga>(report: &Report) -> Result<RunView<S::Data>, Error> {
         position: report.position.clone(),
         data: S::options().data.read(&report.data)?,
         outcome: report.outcome.clone(),
+        paused: report.paused,
+        unread_signals: report.unread_signals.clone(),
     })
 }
 

@@ -35,8 +35,8 @@ impl<S: Saga> SagaTarget<S> {
         }))
     }
 
-    /// The message that signals it. If it has finished or never began, the message is dropped with
-    /// a warning.
+    /// The message that signals it. If the run refuses it or has finished, its history says so. If
+    /// there is no such run, the message is dropped with a warning.
     pub fn signal<T: Storable>(self, signal: Signal<T>, value: T) -> SignalMessage {
         SignalMessage(self.address.and_then(|address| {
             let value = (signal.format)().write(&value, &Limits::widest())?.payload;

@@ -17,6 +17,8 @@ use crate::{Outcome, Status};
 pub(crate) struct Report {
     pub(crate) sequence: u64,
     pub(crate) status: Status,
+    pub(crate) paused: bool,
+    pub(crate) unread_signals: Vec<(String, usize)>,
     pub(crate) position: Vec<String>,
     pub(crate) data: Payload,
     pub(crate) outcome: Option<Outcome<()>>,
@@ -27,6 +29,8 @@ impl Report {
         Self {
             sequence,
             status: machine.status(),
+            paused: machine.is_paused(),
+            unread_signals: machine.unread_counts(),
             position: machine.position(),
             data: machine.root_data().clone(),
             outcome: machine.outcome(),

@@ -58,7 +58,10 @@ pub(crate) enum Entry {
     },
     /// A step or an undo is about to run, or a call's letter is sent.
     AttemptStarted(ThreadId),
-    Confirmed(ThreadId, Option<Payload>),
+    Confirmed {
+        thread: ThreadId,
+        output: Option<Payload>,
+    },
     /// The attempt did not succeed. `counted` says whether it used up one of the allowed ones.
     AttemptFailed {
         thread: ThreadId,
@@ -73,18 +76,39 @@ pub(crate) enum Entry {
         retry_at: Option<Timestamp>,
     },
     /// The node has failed for good.
-    Failed(ThreadId, Failure),
-    Stuck(ThreadId, Failure),
+    Failed {
+        thread: ThreadId,
+        failure: Failure,
+    },
+    Stuck {
+        thread: ThreadId,
+        failure: Failure,
+    },
     /// The node is over, and the thread moves on.
-    Passed(ThreadId, NewData),
+    Passed {
+        thread: ThreadId,
+        data: NewData,
+    },
     /// The thread enters an arm or a loop's body, or passes if there is none.
-    Chose(ThreadId, Option<NodeId>),
-    WaitBegun(ThreadId, Option<Timestamp>),
+    Chose {
+        thread: ThreadId,
+        arm: Option<NodeId>,
+    },
+    WaitBegun {
+        thread: ThreadId,
+        until: Option<Timestamp>,
+    },
     SignalReceived(Received),
     /// A wait took the first unread value of its signal.
-    SignalTaken(ThreadId, NewData),
+    SignalTaken {
+        thread: ThreadId,
+        data: NewData,
+    },
     /// `on_signal` took it.
-    SignalFolded(String, NewData),
+    SignalFolded {
+        signal: String,
+        data: NewData,
+    },
     Forked {
         thread: ThreadId,
         items: Vec<Payload>,
@@ -105,7 +129,10 @@ pub(crate) enum Entry {
     Finished,
     AbortSent(ThreadId),
     /// The thread's child is stuck or blocked, or no longer is.
-    ChildTrouble(ThreadId, Option<Failure>),
+    ChildTrouble {
+        thread: ThreadId,
+        trouble: Option<Failure>,
+    },
     /// A child left these steps not undone.
     ChildLeft(Vec<String>),
     /// The parent has been told of this trouble, or that it is over.
@@ -114,19 +141,59 @@ pub(crate) enum Entry {
     Recalled(ReplyTo),
     Blocked(Option<String>),
     /// An operator's action, in words, and the reason for it. Its effects follow.
-    Ordered(String, Option<String>),
+    Ordered {
+        action: String,
+        reason: Option<String>,
+    },
     Retried(ThreadId),
     Skipped(ThreadId),
     Paused(bool),
     /// An operator fired the run's timer, so deadlines up to this instant count as reached.
     Hastened(Timestamp),
+    /// The parent is paused, or no longer is.
+    ParentPaused(bool),
+    /// The run is paused, and will be undone for this cause once it is resumed.
+    UndoingDue(Trigger),
+    /// A signal that came as a message was refused, and its sender could not be told.
+    SignalRefused {
+        signal: String,
+        reason: String,
+    },
 }
 
 impl Entry {
+    /// The thread that it concerns, unless it concerns the whole run.
+    pub(crate) fn thread(&self) -> Option<ThreadId> {
+        match self {
+            Self::AttemptStarted(thread)
+            | Self::Confirmed { thread, .. }
+            | Self::AttemptFailed { thread, .. }
+            | Self::Interrupted { thread, .. }
+            | Self::Failed { thread, .. }
+            | Self::Stuck { thread, .. }
+            | Self::Passed { thread, .. }
+            | Self::Chose { thread, .. }
+            | Self::WaitBegun { thread, .. }
+            | Self::SignalTaken { thread, .. }
+            | Self::Forked { thread, .. }
+            | Self::UndoBegun { thread, .. }
+            | Self::AbortSent(thread)
+            | Self::ChildTrouble { thread, .. }
+            | Self::Retried(thread)
+            | Self::Skipped(thread) => Some(*thread),
+            _ => None,
+        }
+    }
+
+    /// The name of its variant. Unlike its `Debug` text, that holds nothing of the application's.
+    pub(crate) fn name(&self) -> &'static str {
+        redrive_core::name_of(self)
+    }
+
     /// The size of the data or the items that a move of the plan writes.
     pub(crate) fn data_bytes(&self) -> usize {
         let values = match self {
-            Self::Passed(_, data) | Self::SignalTaken(_, data) | Self::SignalFolded(_, data) => {
+            Self::Passed { data, .. } | Self::SignalTaken { data, .. } | Self::SignalFolded { data, .. } => {
                 data.as_slice()
             }
             Self::Forked { items, .. } => items,
@@ -155,9 +222,16 @@ pub(crate) enum Control {
     Undo,
     Forget,
     /// From the child that was sent this token.
-    Trouble(Vec<u8>, Option<Failure>),
+    Trouble {
+        token: Vec<u8>,
+        trouble: Option<Failure>,
+    },
     /// The parent has let go of the trouble that you reported; report it again if it lasts.
     ReportAgain,
+    /// The parent is paused, or no longer is.
+    ParentPaused(bool),
+    /// An operator has cancelled the root, which ends your own pause too.
+    EndPauses,
 }
 
 /// Tells a call's answer from that of any other call, and of any other run with the same id.

@@ -136,7 +136,7 @@ pub enum Status {
     Stuck,
     /// It needs another build.
     Blocked,
-    /// An operator has paused it.
+    /// An operator has paused it, or a run above it.
     Paused,
     /// It failed or was cancelled, and has been undone.
     Compensated,

@@ -65,21 +65,10 @@ impl fmt::Display for Role {
     }
 }
 
-/// The six nodes that the machine knows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
-    Step,
-    Call,
-    Wait,
-    Choose,
-    Loop,
-    Fork,
-}
-
 impl Role {
     /// Whether it is a step or a call, and so has attempts and can be undone.
     pub(crate) fn works(self) -> bool {
-        matches!(self.class(), Some(Class::Step | Class::Call))
+        matches!(self, Self::Step | Self::Ask | Self::Child)
     }
 
     /// False for nodes that are structure alone, which a run can follow under any build.
@@ -90,23 +79,36 @@ impl Role {
         )
     }
 
-    /// `None` for an arm, which is a part of its parent and never a place where a thread stands.
-    pub(crate) fn class(self) -> Option<Class> {
-        Some(match self {
-            Self::Step => Class::Step,
-            Self::Ask | Self::Child => Class::Call,
-            Self::Sleep | Self::Wait | Self::WaitUntil => Class::Wait,
-            Self::Choose | Self::Set | Self::Ensure | Self::PointOfNoReturn | Self::RestartIf => {
-                Class::Choose
-            }
-            Self::Repeat => Class::Loop,
-            Self::Parallel | Self::ForEach => Class::Fork,
-            Self::When | Self::Otherwise | Self::Branch => return None,
-        })
+    /// An arm is a part of its parent, and never a place where a thread stands.
+    pub(crate) fn is_arm(self) -> bool {
+        matches!(self, Self::When | Self::Otherwise | Self::Branch)
+    }
+}
+
+/// What a node waits for or calls.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Subject {
+    Signal(String),
+    /// The family and the name of the type that is asked, in words.
+    Asked(String),
+    /// The name of the saga that runs as a child.
+    Child(String),
+}
+
+const CHILD_PREFIX: &str = "saga ";
+
+/// As it is stored, and shown to operators.
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Signal(text) | Self::Asked(text) => f.write_str(text),
+            Self::Child(saga) => write!(f, "{CHILD_PREFIX}{saga}"),
+        }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "StoredNode", into = "StoredNode")]
 pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) role: Role,
@@ -114,14 +116,54 @@ pub(crate) struct Node {
     /// The first node after this one's descendants.
     pub(crate) end: NodeId,
     pub(crate) has_undo: bool,
-    /// The signal that it waits for, or the type that it calls.
-    pub(crate) subject: Option<String>,
+    pub(crate) subject: Option<Subject>,
 }
 
 impl Node {
     /// The name of the saga that it runs as a child.
     pub(crate) fn child_type(&self) -> Option<&str> {
-        self.subject.as_deref().filter(|_| self.role == Role::Child)?.strip_prefix("saga ")
+        if let Some(Subject::Child(saga)) = &self.subject { Some(saga) } else { None }
+    }
+
+    /// The signal that it waits for.
+    pub(crate) fn signal(&self) -> Option<&str> {
+        if let Some(Subject::Signal(signal)) = &self.subject { Some(signal) } else { None }
+    }
+}
+
+/// A [`Node`] on disk, where its subject is text.
+#[derive(Serialize, Deserialize)]
+struct StoredNode {
+    name: String,
+    role: Role,
+    parent: Option<NodeId>,
+    end: NodeId,
+    has_undo: bool,
+    subject: Option<String>,
+}
+
+impl From<Node> for StoredNode {
+    fn from(Node { name, role, parent, end, has_undo, subject }: Node) -> Self {
+        Self { name, role, parent, end, has_undo, subject: subject.as_ref().map(Subject::to_string) }
+    }
+}
+
+impl TryFrom<StoredNode> for Node {
+    type Error = &'static str;
+
+    fn try_from(
+        StoredNode { name, role, parent, end, has_undo, subject }: StoredNode,
+    ) -> Result<Self, Self::Error> {
+        let subject = match (role, subject) {
+            (_, None) => None,
+            (Role::Wait, Some(signal)) => Some(Subject::Signal(signal)),
+            (Role::Child, Some(text)) => {
+                let saga = text.strip_prefix(CHILD_PREFIX).ok_or("a child is not a saga")?;
+                Some(Subject::Child(saga.to_owned()))
+            }
+            (_, Some(text)) => Some(Subject::Asked(text)),
+        };
+        Ok(Self { name, role, parent, end, has_undo, subject })
     }
 }
 
@@ -155,17 +197,18 @@ impl Shape {
     }
 
     /// The signals that it waits for or folds.
-    pub(crate) fn signals(&self) -> BTreeSet<&String> {
-        let waits = self.nodes.iter().filter(|node| node.role == Role::Wait);
-        waits.filter_map(|node| node.subject.as_ref()).chain(&self.handlers).collect()
+    pub(crate) fn signals(&self) -> BTreeSet<&str> {
+        self.nodes.iter().filter_map(Node::signal).chain(self.handlers.iter().map(String::as_str)).collect()
+    }
+
+    /// The first node after the body that `id` is in.
+    pub(crate) fn end_of_body(&self, id: NodeId) -> NodeId {
+        self.node(id).parent.map_or(self.nodes.len() as NodeId, |parent| self.node(parent).end)
     }
 
     /// The node that follows `id` under the same parent.
     pub(crate) fn sibling(&self, id: NodeId) -> Option<NodeId> {
-        let node = self.node(id);
-        Some(node.end).filter(|next| {
-            *next < node.parent.map_or(self.nodes.len() as NodeId, |parent| self.node(parent).end)
-        })
+        Some(self.node(id).end).filter(|next| *next < self.end_of_body(id))
     }
 
     pub(crate) fn ancestors(&self, id: NodeId) -> impl Iterator<Item = &Node> {
@@ -189,7 +232,7 @@ impl Shape {
                 Some(Role::Choose) => matches!(node.role, Role::When | Role::Otherwise),
                 Some(Role::Parallel) => node.role == Role::Branch,
                 None | Some(Role::When | Role::Otherwise | Role::Branch | Role::Repeat | Role::ForEach) => {
-                    node.role.class().is_some()
+                    !node.role.is_arm()
                 }
                 Some(_) => false,
             };
@@ -216,7 +259,10 @@ impl StoredShape {
         store: &dyn Reader,
         name: Option<&str>,
     ) -> Result<BTreeMap<String, BTreeMap<u32, Self>>, StoreError> {
-        let prefix = name.into_iter().fold(rows::key(Space::Shape), |key, name| key.text(name));
+        let prefix = match name {
+            Some(name) => rows::key(Space::Shape).text(name),
+            None => rows::key(Space::Shape),
+        };
         let (mut range, mut shapes) = (KeyRange::prefix(&prefix), BTreeMap::<_, BTreeMap<_, _>>::new());
         while !range.is_empty() {
             for row in store.next_rows(&mut range, 256).await? {

@@ -11,6 +11,8 @@ use crate::Status;
 pub struct Summary {
     /// Where it stands.
     pub status: Status,
+    /// Whether it is paused, as a stuck or blocked run can be too.
+    pub paused: bool,
     /// The number of its shape.
     pub shape: u32,
     /// Why it needs attention, if it does.
@@ -26,18 +28,31 @@ impl Summary {
 
     /// The status in `head`.
     pub fn status(head: &Head) -> Status {
-        let marked = |status: &Status| Self::mark(*status).is_some_and(|mark| head.marks.contains(mark));
+        let marked = |status: &Status| Self::is_marked(head, *status);
         Status::ALL.iter().copied().find(marked).unwrap_or(Status::Completed)
+    }
+
+    /// Whether the run is listed under `status`. A stuck or blocked run that is paused is listed
+    /// under both.
+    pub fn is_listed(head: &Head, status: Status) -> bool {
+        Self::is_marked(head, status) || Self::status(head) == status
+    }
+
+    fn is_marked(head: &Head, status: Status) -> bool {
+        Self::mark(status).is_some_and(|mark| head.marks.contains(mark))
     }
 
     /// The summary in `head`.
     pub fn of(head: &Head) -> Result<Self, StoreError> {
         let (shape, problem) = wire::decode(&Note::of(head)?.detail, "a run's summary")?;
-        Ok(Self { status: Self::status(head), shape, problem })
+        Ok(Self { status: Self::status(head), paused: Self::is_marked(head, Status::Paused), shape, problem })
     }
 
     pub(crate) fn marks(&self) -> Marks {
-        Self::mark(self.status).unwrap_or_default() | Marks::ATTENTION.when(self.problem.is_some())
+        let mark = |status| Self::mark(status).unwrap_or_default();
+        mark(self.status)
+            | mark(Status::Paused).when(self.paused)
+            | Marks::ATTENTION.when(self.problem.is_some())
     }
 
     pub(crate) fn detail(&self) -> Vec<u8> {

@@ -207,6 +207,18 @@ impl<const TYPE: usize> App<TYPE> {
         runs.into_iter().map(|run| (run.address.id().to_owned(), run.problem)).collect()
     }
 
+    /// Why each run that needs attention does.
+    pub async fn problems(&self) -> Vec<String> {
+        let runs = self.engine.admin().runs(&Filter::default().needing_attention(), None, 100).await;
+        runs.unwrap().into_iter().filter_map(|run| run.problem).collect()
+    }
+
+    /// The details of the entries called `event` in the run's history.
+    pub async fn history(&self, event: &str) -> Vec<String> {
+        let history = self.engine.admin().run(self.run.address()).await.unwrap().history;
+        history.into_iter().filter(|entry| entry.event == event).filter_map(|entry| entry.detail).collect()
+    }
+
     pub async fn completed(&self) -> Data {
         completed(&self.run).await
     }

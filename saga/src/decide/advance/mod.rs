@@ -7,9 +7,9 @@ use redrive_core::Payload;
 
 use super::{Blocked, Decider, guarded};
 use crate::machine::{Mode, Phase, ROOT};
-use crate::plan::code::{Binding, Code, Fold, Library};
+use crate::plan::code::{Binding, Code, Fold, ForEachCode, Library, Look, StepCode};
 use crate::stored::journal::{Entry, NewData, ThreadId};
-use crate::stored::shape::{Class, NodeId};
+use crate::stored::shape::NodeId;
 use crate::{Failure, Role, Trigger};
 
 /// A decision ends when it holds this much, so that a loop that never waits still commits and
@@ -19,12 +19,12 @@ const MOST_BYTES: usize = 1 << 20;
 
 /// Says whether an attempt may start now. If not, the run is woken when it may.
 pub(crate) trait Permits {
-    fn acquire(&mut self, thread: ThreadId, node: NodeId, code: &Code) -> bool;
+    fn acquire(&mut self, thread: ThreadId, node: NodeId, code: &StepCode) -> bool;
 }
 
 /// Why advancing stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
+pub(crate) enum Halt {
     /// Everything waits for something that will wake it.
     Settled,
     /// A step waits for a permit.
@@ -42,7 +42,7 @@ struct Advance<'a, 'd> {
     library: &'a Library,
     binding: &'a Binding,
     permits: &'a mut dyn Permits,
-    progress: Progress,
+    halt: Halt,
 }
 
 impl Decider<'_> {
@@ -51,33 +51,43 @@ impl Decider<'_> {
         library: &Library,
         binding: &Binding,
         permits: &mut dyn Permits,
-    ) -> Result<Progress, Blocked> {
-        let mut advance = Advance { decider: self, library, binding, permits, progress: Progress::Settled };
-        loop {
-            let recorded = advance.recorded();
-            advance.progress = Progress::Settled;
-            advance.round()?;
-            if advance.is_full() && advance.progress != Progress::Restart {
-                return Ok(Progress::Unfinished);
-            }
-            if advance.recorded() == recorded
-                || advance.progress == Progress::Restart
-                || advance.decider.machine.finished_at().is_some()
-            {
-                return Ok(advance.progress);
-            }
+    ) -> Result<Halt, Blocked> {
+        let halt = Advance { decider: self, library, binding, permits, halt: Halt::Settled }.run();
+        self.machine.drop_copies();
+        if self.decided.impossible.is_none() {
+            debug_assert_eq!(self.machine.check_invariants(), Ok(()));
         }
+        halt
     }
 }
 
 impl<'a> Advance<'a, '_> {
+    fn run(mut self) -> Result<Halt, Blocked> {
+        loop {
+            let recorded = self.recorded();
+            self.halt = Halt::Settled;
+            self.round()?;
+            if self.is_full() && self.halt != Halt::Restart {
+                return Ok(Halt::Unfinished);
+            }
+            if self.recorded() == recorded
+                || self.halt == Halt::Restart
+                || self.decider.machine.finished_at().is_some()
+            {
+                return Ok(self.halt);
+            }
+        }
+    }
+
     fn recorded(&self) -> usize {
         self.decider.decided.entries.len()
     }
 
     fn is_full(&self) -> bool {
         let decided = &self.decider.decided;
-        decided.entries.len() >= MOST_ENTRIES || decided.data_bytes >= MOST_BYTES || decided.impossible
+        decided.entries.len() >= MOST_ENTRIES
+            || decided.data_bytes >= MOST_BYTES
+            || decided.impossible.is_some()
     }
 
     fn record(&mut self, entry: Entry) -> Result<bool, Blocked> {
@@ -86,17 +96,18 @@ impl<'a> Advance<'a, '_> {
     }
 
     fn round(&mut self) -> Result<(), Blocked> {
-        let machine = &*self.decider.machine;
-        if machine.mode == Mode::Forward
-            && !machine.paused
-            && !machine.sealed
-            && machine.identity.deadline.is_some_and(|deadline| deadline <= self.decider.now())
-        {
+        let paused = self.decider.machine.is_paused();
+        if !paused && self.is_past_deadline() {
             self.decider.record(Entry::CompensationBegun(Trigger::Deadline));
+        }
+        if self.decider.machine.may_fall_due()
+            && let Some(trigger) = self.cause_for_undoing()?
+        {
+            self.decider.record(Entry::UndoingDue(trigger));
         }
         // Nothing acts on the data until every signal that has come is in it. They go in one a
         // round, so that a `wait_until` sees the data after each.
-        let folding = self.next_to_fold().is_some() && !self.decider.machine.paused;
+        let folding = self.next_to_fold().is_some() && !paused;
         let mut next = ROOT;
         while let Some(&id) = self.decider.machine.threads.range(next..).next().map(|(id, _)| id) {
             while !self.is_full() && self.may_move(id, folding) && self.step(id)? {}
@@ -105,16 +116,40 @@ impl<'a> Advance<'a, '_> {
         }
         if folding && !self.is_full() {
             self.fold_signal()?;
-        } else if !folding && self.progress != Progress::Restart {
+        } else if !folding && self.halt != Halt::Restart {
             self.conclude();
         }
         Ok(())
     }
 
+    fn is_past_deadline(&self) -> bool {
+        self.decider.machine.deadline().is_some_and(|deadline| deadline <= self.decider.now())
+    }
+
+    /// Why a paused run would be undone if it were resumed now.
+    fn cause_for_undoing(&self) -> Result<Option<Trigger>, Blocked> {
+        if self.is_past_deadline() {
+            return Ok(Some(Trigger::Deadline));
+        }
+        for (id, thread) in &self.decider.machine.threads {
+            let code = self.binding.code(thread.at);
+            let failure = match (&thread.phase, code) {
+                _ if code.or_else().is_some() => None,
+                (Phase::Failed(failure), _) => Some(failure.clone()),
+                (Phase::Waiting(until), Code::Wait(wait)) => self.missed_deadline(*id, wait, *until)?,
+                _ => None,
+            };
+            if let Some(failure) = failure {
+                return Ok(Some(Trigger::Failed(failure)));
+            }
+        }
+        Ok(None)
+    }
+
     fn may_move(&self, id: ThreadId, folding: bool) -> bool {
         self.decider.machine.threads.get(&id).is_some_and(|thread| {
             !folding
-                || self.binding.code(thread.at).role == Role::WaitUntil
+                || self.decider.machine.shape.node(thread.at).role == Role::WaitUntil
                     && !matches!(thread.phase, Phase::Failed(_))
         })
     }
@@ -124,7 +159,7 @@ impl<'a> Advance<'a, '_> {
         let machine = &*self.decider.machine;
         let idle = matches!(self.decider.thread(ROOT).phase, Phase::Idle);
         let entry = match &machine.mode {
-            _ if machine.paused => return,
+            _ if machine.is_paused() => return,
             Mode::Forward if idle => Entry::Finished,
             Mode::Draining(_) => {
                 let in_flight = machine.works().any(|(_, work)| work.flight.is_some());
@@ -134,7 +169,7 @@ impl<'a> Advance<'a, '_> {
                     return;
                 }
                 if machine.past.is_none() {
-                    self.progress = Progress::NeedsPast;
+                    self.halt = Halt::NeedsPast;
                     return;
                 }
                 Entry::Unwinding
@@ -156,7 +191,10 @@ impl<'a> Advance<'a, '_> {
     }
 
     fn begin_undo(&self, thread: ThreadId, node: NodeId, unknown: bool) -> Entry {
-        let settle = self.binding.code(node).settle.filter(|_| unknown);
+        let settle = match self.binding.code(node) {
+            Code::Step(step) if unknown => step.settle,
+            _ => None,
+        };
         Entry::UndoBegun { thread, not_before: settle.map(|delay| self.decider.now() + delay) }
     }
 
@@ -175,86 +213,97 @@ impl<'a> Advance<'a, '_> {
         Ok(Some(guarded(name, || fold(data, value, self.decider.limits))?).filter(|folded| folded != data))
     }
 
-    fn keep(&self, id: ThreadId, code: &Code, values: &[Payload]) -> Result<NewData, Blocked> {
-        self.fold(self.decider.name(id), self.data(id), code.keep.as_ref(), values)
+    /// The data with `values` folded in by the `keep` of the thread's node.
+    fn keep(&self, id: ThreadId, values: &[Payload]) -> Result<NewData, Blocked> {
+        let keep = self.binding.code(self.decider.thread(id).at).keep();
+        self.fold(self.decider.name(id), self.data(id), keep, values)
+    }
+
+    /// Runs a closure of `node` on the thread's data.
+    fn look<T>(&self, id: ThreadId, node: NodeId, look: &Look<T>) -> Result<T, Blocked> {
+        guarded(&self.decider.machine.shape.node(node).name, || look(self.data(id), self.decider.limits))
     }
 
     fn holds(&self, id: ThreadId, node: NodeId) -> Result<bool, Blocked> {
-        let Some(condition) = &self.binding.code(node).condition else { return Ok(true) };
-        guarded(&self.decider.machine.shape.node(node).name, || condition(self.data(id), self.decider.limits))
+        match self.binding.code(node) {
+            Code::Condition(condition) => self.look(id, node, condition),
+            _ => Ok(true),
+        }
     }
 
-    fn fail(&mut self, id: ThreadId, message: &str) -> Result<bool, Blocked> {
-        self.record(Entry::Failed(id, self.decider.failure(id, message.to_owned(), false)))
+    fn pass(&mut self, thread: ThreadId, data: NewData) -> Result<bool, Blocked> {
+        self.record(Entry::Passed { thread, data })
     }
 
     /// Makes one move of one thread. Returns false if it has to wait.
     fn step(&mut self, id: ThreadId) -> Result<bool, Blocked> {
         let (machine, thread) = (&*self.decider.machine, self.decider.thread(id));
-        let (at, code): (_, &'a Code) = (thread.at, self.binding.code(thread.at));
-        match (&thread.phase, &machine.mode) {
-            (Phase::Returned(None), _) => self.record(Entry::Passed(id, None)),
-            (Phase::Returned(Some(output)), _) => {
-                self.record(Entry::Passed(id, self.keep(id, code, std::slice::from_ref(output))?))
-            }
-            (_, Mode::Draining(_)) => Ok(self.decider.abort_child(id)),
+        let code: &'a Code = self.binding.code(thread.at);
+        match (&thread.phase, code) {
+            (Phase::Returned(None), _) => self.pass(id, None),
+            (Phase::Returned(Some(output)), _) => self.pass(id, self.keep(id, std::slice::from_ref(output))?),
+            _ if matches!(machine.mode, Mode::Draining(_)) => Ok(self.decider.abort_child(id)),
             (Phase::Idle, _) => Ok(false),
-            _ if thread.stuck.is_some() || machine.paused || self.progress == Progress::Restart => Ok(false),
-            (Phase::Failed(failure), _) => self.recover(id, code, &failure.clone()),
-            (Phase::Waiting(until), _) => self.end_wait(id, code, *until),
+            _ if thread.stuck.is_some() || machine.is_paused() || self.halt == Halt::Restart => Ok(false),
+            (Phase::Failed(failure), _) => self.recover(id, code, failure.clone()),
+            (Phase::Waiting(until), Code::Wait(wait)) => self.end_wait(id, wait, *until),
+            (Phase::Waiting(_), _) => Ok(false),
             (Phase::Forked(fork), _) if fork.open > 0 => Ok(false),
-            (Phase::Forked(fork), _) => self.record(Entry::Passed(id, self.keep(id, code, &fork.items)?)),
-            (Phase::Ready, _) => match code.role.class() {
-                Some(Class::Step | Class::Call) => self.attempt(id, code),
-                Some(Class::Wait) => self.begin_wait(id, code),
-                Some(Class::Choose) => self.choose(id, at, code),
-                Some(Class::Loop) => self.record(Entry::Chose(id, self.holds(id, at)?.then_some(at))),
-                Some(Class::Fork) => self.fork(id, code),
-                None => Ok(false),
-            },
+            (Phase::Forked(fork), _) => self.pass(id, self.keep(id, &fork.items)?),
+            (Phase::Ready, Code::Step(step)) => self.attempt(id, step),
+            (Phase::Ready, Code::Call(call)) => self.call(id, call),
+            (Phase::Ready, Code::Wait(wait)) => self.begin_wait(id, wait),
+            (Phase::Ready, Code::Set(_)) => self.pass(id, self.keep(id, &[])?),
+            (Phase::Ready, Code::ForEach(for_each)) => self.fork_items(id, for_each),
+            (Phase::Ready, Code::Condition(_) | Code::Structure) => self.steer(id, thread.at),
         }
     }
 
-    fn recover(&mut self, id: ThreadId, code: &Code, failure: &Failure) -> Result<bool, Blocked> {
+    fn recover(&mut self, id: ThreadId, code: &Code, failure: Failure) -> Result<bool, Blocked> {
         let thread = self.decider.thread(id);
-        self.record(match &code.or_else {
+        match code.or_else() {
             Some(_) if code.has_undo() && thread.work.as_ref().is_some_and(|work| work.unknown) => {
-                self.begin_undo(id, thread.at, true)
+                self.record(self.begin_undo(id, thread.at, true))
             }
-            Some(or_else) => {
-                Entry::Passed(id, self.fold(&failure.step, self.data(id), Some(or_else), failure)?)
-            }
-            None if self.decider.machine.sealed => Entry::Stuck(id, failure.clone()),
-            None => Entry::CompensationBegun(Trigger::Failed(failure.clone())),
-        })
-    }
-
-    fn choose(&mut self, id: ThreadId, at: NodeId, code: &Code) -> Result<bool, Blocked> {
-        match code.role {
-            Role::Choose => {
-                for arm in self.decider.machine.shape.clone().children(at) {
-                    if self.holds(id, arm)? {
-                        return self.record(Entry::Chose(id, Some(arm)));
-                    }
-                }
-                return self.record(Entry::Chose(id, None));
-            }
-            Role::Ensure if !self.holds(id, at)? => return self.fail(id, "its condition does not hold"),
-            Role::RestartIf if self.holds(id, at)? => {
-                self.progress = Progress::Restart;
-                return Ok(false);
-            }
-            Role::PointOfNoReturn => self.decider.record(Entry::Sealed),
-            _ => {}
+            Some(or_else) => self.pass(id, self.fold(&failure.step, self.data(id), Some(or_else), &failure)?),
+            None if self.decider.machine.sealed => self.record(Entry::Stuck { thread: id, failure }),
+            None => self.record(Entry::CompensationBegun(Trigger::Failed(failure))),
         }
-        self.record(Entry::Passed(id, self.keep(id, code, &[])?))
     }
 
-    fn fork(&mut self, id: ThreadId, code: &Code) -> Result<bool, Blocked> {
-        let Some(items) = &code.items else {
-            return self.record(Entry::Forked { thread: id, items: Vec::new(), concurrency: u32::MAX });
-        };
-        let items = guarded(self.decider.name(id), || items(self.data(id), self.decider.limits))?;
-        self.record(Entry::Forked { thread: id, items, concurrency: code.concurrency as u32 })
+    /// The move at a node that only decides where the thread goes.
+    fn steer(&mut self, thread: ThreadId, at: NodeId) -> Result<bool, Blocked> {
+        match self.decider.machine.shape.node(at).role {
+            Role::Choose => self.record(Entry::Chose { thread, arm: self.first_arm(thread, at)? }),
+            Role::Repeat => self.record(Entry::Chose { thread, arm: self.holds(thread, at)?.then_some(at) }),
+            Role::Parallel => self.record(Entry::Forked { thread, items: Vec::new(), concurrency: u32::MAX }),
+            Role::Ensure if !self.holds(thread, at)? => {
+                let failure = self.decider.failure(thread, "its condition does not hold".to_owned(), false);
+                self.record(Entry::Failed { thread, failure })
+            }
+            Role::RestartIf if self.holds(thread, at)? => {
+                self.halt = Halt::Restart;
+                Ok(false)
+            }
+            Role::PointOfNoReturn => {
+                self.decider.record(Entry::Sealed);
+                self.pass(thread, None)
+            }
+            _ => self.pass(thread, None),
+        }
+    }
+
+    fn first_arm(&self, id: ThreadId, choice: NodeId) -> Result<Option<NodeId>, Blocked> {
+        for arm in self.decider.machine.shape.children(choice) {
+            if self.holds(id, arm)? {
+                return Ok(Some(arm));
+            }
+        }
+        Ok(None)
+    }
+
+    fn fork_items(&mut self, thread: ThreadId, code: &ForEachCode) -> Result<bool, Blocked> {
+        let items = self.look(thread, self.decider.thread(thread).at, &code.items)?;
+        self.record(Entry::Forked { thread, items, concurrency: code.concurrency as u32 })
     }
 }

@@ -3,11 +3,16 @@
 use redrive_core::Timestamp;
 
 use super::Advance;
-use crate::Role;
-use crate::decide::{Blocked, guarded};
+use crate::Failure;
+use crate::decide::Blocked;
 use crate::machine::Mode;
-use crate::plan::code::{Code, Deadline};
+use crate::plan::code::{Awaited, Deadline, WaitCode};
 use crate::stored::journal::{Entry, Received, ThreadId};
+
+/// A signal that came after the deadline is too late, even if the engine was down between.
+fn in_time(received: &Received, until: Option<Timestamp>) -> bool {
+    until.is_none_or(|until| received.time <= until)
+}
 
 impl Advance<'_, '_> {
     /// The earliest unread signal that has an `on_signal`.
@@ -22,52 +27,87 @@ impl Advance<'_, '_> {
         let Some(first) = self.next_to_fold() else { return Ok(false) };
         let (fold, value) = (self.library.handlers.get(&first.signal), std::slice::from_ref(&first.value));
         let data = self.fold(&first.signal, self.decider.machine.root_data(), fold, value)?;
-        self.record(Entry::SignalFolded(first.signal.clone(), data))
+        self.record(Entry::SignalFolded { signal: first.signal.clone(), data })
     }
 
-    pub(super) fn begin_wait(&mut self, id: ThreadId, code: &Code) -> Result<bool, Blocked> {
+    pub(super) fn begin_wait(&mut self, thread: ThreadId, code: &WaitCode) -> Result<bool, Blocked> {
         let until = match &code.deadline {
             Some(Deadline::After(delay)) => Some(self.decider.now() + *delay),
             Some(Deadline::At(instant)) => {
-                Some(guarded(self.decider.name(id), || instant(self.data(id), self.decider.limits))?)
+                Some(self.look(thread, self.decider.thread(thread).at, instant)?)
             }
             None => None,
         };
-        self.record(Entry::WaitBegun(id, until))
+        self.record(Entry::WaitBegun { thread, until })
     }
 
     pub(super) fn end_wait(
         &mut self,
         id: ThreadId,
-        code: &Code,
+        code: &WaitCode,
         until: Option<Timestamp>,
     ) -> Result<bool, Blocked> {
-        let (machine, thread) = (&*self.decider.machine, self.decider.thread(id));
-        // A signal that came after the deadline is too late, even if the engine was down between.
-        let in_time = |time: Timestamp| until.is_none_or(|until| time <= until);
-        let signal = code.subject.as_ref().and_then(|signal| machine.unread.get(signal)?.front());
-        if let Some((_, received)) = signal.filter(|(_, received)| in_time(received.time)) {
-            return self
-                .record(Entry::SignalTaken(id, self.keep(id, code, std::slice::from_ref(&received.value))?));
-        }
-        if code.role == Role::WaitUntil {
-            let more_to_fold = self.next_to_fold().is_some_and(|received| in_time(received.time));
-            let data = self.data(id);
-            if thread.checked.as_ref() != Some(data) {
-                if self.holds(id, thread.at)? {
-                    return self.record(Entry::Passed(id, None));
+        match &code.awaited {
+            Awaited::Deadline if self.has_passed(until) => return self.pass(id, None),
+            Awaited::Deadline => {}
+            Awaited::Signal(signal) => {
+                if let Some(received) = self.next_value(signal, until) {
+                    let data = self.keep(id, std::slice::from_ref(&received.value))?;
+                    return self.record(Entry::SignalTaken { thread: id, data });
                 }
-                let data = data.clone();
-                self.decider.machine.threads.entry(id).and_modify(|thread| thread.checked = Some(data));
             }
-            if more_to_fold {
-                return Ok(false);
+            Awaited::Condition(_) => {
+                if self.is_met(id, code)? {
+                    return self.pass(id, None);
+                }
+                let checked = self.data(id).without_copy();
+                if let Some(thread) = self.decider.machine.threads.get_mut(&id) {
+                    thread.checked = Some(checked);
+                }
             }
         }
-        match code.role {
-            _ if until.is_none_or(|until| until > self.decider.now()) => Ok(false),
-            Role::Sleep => self.record(Entry::Passed(id, None)),
-            _ => self.fail(id, "its deadline passed"),
+        match self.missed_deadline(id, code, until)? {
+            Some(failure) => self.record(Entry::Failed { thread: id, failure }),
+            None => Ok(false),
+        }
+    }
+
+    /// The wait's failure, if its deadline has passed and nothing that came in time can end it.
+    pub(super) fn missed_deadline(
+        &self,
+        id: ThreadId,
+        code: &WaitCode,
+        until: Option<Timestamp>,
+    ) -> Result<Option<Failure>, Blocked> {
+        let missed = self.has_passed(until)
+            && match &code.awaited {
+                Awaited::Deadline => false,
+                Awaited::Signal(signal) => self.next_value(signal, until).is_none(),
+                Awaited::Condition(_) => {
+                    let more_to_fold = self.next_to_fold().is_some_and(|received| in_time(received, until));
+                    !more_to_fold && !self.is_met(id, code)?
+                }
+            };
+        Ok(missed.then(|| self.decider.failure(id, "its deadline passed".to_owned(), false)))
+    }
+
+    fn has_passed(&self, until: Option<Timestamp>) -> bool {
+        until.is_some_and(|until| until <= self.decider.now())
+    }
+
+    fn next_value(&self, signal: &str, until: Option<Timestamp>) -> Option<&Received> {
+        let (_, received) = self.decider.machine.unread.get(signal)?.front()?;
+        in_time(received, until).then_some(received)
+    }
+
+    /// Whether a `wait_until` holds. It is not run again on data for which it did not.
+    fn is_met(&self, id: ThreadId, code: &WaitCode) -> Result<bool, Blocked> {
+        let thread = self.decider.thread(id);
+        match &code.awaited {
+            Awaited::Condition(condition) if thread.checked.as_ref() != Some(self.data(id)) => {
+                self.look(id, thread.at, condition)
+            }
+            _ => Ok(false),
         }
     }
 }

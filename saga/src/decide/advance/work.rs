@@ -1,77 +1,94 @@
 //! Starting an attempt at a step, a call, or the undo of either.
 
-use redrive_core::message::{Letter, ReplyTo};
+use redrive_core::message::ReplyTo;
 
-use super::{Advance, Progress};
+use super::{Advance, Halt};
+use crate::StepContext;
 use crate::decide::{Blocked, Launch, guarded};
-use crate::plan::code::Code;
+use crate::machine::Work;
+use crate::plan::code::{CallCode, StepCode};
 use crate::plan::step::Key;
 use crate::stored::journal::{Control, Entry, ThreadId};
-use crate::{Role, StepContext};
 
 const STUCK_AFTER_CRASHES: u32 = 10;
 
 impl Advance<'_, '_> {
-    pub(super) fn attempt(&mut self, id: ThreadId, code: &Code) -> Result<bool, Blocked> {
-        let (now, thread) = (self.decider.now(), self.decider.thread(id));
-        let Some(work) = thread.work.as_ref().filter(|work| work.flight.is_none()) else { return Ok(false) };
-        let stuck = match work {
-            _ if work.in_doubt && code.at_most_once && work.undo.is_none() => Some(format!(
-                "it may run at most once, and an attempt's outcome is unknown ({}); find out what happened, then retry, skip or cancel",
-                work.error.as_deref().unwrap_or("it was interrupted")
-            )),
-            _ if work.crashes >= STUCK_AFTER_CRASHES => Some(format!(
+    /// The thread's work, unless an attempt at it is in flight.
+    fn idle_work(&self, id: ThreadId) -> Option<&Work> {
+        self.decider.thread(id).work.as_ref().filter(|work| work.flight.is_none())
+    }
+
+    /// Why the step must not be tried again until a person says so.
+    fn needs_operator(&self, work: &Work, code: &StepCode) -> Option<String> {
+        if work.in_doubt && code.at_most_once && work.undo.is_none() {
+            let actions = if self.decider.machine.sealed { "retry or skip" } else { "retry, skip or cancel" };
+            let error = work.error.as_deref().unwrap_or("it was interrupted");
+            return Some(format!(
+                "it may run at most once, and an attempt's outcome is unknown ({error}); find out what happened, then {actions}"
+            ));
+        }
+        (work.crashes >= STUCK_AFTER_CRASHES).then(|| {
+            format!(
                 "the process died during {} attempts in a row; if it is the cause, mend it, then retry or skip",
                 work.crashes
-            )),
-            _ => None,
-        };
-        if let Some(message) = stuck {
-            return self.record(Entry::Stuck(id, self.decider.failure(id, message, true)));
+            )
+        })
+    }
+
+    pub(super) fn attempt(&mut self, id: ThreadId, code: &StepCode) -> Result<bool, Blocked> {
+        let Some(work) = self.idle_work(id) else { return Ok(false) };
+        if let Some(message) = self.needs_operator(work, code) {
+            return self
+                .record(Entry::Stuck { thread: id, failure: self.decider.failure(id, message, true) });
         }
-        if work.not_before.is_some_and(|not_before| not_before > now) {
+        if work.not_before.is_some_and(|not_before| not_before > self.decider.now()) {
             return Ok(false);
         }
-        if code.role != Role::Step {
-            return self.call(id, code);
-        }
-        if !self.permits.acquire(id, thread.at, code) {
-            self.progress = Progress::Queued;
+        if !self.permits.acquire(id, self.decider.thread(id).at, code) {
+            self.halt = Halt::Queued;
             return Ok(false);
         }
-        let (identity, undo) = (&self.decider.machine.identity, work.undo.as_ref());
+        let Some(work) = self.idle_work(id) else { return Ok(false) };
+        let launch = self.launch(id, work, code)?;
+        self.decider.decided.launches.push(launch);
+        self.record(Entry::AttemptStarted(id))
+    }
+
+    fn launch(&self, id: ThreadId, work: &Work, code: &StepCode) -> Result<Launch, Blocked> {
+        let (now, identity, undo) = (self.decider.now(), &self.decider.machine.identity, work.undo.as_ref());
         let key = |undo| Key::new(u128::from_be_bytes(identity.uid), work.instance, undo);
+        let step_key = key(false);
+        let number = work.attempts.saturating_add(1);
         let cx = StepContext {
             address: self.decider.address.clone(),
-            key: key(undo.is_some()),
-            step_key: key(false),
-            attempt: work.attempts.saturating_add(1),
+            key: if undo.is_some() { key(true) } else { step_key.clone() },
+            step_key,
+            attempt: number,
             now,
             scheduled_for: identity.scheduled_for,
         };
-        let (run, retry) =
-            if undo.is_some() { (&code.undo, code.undo_retry) } else { (&code.run, code.retry) };
-        let run = run.as_ref().ok_or_else(|| self.lost_undo(id))?;
-        let number = cx.attempt;
-        let attempt = guarded(self.decider.name(id), || {
-            run(cx, self.data(id), undo.and_then(|undo| undo.of.output.as_ref()), *self.decider.limits)
-        })?;
+        let (run, retry) = match undo {
+            Some(_) => (code.undo.as_ref().ok_or_else(|| self.lost_undo(id))?, code.undo_retry),
+            None => (&code.run, code.retry),
+        };
+        // A service may hold an earlier attempt's request under this key, and would refuse another.
+        let data = work.seen.as_ref().filter(|_| !code.fresh_data).unwrap_or_else(|| self.data(id));
+        let output = undo.and_then(|undo| undo.of.output.as_ref());
+        let attempt = guarded(self.decider.name(id), || run(cx, data, output, *self.decider.limits))?;
         // If downtime has used the deadline up, the step gets one more try: downtime never undoes a run.
         let left = retry.deadline.map(|whole| {
-            Some((work.first_started.unwrap_or(now) + whole).since(now))
-                .filter(|left| !left.is_zero())
-                .unwrap_or(whole)
+            let left = (work.first_started.unwrap_or(now) + whole).since(now);
+            if left.is_zero() { whole } else { left }
         });
-        let launch = Launch {
+        let timeout = code.timeout.into_iter().chain(left).min();
+        Ok(Launch {
             thread: id,
-            node: thread.at,
+            node: self.decider.thread(id).at,
             undo: undo.is_some(),
             number,
             attempt,
-            timeout: code.timeout.into_iter().chain(left).min(),
-        };
-        self.decider.decided.launches.push(launch);
-        self.record(Entry::AttemptStarted(id))
+            timeout,
+        })
     }
 
     fn lost_undo(&self, id: ThreadId) -> Blocked {
@@ -81,20 +98,22 @@ impl Advance<'_, '_> {
         ))
     }
 
-    fn call(&mut self, id: ThreadId, code: &Code) -> Result<bool, Blocked> {
-        let (decider, thread) = (&*self.decider, self.decider.thread(id));
-        let undo = thread.work.as_ref().and_then(|work| work.undo.as_ref());
-        let mut letter: Letter = match (undo, decider.machine.child_of(decider.address, thread)) {
+    pub(super) fn call(&mut self, id: ThreadId, code: &CallCode) -> Result<bool, Blocked> {
+        let Some(work) = self.idle_work(id) else { return Ok(false) };
+        let decider = &*self.decider;
+        let undo = work.undo.as_ref();
+        let mut letter = match (undo, decider.machine.child_of(decider.address, decider.thread(id))) {
             (Some(_), Some(child)) => Control::Undo.letter(child),
             _ => {
-                let request = if undo.is_some() { &code.undo_request } else { &code.request };
-                let request = request.as_ref().ok_or_else(|| self.lost_undo(id))?;
-                guarded(decider.name(id), || {
-                    request(self.data(id), undo.and_then(|undo| undo.of.output.as_ref()), decider.limits)
-                })?
+                let request = match undo {
+                    Some(_) => code.undo.as_ref().ok_or_else(|| self.lost_undo(id))?,
+                    None => &code.request,
+                };
+                let reply = undo.and_then(|undo| undo.of.output.as_ref());
+                guarded(decider.name(id), || request(self.data(id), reply, decider.limits))?
             }
         };
-        if code.role == Role::Ask
+        if !code.is_child()
             && let Err(error) = letter.check(decider.limits, &|_| true)
         {
             let failure = decider.failure(id, error.to_string(), false);

@@ -6,15 +6,20 @@ use redrive_core::{Entity, Format, Kind, Storable};
 
 use super::Plan;
 use super::erase::Late;
-use crate::plan::code::Code;
+use crate::plan::code::{CallCode, Code, Request};
 use crate::plan::saga::kind_of;
 use crate::stored::shape::NodeId;
 use crate::{Failure, Role, Saga};
 
-fn calls<T: Storable>(code: &mut Code, kind: &Kind, answer: &Late<T>) {
-    code.check_output = Some(answer.check());
-    code.subject = Some(format!("{} {}", kind.family(), kind.name()));
-    code.callee = Some(kind.clone());
+fn call<T: Storable>(callee: Kind, request: Request, answer: &Late<T>) -> Code {
+    Code::Call(CallCode {
+        callee,
+        request,
+        undo: None,
+        check_answer: answer.check(),
+        keep: None,
+        or_else: None,
+    })
 }
 
 impl<S: Saga, D: Storable> Plan<S, D> {
@@ -32,19 +37,17 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         let (data, commands, replies) =
             (self.data.clone(), Late::new(commands.clone()), Late::new(replies.clone()));
         let format = commands.clone();
-        let node = self.add(name, Role::Ask, |code| {
-            calls(code, &kind, &replies);
-            code.request = Some(Box::new(move |stored, _, limits| {
-                let (id, command) = request(&data.read(stored)?);
-                Ok(Letter::new(kind.address(&id), Content::Command(format.write(&command, limits)?)))
-            }));
+        let request: Request = Box::new(move |stored, _, limits| {
+            let (id, command) = request(&data.read(stored)?);
+            Ok(Letter::new(kind.address(&id), Content::Command(format.write(&command, limits)?)))
         });
+        let node = self.add(name, Role::Ask, call(options.kind(), request, &replies));
         AskBuilder { plan: self, node, commands, replies }
     }
 
     /// Runs another saga, which must be registered, and waits for it. If it is compensated, this
     /// node fails; if this saga is compensated, so is the child. It is cancelled and forgotten
-    /// through its root, and while it is stuck its parent is too.
+    /// through its root, and paused with its parent. While it is stuck, its parent is too.
     pub fn child<C: Saga>(
         &mut self,
         name: &str,
@@ -52,19 +55,13 @@ impl<S: Saga, D: Storable> Plan<S, D> {
     ) -> ChildBuilder<'_, S, D, C> {
         let (kind, options, data) = (kind_of::<C>(), C::options(), self.data.clone());
         let (inputs, result): (Format<C::Input>, _) = (options.input, Late::new(options.data));
-        let node = self.add(name, Role::Child, |code| {
-            calls(code, &kind, &result);
-            code.request = Some(Box::new(move |stored, _, limits| {
-                let input = inputs.write(&input(&data.read(stored)?), limits)?.payload;
-                let start = Content::Start {
-                    input,
-                    owned: true,
-                    on_completed: Vec::new(),
-                    on_compensated: Vec::new(),
-                };
-                Ok(Letter::new(kind.address(""), start))
-            }));
+        let request: Request = Box::new(move |stored, _, limits| {
+            let input = inputs.write(&input(&data.read(stored)?), limits)?.payload;
+            let start =
+                Content::Start { input, owned: true, on_completed: Vec::new(), on_compensated: Vec::new() };
+            Ok(Letter::new(kind.address(""), start))
         });
+        let node = self.add(name, Role::Child, call(kind_of::<C>(), request, &result));
         ChildBuilder { plan: self, node, result }
     }
 }
@@ -78,10 +75,17 @@ pub struct AskBuilder<'p, S: Saga, D, E: Entity> {
 }
 
 impl<S: Saga, D: Storable, E: Entity> AskBuilder<'_, S, D, E> {
+    fn with(self, change: impl FnOnce(&mut CallCode)) -> Self {
+        if let Code::Call(code) = self.plan.draft.code(self.node) {
+            change(code);
+        }
+        self
+    }
+
     /// Folds the reply into the data. It is passed over if the entity chose `no_reply`.
     pub fn keep(self, keep: impl Fn(&mut D, E::Reply) + Send + Sync + 'static) -> Self {
-        self.plan.draft.code(self.node).keep = Some(self.plan.data.keep(&self.replies, keep));
-        self
+        let keep = self.plan.data.keep(&self.replies, keep);
+        self.with(|code| code.keep = Some(keep))
     }
 
     /// The id and the command that reverse this one, made from the current data and the reply, if
@@ -92,18 +96,18 @@ impl<S: Saga, D: Storable, E: Entity> AskBuilder<'_, S, D, E> {
     ) -> Self {
         let (kind, data, commands, replies) =
             (E::options().kind(), self.plan.data.clone(), self.commands.clone(), self.replies.clone());
-        self.plan.draft.code(self.node).undo_request = Some(Box::new(move |stored, reply, limits| {
+        let undo: Request = Box::new(move |stored, reply, limits| {
             let (id, command) =
                 request(&data.read(stored)?, reply.map(|reply| replies.read(reply)).transpose()?);
             Ok(Letter::new(kind.address(&id), Content::Command(commands.write(&command, limits)?)))
-        }));
-        self
+        });
+        self.with(|code| code.undo = Some(undo))
     }
 
     /// If the entity refuses, folds the failure into the data and goes on instead of compensating.
     pub fn or_else(self, recover: impl Fn(&mut D, &Failure) + Send + Sync + 'static) -> Self {
-        self.plan.draft.code(self.node).or_else = Some(self.plan.data.or_else(recover));
-        self
+        let or_else = self.plan.data.or_else(recover);
+        self.with(|code| code.or_else = Some(or_else))
     }
 }
 
@@ -115,16 +119,23 @@ pub struct ChildBuilder<'p, S: Saga, D, C: Saga> {
 }
 
 impl<S: Saga, D: Storable, C: Saga> ChildBuilder<'_, S, D, C> {
+    fn with(self, change: impl FnOnce(&mut CallCode)) -> Self {
+        if let Code::Call(code) = self.plan.draft.code(self.node) {
+            change(code);
+        }
+        self
+    }
+
     /// Folds the child's final data into the data.
     pub fn keep(self, keep: impl Fn(&mut D, C::Data) + Send + Sync + 'static) -> Self {
-        self.plan.draft.code(self.node).keep = Some(self.plan.data.keep(&self.result, keep));
-        self
+        let keep = self.plan.data.keep(&self.result, keep);
+        self.with(|code| code.keep = Some(keep))
     }
 
     /// If the child is compensated, folds the failure into the data and goes on.
     pub fn or_else(self, recover: impl Fn(&mut D, &Failure) + Send + Sync + 'static) -> Self {
-        self.plan.draft.code(self.node).or_else = Some(self.plan.data.or_else(recover));
-        self
+        let or_else = self.plan.data.or_else(recover);
+        self.with(|code| code.or_else = Some(or_else))
     }
 }
 

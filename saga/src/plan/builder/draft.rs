@@ -7,7 +7,7 @@ use std::sync::Arc;
 use redrive_core::{Error, Kind, Limit, Limits, Payload};
 
 use crate::Role;
-use crate::plan::code::{Check, Code, Fold, Library};
+use crate::plan::code::{Awaited, Check, Code, Declared, Fold, Library, StepCode, WaitCode};
 use crate::stored::shape::{Node, NodeId, Shape};
 
 pub(crate) struct Compiled {
@@ -19,9 +19,9 @@ pub(crate) struct Compiled {
 
 #[derive(Default)]
 pub(super) struct Draft {
-    nodes: Vec<(Node, Code)>,
+    nodes: Vec<(Node, Declared)>,
     handlers: Vec<(String, Fold<[Payload]>)>,
-    retired_nodes: Vec<(Node, Code)>,
+    retired_nodes: Vec<(Node, Declared)>,
     retired_handlers: Vec<(String, Fold<[Payload]>)>,
     signals: BTreeMap<String, (TypeId, Check)>,
     parent: Option<NodeId>,
@@ -47,16 +47,20 @@ impl Draft {
         self.fail(&name, reason);
     }
 
-    pub(super) fn code(&mut self, node: NodeId) -> &mut Code {
+    pub(super) fn declared(&mut self, node: NodeId) -> &mut Declared {
         &mut self.nodes[node as usize].1
     }
 
-    pub(super) fn step_named(&mut self, name: &str) -> Option<&mut Code> {
-        self.nodes
-            .iter_mut()
-            .chain(&mut self.retired_nodes)
-            .find(|(node, _)| node.name == name && node.role == Role::Step)
-            .map(|(_, code)| code)
+    pub(super) fn code(&mut self, node: NodeId) -> &mut Code {
+        &mut self.declared(node).code
+    }
+
+    pub(super) fn step_named(&mut self, name: &str) -> Option<&mut StepCode> {
+        let mut all = self.nodes.iter_mut().chain(&mut self.retired_nodes);
+        all.find_map(|(node, declared)| match &mut declared.code {
+            Code::Step(step) if node.name == name => Some(&mut **step),
+            _ => None,
+        })
     }
 
     fn open_nodes(&self) -> impl Iterator<Item = &Node> {
@@ -71,8 +75,8 @@ impl Draft {
     pub(super) fn add(&mut self, name: &str, role: Role) -> NodeId {
         let id = self.nodes.len() as NodeId;
         let scope = self.open_nodes().find(|node| node.role == Role::ForEach).map(|node| node.name.clone());
-        let depth = self.open_nodes().filter(|node| node.role.class().is_some()).count() + 1;
-        if role.class().is_some() && depth > self.limits.get(Limit::Nesting) {
+        let depth = self.open_nodes().filter(|node| !node.role.is_arm()).count() + 1;
+        if !role.is_arm() && depth > self.limits.get(Limit::Nesting) {
             self.too_deep.get_or_insert_with(|| name.to_owned());
         }
         let node = Node {
@@ -83,7 +87,7 @@ impl Draft {
             has_undo: false,
             subject: None,
         };
-        self.nodes.push((node, Code::new(role, scope)));
+        self.nodes.push((node, Declared { role, scope, check_data: None, code: Code::Structure }));
         id
     }
 
@@ -136,8 +140,9 @@ impl Draft {
             return Err(Error::invalid(format!("plan of saga {saga:?}"), "it has no steps; add one"));
         }
         for id in (0..self.nodes.len()).rev() {
-            let (node, code) = &mut self.nodes[id];
-            (node.has_undo, node.subject) = (code.has_undo(), code.subject.clone());
+            let (node, Declared { code, .. }) = &mut self.nodes[id];
+            node.has_undo = code.has_undo();
+            node.subject = code.subject();
             let end = node.end;
             if let Some(parent) = node.parent {
                 let parent = &mut self.nodes[parent as usize].0;
@@ -154,11 +159,14 @@ impl Draft {
             handlers: self.handlers.iter().map(|(signal, _)| signal.clone()).collect(),
         };
         let all = || self.nodes.iter().chain(&self.retired_nodes);
-        let callees =
-            all().filter_map(|(node, code)| Some((node.name.clone(), code.callee.clone()?))).collect();
+        let callees = all().filter_map(|(node, declared)| match &declared.code {
+            Code::Call(call) => Some((node.name.clone(), call.callee.clone())),
+            _ => None,
+        });
+        let callees = callees.collect();
         let coded = self.nodes.into_iter().chain(self.retired_nodes).filter(|(node, _)| node.role.has_code());
         let library = Library {
-            nodes: coded.map(|(node, code)| (node.name, Arc::new(code))).collect(),
+            nodes: coded.map(|(node, declared)| (node.name, Arc::new(declared))).collect(),
             handlers: self.handlers.into_iter().chain(self.retired_handlers).collect(),
             signals: self.signals.into_iter().map(|(name, (_, check))| (name, check)).collect(),
         };
@@ -178,29 +186,31 @@ impl Draft {
 
     fn node_fault(&self) -> Option<(String, String)> {
         let (mut names, all) = (HashSet::new(), Vec::from_iter(self.nodes.iter().chain(&self.retired_nodes)));
-        all.iter().enumerate().find_map(|(index, (node, code))| {
+        all.iter().enumerate().find_map(|(index, (node, declared))| {
             let is_live = index < self.nodes.len();
             // `when` names its choice and its one arm alike, and nameless arms borrow a name.
             let is_named = match (node.role, all.get(index + 1)) {
                 (Role::Choose, Some((arm, _))) => arm.role != Role::When || arm.name != node.name,
                 (role, _) => !matches!(role, Role::Otherwise | Role::Branch),
             };
-            let is_folded = || self.handlers.iter().any(|(signal, _)| Some(signal) == code.subject.as_ref());
-            let reason = match node.role {
+            let is_folded = |awaited| self.handlers.iter().any(|(signal, _)| signal == awaited);
+            let has_body = matches!(node.role, Role::Choose | Role::Parallel | Role::Repeat | Role::ForEach);
+            let reason = match &declared.code {
                 _ if node.name.trim().is_empty() => "a name cannot be empty",
                 _ if is_named && !names.insert(&node.name) => "two nodes have this name; rename one",
-                Role::Choose | Role::Parallel | Role::Repeat | Role::ForEach
-                    if is_live && node.end as usize == index + 1 =>
-                {
+                _ if is_live && has_body && node.end as usize == index + 1 => {
                     "it has nothing in it; add a step or a branch"
                 }
-                Role::Wait if is_live && is_folded() => {
+                Code::Wait(WaitCode { awaited: Awaited::Signal(signal), .. })
+                    if is_live && is_folded(signal) =>
+                {
                     "`on_signal` takes every value of its signal, so it would wait for ever; use `wait_until`"
                 }
-                Role::Wait | Role::WaitUntil if code.or_else.is_some() && code.deadline.is_none() => {
+                Code::Wait(WaitCode { or_else: Some(_), deadline: None, .. }) => {
                     "`or_else` needs a deadline; add `within`"
                 }
-                _ => code.retry.fault().or(code.undo_retry.fault())?,
+                Code::Step(step) => step.retry.fault().or(step.undo_retry.fault())?,
+                _ => return None,
             };
             Some((node.name.clone(), reason.to_owned()))
         })

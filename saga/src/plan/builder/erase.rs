@@ -38,6 +38,11 @@ impl<T: Storable> Late<T> {
         Ok(self.0.get_or_init(Format::json).write(value, limits)?.payload)
     }
 
+    /// For a value that the next closure is likely to read.
+    fn write_with_copy(&self, value: &T, limits: &Limits) -> Result<Payload, Error> {
+        self.0.get_or_init(Format::json).write_with_copy(value, limits)
+    }
+
     pub(super) fn check(&self) -> Check {
         let format = self.clone();
         Box::new(move |stored| format.read(stored).map(drop))
@@ -57,7 +62,7 @@ impl<T: Storable> Late<T> {
         Box::new(move |stored, value, limits| {
             let mut copy = data.read(stored)?;
             fold(&mut copy, value)?;
-            data.write(&copy, limits)
+            data.write_with_copy(&copy, limits)
         })
     }
 
@@ -115,7 +120,7 @@ pub(super) fn step<S: Saga, D: Storable, O: Storable>(
         Ok(Box::pin(async move {
             let output = call_step(step, &*saga, &cx, &data).await?;
             let unstorable = |error: Error| StepError(Setback::Unstorable(error.to_string()));
-            format.write(&output, &limits).map(Some).map_err(unstorable)
+            format.write_with_copy(&output, &limits).map(Some).map_err(unstorable)
         }))
     })
 }

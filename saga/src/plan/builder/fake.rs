@@ -6,7 +6,7 @@ use redrive_core::{Error, Storable};
 
 use super::Plan;
 use super::erase::{self, Late};
-use crate::plan::code::Code;
+use crate::plan::code::StepCode;
 use crate::{Saga, StepFn, UndoFn};
 
 /// How a step's data and output are stored, for a fake of the same types to use.
@@ -30,10 +30,10 @@ impl<S: Saga> Plan<S> {
     fn faked<D: Storable, O: Storable>(
         &mut self,
         name: &str,
-    ) -> Result<(&mut Code, Late<D>, Late<O>), Error> {
+    ) -> Result<(&mut StepCode, Late<D>, Late<O>), Error> {
         let no_step = || misfit::<S>(name, "the plan has no step of this name; only a `step` can be faked");
         let code = self.draft.step_named(name).ok_or_else(no_step)?;
-        let Formats { both, types: (data, output) } = code.formats.as_ref().ok_or_else(no_step)?;
+        let Formats { both, types: (data, output) } = &code.formats;
         let (data, output) = both.downcast_ref().cloned().ok_or_else(|| {
             misfit::<S>(
                 name,
@@ -52,7 +52,7 @@ impl<S: Saga> Plan<S> {
     ) -> Result<(), Error> {
         let saga = self.saga.clone();
         let (code, data, output) = self.faked(name)?;
-        code.run = Some(erase::step(&saga, &data, &output, fake));
+        code.run = erase::step(&saga, &data, &output, fake);
         Ok(())
     }
 

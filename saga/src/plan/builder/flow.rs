@@ -4,6 +4,7 @@ use redrive_core::{Format, Limit, Payload, Storable};
 
 use super::Plan;
 use super::erase::Late;
+use crate::plan::code::{Code, ForEachCode, Look};
 use crate::stored::shape::NodeId;
 use crate::{Role, Saga};
 
@@ -15,7 +16,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         condition: impl Fn(&D) -> bool + Send + Sync + 'static,
     ) -> NodeId {
         let condition = self.data.look(condition);
-        self.add(name, role, |code| code.condition = Some(condition))
+        self.add(name, role, Code::Condition(condition))
     }
 
     fn forbid_in_fork(&mut self, name: &str) {
@@ -68,14 +69,13 @@ impl<S: Saga, D: Storable> Plan<S, D> {
     ) -> ForEachBuilder<'_, S, D, Item> {
         let (data, item, label) = (self.data.clone(), Late::unset(), format!("`for_each` {name:?}"));
         let format = item.clone();
-        let node = self.add(name, Role::ForEach, |code| {
-            code.check_output = Some(format.check());
-            code.items = Some(Box::new(move |stored, limits| {
-                let items = items(&data.read(stored)?);
-                limits.check(Limit::Items, items.len(), &label)?;
-                items.iter().map(|item| format.write(item, limits)).collect()
-            }));
+        let items: Look<Vec<Payload>> = Box::new(move |stored, limits| {
+            let items = items(&data.read(stored)?);
+            limits.check(Limit::Items, items.len(), &label)?;
+            items.iter().map(|item| format.write(item, limits)).collect()
         });
+        let code = ForEachCode { items, check_item: item.check(), concurrency: 16, keep: None };
+        let node = self.add(name, Role::ForEach, Code::ForEach(code));
         self.nest(node, item.clone(), body);
         ForEachBuilder { plan: self, node, item }
     }
@@ -86,7 +86,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             change(data);
             Ok(())
         });
-        self.add(name, Role::Set, |code| code.keep = Some(change));
+        self.add(name, Role::Set, Code::Set(change));
     }
 
     /// Fails unless `condition` holds.
@@ -125,7 +125,7 @@ impl<S: Saga, D: Storable> ChoiceBuilder<'_, S, D> {
         body: impl FnOnce(&mut Plan<S, D>),
     ) -> Self {
         let arm = self.plan.draft.add_arm(self.node, name, Role::When);
-        self.plan.draft.code(arm).condition = Some(self.plan.data.look(condition));
+        self.plan.give_code(arm, Code::Condition(self.plan.data.look(condition)));
         self.plan.nest(arm, self.plan.data.clone(), body);
         self
     }
@@ -160,24 +160,30 @@ pub struct ForEachBuilder<'p, S: Saga, D, Item> {
 }
 
 impl<S: Saga, D: Storable, Item: Storable> ForEachBuilder<'_, S, D, Item> {
+    fn with(self, change: impl FnOnce(&mut ForEachCode)) -> Self {
+        if let Code::ForEach(code) = self.plan.draft.code(self.node) {
+            change(code);
+        }
+        self
+    }
+
     /// How many items are in progress at once, from 1 to 1,024. A run keeps the number that its
     /// `for_each` began with.
     pub fn concurrency(self, count: usize) -> Self {
         if !(1..=1024).contains(&count) {
             self.plan.draft.fail_at(self.node, "give a `concurrency` from 1 to 1,024");
         }
-        self.plan.draft.code(self.node).concurrency = count;
-        self
+        self.with(|code| code.concurrency = count)
     }
 
     /// Folds the items, as their bodies left them and in their first order, into the data.
     pub fn keep(self, keep: impl Fn(&mut D, Vec<Item>) + Send + Sync + 'static) -> Self {
         let item = self.item.clone();
-        self.plan.draft.code(self.node).keep = Some(self.plan.data.fold(move |data, items: &[Payload]| {
+        let keep = self.plan.data.fold(move |data, items: &[Payload]| {
             keep(data, items.iter().map(|stored| item.read(stored)).collect::<Result<_, _>>()?);
             Ok(())
-        }));
-        self
+        });
+        self.with(|code| code.keep = Some(keep))
     }
 
     /// How items are stored.

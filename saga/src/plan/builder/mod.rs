@@ -59,12 +59,16 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         self.draft.retire(mark);
     }
 
-    fn add(&mut self, name: &str, role: Role, fill: impl FnOnce(&mut Code)) -> NodeId {
+    fn add(&mut self, name: &str, role: Role, code: Code) -> NodeId {
         let node = self.draft.add(name, role);
-        let code = self.draft.code(node);
-        code.check_data = Some(self.data.check());
-        fill(code);
+        self.give_code(node, code);
         node
+    }
+
+    fn give_code(&mut self, node: NodeId, code: Code) {
+        let declared = self.draft.declared(node);
+        declared.check_data = Some(self.data.check());
+        declared.code = code;
     }
 
     /// Builds the nodes under `parent`, with `data` as theirs.

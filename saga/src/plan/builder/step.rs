@@ -9,13 +9,14 @@ use tokio::sync::Semaphore;
 use super::Plan;
 use super::erase::{self, Late};
 use super::fake::Formats;
-use crate::plan::code::Code;
+use crate::plan::code::{Code, StepCode};
 use crate::stored::shape::NodeId;
 use crate::{Failure, Retry, Role, Saga, StepContext, StepError, StepFn, UndoFn};
 
 impl<S: Saga, D: Storable> Plan<S, D> {
     /// Runs an async method or closure. It is recorded as started before it runs and as confirmed
     /// after, so a crash between the two runs it again, with the same [key](StepContext::key).
+    /// Every attempt after one of unknown outcome sees the data that that one saw.
     pub fn step<O, F>(&mut self, name: &str, step: F) -> StepBuilder<'_, S, D, O>
     where
         O: Storable,
@@ -27,11 +28,22 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             + 'static,
     {
         let output = Late::unset();
-        let (run, formats) =
-            (erase::step(&self.saga, &self.data, &output, step), Formats::new(&self.data, &output));
-        let node = self.add(name, Role::Step, |code| {
-            (code.run, code.check_output, code.formats) = (Some(run), Some(output.check()), Some(formats));
-        });
+        let code = StepCode {
+            run: erase::step(&self.saga, &self.data, &output, step),
+            undo: None,
+            formats: Formats::new(&self.data, &output),
+            check_output: output.check(),
+            keep: None,
+            or_else: None,
+            retry: Retry::default(),
+            undo_retry: Retry::forever(),
+            timeout: None,
+            settle: None,
+            at_most_once: false,
+            fresh_data: false,
+            permits: None,
+        };
+        let node = self.add(name, Role::Step, Code::Step(Box::new(code)));
         StepBuilder { plan: self, node, output }
     }
 }
@@ -44,8 +56,10 @@ pub struct StepBuilder<'p, S: Saga, D, O> {
 }
 
 impl<S: Saga, D: Storable, O: Storable> StepBuilder<'_, S, D, O> {
-    fn with(self, change: impl FnOnce(&mut Code)) -> Self {
-        change(self.plan.draft.code(self.node));
+    fn with(self, change: impl FnOnce(&mut StepCode)) -> Self {
+        if let Code::Step(step) = self.plan.draft.code(self.node) {
+            change(step);
+        }
         self
     }
 
@@ -109,6 +123,12 @@ impl<S: Saga, D: Storable, O: Storable> StepBuilder<'_, S, D, O> {
     /// an error of unknown outcome, the run is stuck until an operator decides.
     pub fn at_most_once(self) -> Self {
         self.with(|code| code.at_most_once = true)
+    }
+
+    /// Gives every attempt of the step and its undo the current data, even after one of unknown
+    /// outcome. It suits a step that polls, or that sends nothing under its key.
+    pub fn fresh_data(self) -> Self {
+        self.with(|code| code.fresh_data = true)
     }
 
     /// If the step fails, folds the failure into the data and goes on instead of compensating. A

@@ -7,15 +7,19 @@ use redrive_core::{Storable, Timestamp};
 
 use super::Plan;
 use super::erase::Late;
-use crate::plan::code::Deadline;
+use crate::plan::code::{Awaited, Code, Deadline, WaitCode};
 use crate::stored::shape::NodeId;
 use crate::{Role, Saga, Signal};
 
 impl<S: Saga, D: Storable> Plan<S, D> {
+    fn add_wait(&mut self, name: &str, role: Role, awaited: Awaited, deadline: Option<Deadline>) -> NodeId {
+        self.add(name, role, Code::Wait(WaitCode { awaited, deadline, keep: None, or_else: None }))
+    }
+
     /// Waits for `delay`. The deadline is recorded when the wait begins, so a restart neither
     /// shortens nor lengthens it.
     pub fn sleep(&mut self, name: &str, delay: Duration) {
-        self.add(name, Role::Sleep, |code| code.deadline = Some(Deadline::After(delay)));
+        self.add_wait(name, Role::Sleep, Awaited::Deadline, Some(Deadline::After(delay)));
     }
 
     /// Waits until an instant that is computed from the data, once.
@@ -25,13 +29,13 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         instant: impl Fn(&D) -> T + Send + Sync + 'static,
     ) {
         let instant = self.data.look(move |data| instant(data).into());
-        self.add(name, Role::Sleep, |code| code.deadline = Some(Deadline::At(instant)));
+        self.add_wait(name, Role::Sleep, Awaited::Deadline, Some(Deadline::At(instant)));
     }
 
     /// Takes the next value of `signal`. Values that come earlier are kept, in order.
     pub fn wait<T: Storable>(&mut self, name: &str, signal: Signal<T>) -> WaitBuilder<'_, S, D, T> {
         let value = self.declare(signal);
-        let node = self.add(name, Role::Wait, |code| code.subject = Some(signal.name().to_owned()));
+        let node = self.add_wait(name, Role::Wait, Awaited::Signal(signal.name()), None);
         WaitBuilder { plan: self, node, value }
     }
 
@@ -43,7 +47,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         condition: impl Fn(&D) -> bool + Send + Sync + 'static,
     ) -> WaitBuilder<'_, S, D, ()> {
         let condition = self.data.look(condition);
-        let node = self.add(name, Role::WaitUntil, |code| code.condition = Some(condition));
+        let node = self.add_wait(name, Role::WaitUntil, Awaited::Condition(condition), None);
         WaitBuilder { plan: self, node, value: Late::unset() }
     }
 
@@ -79,32 +83,38 @@ pub struct WaitBuilder<'p, S: Saga, D, T> {
 }
 
 impl<S: Saga, D: Storable, T: Storable> WaitBuilder<'_, S, D, T> {
+    fn with(self, change: impl FnOnce(&mut WaitCode)) -> Self {
+        if let Code::Wait(code) = self.plan.draft.code(self.node) {
+            change(code);
+        }
+        self
+    }
+
     /// Fails the node if it has waited this long.
     pub fn within(self, limit: Duration) -> Self {
-        self.plan.draft.code(self.node).deadline = Some(Deadline::After(limit));
-        self
+        let deadline = Deadline::After(limit);
+        self.with(|code| code.deadline = Some(deadline))
     }
 
     /// Fails the node at an instant that is computed from the data when the wait begins.
     pub fn until<I: Into<Timestamp>>(self, instant: impl Fn(&D) -> I + Send + Sync + 'static) -> Self {
-        self.plan.draft.code(self.node).deadline =
-            Some(Deadline::At(self.plan.data.look(move |data| instant(data).into())));
-        self
+        let deadline = Deadline::At(self.plan.data.look(move |data| instant(data).into()));
+        self.with(|code| code.deadline = Some(deadline))
     }
 
     /// Folds the signal's value into the data. A `wait_until` has none.
     pub fn keep(self, keep: impl Fn(&mut D, T) + Send + Sync + 'static) -> Self {
-        if self.plan.draft.code(self.node).role == Role::WaitUntil {
+        if self.plan.draft.declared(self.node).role == Role::WaitUntil {
             self.plan.draft.fail_at(self.node, "`wait_until` has no value to `keep`; put a `set` after it");
         }
-        self.plan.draft.code(self.node).keep = Some(self.plan.data.keep(&self.value, keep));
-        self
+        let keep = self.plan.data.keep(&self.value, keep);
+        self.with(|code| code.keep = Some(keep))
     }
 
     /// If the deadline passes, changes the data and goes on instead of compensating.
     pub fn or_else(self, recover: impl Fn(&mut D) + Send + Sync + 'static) -> Self {
-        self.plan.draft.code(self.node).or_else = Some(self.plan.data.or_else(move |data, _| recover(data)));
-        self
+        let or_else = self.plan.data.or_else(move |data, _| recover(data));
+        self.with(|code| code.or_else = Some(or_else))
     }
 }
 

@@ -44,14 +44,7 @@ impl Driver {
     fn signal(&mut self, signal: String, value: Payload, turn: &mut Turn<'_>) -> Result<(), Error> {
         if turn.remembered().is_none() {
             self.check_signal(&signal, &value)?;
-            // One that only today's plan takes is kept for after a `restart_if`.
-            let is_current = self.definition().is_ok_and(|(today, _)| today.takes_signal(&signal));
-            self.decide(turn, |decider, _, _| {
-                if !is_current {
-                    decider.check_signal_name(&signal)?;
-                }
-                decider.signal(signal, value)
-            })?;
+            self.decide(turn, |decider, _, _| decider.signal(signal, value))?;
             turn.remember(Answer::Done);
         }
         Ok(())
@@ -93,7 +86,14 @@ impl Driver {
                     }
                 }
             }
-            Content::Signal(signal, value) => self.signal(signal, value, turn),
+            Content::Signal(signal, value) => match self.signal(signal.clone(), value, turn) {
+                // The host would keep nothing of a decision that fails.
+                Err(error @ (Error::Refused { .. } | Error::Finished { .. })) => {
+                    tracing::warn!(address = %self.address, %error, "a message was refused");
+                    self.act(turn, |decider| decider.signal_refused(signal, &error))
+                }
+                other => other,
+            },
             Content::Answer(token, answer) => {
                 self.decide(turn, |decider, _, _| decider.answered(&token, answer))
             }

@@ -6,12 +6,12 @@ mod reload;
 use std::sync::Arc;
 
 use redrive_core::host::{Behavior, Handled, Input, Turn, Value, no_reply};
-use redrive_core::store::{Marks, StoreError};
+use redrive_core::store::Marks;
 use redrive_core::{Address, Error, Payload, Timestamp};
 use tracing::Span;
 
 pub(crate) use self::inputs::Request;
-use crate::decide::{Blocked, Decided, Decider, Progress};
+use crate::decide::{Blocked, Decided, Decider, Halt};
 use crate::machine::{Journal, Machine, Stamp};
 use crate::run::attempt::Gate;
 use crate::run::kind::Runtime;
@@ -91,6 +91,7 @@ impl Driver {
         let mut decider = Decider {
             machine: self.journal.machine.as_deref_mut().ok_or_else(|| Error::not_found(&self.address))?,
             address: &self.address,
+            next_shape: self.runtime.current.as_ref().map(|(definition, _)| &definition.plan.shape),
             stamp: stamp(turn),
             sent: turn.sent(),
             limits: host.limits(),
@@ -99,11 +100,9 @@ impl Driver {
         };
         let result = decision(&mut decider, &self.runtime, &mut self.gate)?;
         let Decided { entries, letters, launches, forget, impossible, .. } = decider.decided;
-        if impossible {
+        if let Some(error) = impossible {
             turn.taint();
-            return Err(
-                StoreError::damaged(format!("the stored state of {} is impossible", self.address)).into()
-            );
+            return Err(error.into());
         }
         letters.into_iter().for_each(|letter| turn.send(letter));
         for launch in launches {
@@ -186,21 +185,19 @@ impl Driver {
         self.definition().map_or(planned, |(definition, _)| Some(finished + definition.forget_after?))
     }
 
-    fn advance(&mut self, turn: &mut Turn<'_>) -> Result<Progress, Error> {
+    fn advance(&mut self, turn: &mut Turn<'_>) -> Result<Halt, Error> {
         self.gate.shut = turn.is_closing();
-        let progress = self.decide(turn, |decider, runtime, gate| {
+        let halt = self.decide(turn, |decider, runtime, gate| {
             let advanced = match (&runtime.current, runtime.bindings.get(&decider.machine.identity.shape)) {
-                _ if decider.machine.finished_at().is_some() => Ok(Progress::Settled),
+                _ if decider.machine.finished_at().is_some() => Ok(Halt::Settled),
                 (Some((definition, _)), Some(Ok(binding))) => {
                     decider.advance(&definition.plan.library, binding, gate)
                 }
                 (_, Some(Err(reason))) => Err(Blocked(reason.clone())),
                 _ => Err(Blocked("its shape is missing".to_owned())),
             };
-            let (progress, blocked) = advanced.map_or_else(
-                |Blocked(reason)| (Progress::Settled, Some(reason)),
-                |progress| (progress, None),
-            );
+            let (halt, blocked) =
+                advanced.map_or_else(|Blocked(reason)| (Halt::Settled, Some(reason)), |halt| (halt, None));
             if blocked != decider.machine.blocked {
                 blocked.as_ref().inspect(
                     |reason| tracing::error!(address = %decider.address, reason, "the run is blocked"),
@@ -208,22 +205,22 @@ impl Driver {
                 decider.record(Entry::Blocked(blocked));
             }
             decider.report_trouble();
-            Ok(progress)
+            Ok(halt)
         })?;
         self.gate.release_unused();
         self.gate.waits.drain(..).for_each(|wait| turn.wait_for(wait));
-        match progress {
-            Progress::Settled | Progress::Queued => return Ok(progress),
-            Progress::NeedsPast => {
+        match halt {
+            Halt::Settled | Halt::Queued => return Ok(halt),
+            Halt::NeedsPast => {
                 self.drop_snapshots(turn);
                 turn.reload();
-                return Ok(progress);
+                return Ok(halt);
             }
-            Progress::Restart => self.restart(turn)?,
-            Progress::Unfinished => {}
+            Halt::Restart => self.restart(turn)?,
+            Halt::Unfinished => {}
         }
         turn.wait_for(async { Box::new(Request::Continue) as Value });
-        Ok(progress)
+        Ok(halt)
     }
 }
 
@@ -255,10 +252,10 @@ impl Behavior for Driver {
         if !std::mem::take(&mut self.stirred) || self.journal.machine.is_none() {
             return Ok(());
         }
-        let progress = self.advance(turn)?;
+        let halt = self.advance(turn)?;
         let machine = self.machine()?;
         let (summary, planned) = (machine.summary(), turn.timer(WAKE));
-        let busy = progress != Progress::Settled || machine.has_step_in_flight();
+        let busy = halt != Halt::Settled || machine.has_step_in_flight();
         // A blocked run is woken at each open, in case that build mends it.
         turn.set_marks(summary.marks() | Marks::UNCONFIRMED.when(busy || summary.status == Status::Blocked));
         turn.set_detail(summary.detail());

@@ -6,7 +6,7 @@ use redrive_core::snapshot::Snapshot;
 use redrive_core::store::Event;
 
 use super::Driver;
-use crate::machine::{Mode, Phase};
+use crate::machine::{FOLD_VERSION, Mode, Phase};
 
 /// A journal of fewer events is quicker to replay than a snapshot is to write.
 const SNAPSHOT_FROM: u64 = 12;
@@ -28,7 +28,7 @@ impl Driver {
             let snapshot = machine.to_snapshot();
             self.drop_snapshots(turn);
             (self.snapshot_bytes, self.bytes_since_snapshot) = (snapshot.bytes().len(), 0);
-            turn.save_snapshot(1, snapshot);
+            turn.save_snapshot(FOLD_VERSION, snapshot);
         }
         Ok(())
     }
@@ -42,7 +42,7 @@ impl Driver {
     pub(super) fn is_costly_to_reload(&self) -> bool {
         let Some(machine) = self.journal.machine.as_deref() else { return false };
         match machine.mode {
-            _ if machine.blocked.is_some() || machine.paused => false,
+            _ if machine.blocked.is_some() || machine.is_paused() => false,
             Mode::Forward => machine.threads.values().any(
                 |thread| matches!(&thread.phase, Phase::Forked(fork) if u64::from(fork.total) > PIN_FROM),
             ),
@@ -59,7 +59,9 @@ impl Recover for Driver {
     }
 
     fn restore(&mut self, snapshot: &Snapshot) -> Result<bool, Error> {
-        (self.events, self.snapshot_bytes) = (SNAPSHOT_FROM, snapshot.state.bytes().len());
+        // A snapshot that is passed over counts too, so that the next one deletes it.
+        self.events = SNAPSHOT_FROM;
+        self.snapshot_bytes = snapshot.state.bytes().len();
         self.journal.restore(snapshot)
     }
 

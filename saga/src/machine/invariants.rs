@@ -1,0 +1,82 @@
+//! What holds of a machine after every entry, and the error for an entry that cannot follow.
+//!
+//! Damaged data cannot break these rules: `apply` refuses an entry that would, and a snapshot that
+//! does is refused when it is read. So a broken rule is a bug, which `debug_assert!` looks for
+//! after each event that is replayed and each time that a run has advanced.
+
+use std::collections::BTreeMap;
+
+use redrive_core::store::StoreError;
+
+use super::{Machine, Mode, Phase, ROOT, Thread};
+use crate::stored::journal::Entry;
+
+fn require(holds: bool, rule: &'static str) -> Result<(), &'static str> {
+    if holds { Ok(()) } else { Err(rule) }
+}
+
+impl Machine {
+    /// Fails with the first rule that is broken.
+    pub(crate) fn check_invariants(&self) -> Result<(), &'static str> {
+        let root = self.threads.get(&ROOT);
+        require(root.is_some_and(|root| root.parent.is_none()), "there is a root, and it has no parent")?;
+        let unwound = matches!(self.mode, Mode::Unwinding(_) | Mode::Compensated(..));
+        require(!unwound || self.threads.len() == 1, "the root alone runs the undos")?;
+        require(self.unread.values().all(|values| !values.is_empty()), "an unread signal has a value")?;
+
+        let mut forked = BTreeMap::new();
+        for (parent, _) in self.threads.values().filter_map(|thread| thread.parent) {
+            *forked.entry(parent).or_insert(0) += 1;
+        }
+        for (id, thread) in &self.threads {
+            require(*id <= self.counter, "the counter has numbered every thread")?;
+            let open = forked.remove(id).unwrap_or(0);
+            require(thread.open_threads() == open, "a fork counts its threads that have not ended")?;
+            self.check_thread(thread)?;
+        }
+        require(forked.is_empty(), "a thread ends after those that it forked")
+    }
+
+    fn check_thread(&self, thread: &Thread) -> Result<(), &'static str> {
+        let node = self.shape.nodes.get(thread.at as usize).filter(|node| !node.role.is_arm());
+        let node = node.ok_or("a thread stands at a node of the shape, and not at an arm")?;
+        let Some(work) = &thread.work else { return Ok(()) };
+        require(node.role.works(), "only a step or a call has attempts")?;
+        let at_its_step = work.undo.as_ref().is_none_or(|undo| undo.of.node == thread.at);
+        require(at_its_step, "an undo stands at the node that it undoes")?;
+        let may_apply = work.flight.is_some() || work.unknown;
+        require(work.seen.is_none() || may_apply, "data is held only for an attempt that may take effect")
+    }
+
+    pub(super) fn illegal(&self, entry: &Entry) -> StoreError {
+        let mode = match self.mode {
+            Mode::Forward => "going forward",
+            Mode::Draining(_) => "about to be undone",
+            Mode::Unwinding(_) => "being undone",
+            Mode::Completed(_) => "completed",
+            Mode::Compensated(..) => "compensated",
+        };
+        let id = entry.thread().unwrap_or(ROOT);
+        let thread =
+            self.threads.get(&id).map_or("does not exist".to_owned(), |thread| self.describe(thread));
+        let name = entry.name();
+        StoreError::damaged(format!(
+            "the journal entry `{name}` cannot follow when the run is {mode} and its thread {id} {thread}"
+        ))
+    }
+
+    fn describe(&self, thread: &Thread) -> String {
+        let phase = match thread.phase {
+            Phase::Ready if thread.work.as_ref().is_some_and(|work| work.flight.is_some()) => {
+                "has an attempt in flight"
+            }
+            Phase::Ready => "is ready",
+            Phase::Waiting(_) => "waits",
+            Phase::Forked(_) => "has forked",
+            Phase::Returned(_) => "is confirmed",
+            Phase::Failed(_) => "has failed",
+            Phase::Idle => "is idle",
+        };
+        format!("{phase} at {:?}", self.shape.node(thread.at).name)
+    }
+}
