@@ -11,6 +11,7 @@ mod adapters;
 mod durable_state;
 mod effects;
 mod erase;
+mod failing_views;
 mod failures;
 mod ids;
 mod limits;

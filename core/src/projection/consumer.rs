@@ -35,6 +35,10 @@ async fn guarded<T>(work: impl Future<Output = Result<T, BoxError>>) -> Result<T
     result.map_err(|error| error.to_string())
 }
 
+fn at_event(stored: &Event, error: &str) -> String {
+    format!("at event {} of {}: {error}", stored.sequence, stored.address)
+}
+
 pub(super) struct Outside<P: Projection>(pub(super) P, pub(super) Decoder<<P::Source as Entity>::Event>);
 
 impl<P: Projection> Consumer for Outside<P> {
@@ -50,8 +54,7 @@ impl<P: Projection> Consumer for Outside<P> {
                     Ok(())
                 });
                 if let Err(error) = handled.await {
-                    consumed.error =
-                        Some(format!("at event {} of {}: {error}", stored.sequence, stored.address));
+                    consumed.error = Some(at_event(&stored, &error));
                     break;
                 }
                 consumed.reached = Some(stored.offset);
@@ -67,33 +70,50 @@ pub(super) fn read_row<T: Storable>(format: &Format<T>, stored: &[u8]) -> Result
     format.read(&wire::decode(stored, "a view's row")?)
 }
 
+/// Rows by their keys in the view, as they are to be stored. `None` deletes one.
+type Changes = BTreeMap<String, Option<Vec<u8>>>;
+
+fn row_key(address: &Address, key: &str) -> Vec<u8> {
+    rows::owned(Space::View, address).text(key).into()
+}
+
 impl<V: View> Inside<V> {
-    async fn fold(&self, host: &Host, address: &Address, page: &[Event]) -> Result<Vec<RowChange>, BoxError> {
+    /// The rows that `events` change, if they follow those that made the `earlier` changes.
+    async fn fold(
+        &self,
+        host: &Host,
+        address: &Address,
+        events: &[Event],
+        earlier: &Changes,
+    ) -> Result<Changes, BoxError> {
         let (format, mut touched) = (V::format(), BTreeMap::new());
-        let row_key = |key: &str| Vec::from(rows::owned(Space::View, address).text(key));
-        for stored in page {
+        let in_row = |key: &str, error: Error| format!("row {key:?}: {error}");
+        for stored in events {
             for event in query::decode(&self.1, stored)? {
                 for key in BTreeSet::from_iter(self.0.keys(&event)) {
                     host.limits().check_id(&key, format_args!("a key of view {:?}", V::NAME))?;
-                    let row = match touched.entry(row_key(&key)) {
+                    let row = match touched.entry(key.clone()) {
                         Entry::Occupied(row) => row.into_mut(),
                         Entry::Vacant(row) => {
-                            let stored = host.reader().row(row.key()).await?;
-                            row.insert(stored.map(|stored| read_row(&format, &stored)).transpose()?)
+                            let bytes = match earlier.get(&key) {
+                                Some(changed) => changed.clone(),
+                                None => host.reader().row(&row_key(address, &key)).await?,
+                            };
+                            let read = bytes.map(|bytes| read_row(&format, &bytes)).transpose();
+                            row.insert(read.map_err(|error| in_row(&key, error))?)
                         }
                     };
-                    let folded = self.0.fold(&key, row, &event);
-                    folded.map_err(|error| {
-                        format!("at event {} of {}: {error}", stored.sequence, stored.address)
-                    })?;
+                    self.0.fold(&key, row, &event)?;
                 }
             }
         }
-        let changes = touched.into_iter().map(|(key, row)| match row {
-            Some(row) => Ok(RowChange::Put(key, wire::encode(&format.write(&row, host.limits())?.payload))),
-            None => Ok(RowChange::Delete(key)),
-        });
-        changes.collect()
+        let mut changes = Changes::new();
+        for (key, row) in touched {
+            let written = row.map(|row| format.write(&row, host.limits())).transpose();
+            let written = written.map_err(|error| in_row(&key, error))?;
+            changes.insert(key, written.map(|written| wire::encode(&written.payload)));
+        }
+        Ok(changes)
     }
 }
 
@@ -105,10 +125,31 @@ impl<V: View> Consumer for Inside<V> {
         page: Vec<Event>,
     ) -> BoxFuture<'a, Consumed> {
         Box::pin(async move {
-            match guarded(self.fold(host, address, &page)).await {
-                Ok(rows) => Consumed { reached: page.last().map(|last| last.offset), rows, error: None },
-                Err(error) => Consumed { error: Some(error), ..Consumed::default() },
+            let (mut consumed, mut changes) = (Consumed::default(), Changes::new());
+            // A fold that fails may leave a row half changed, and a row is only found unfit to store
+            // after its last event. So a stretch counts whole or not at all, and is halved until the
+            // event at fault stands alone.
+            let (mut rest, mut stretch) = (&page[..], page.len());
+            while !rest.is_empty() {
+                let (events, later) = rest.split_at(stretch.min(rest.len()));
+                match guarded(self.fold(host, address, events, &changes)).await {
+                    Ok(changed) => {
+                        changes.extend(changed);
+                        consumed.reached = events.last().map(|last| last.offset);
+                        rest = later;
+                    }
+                    Err(_) if events.len() > 1 => stretch = events.len() / 2,
+                    Err(error) => {
+                        consumed.error = Some(at_event(&events[0], &error));
+                        break;
+                    }
+                }
             }
+            consumed.rows.extend(changes.into_iter().map(|(key, row)| match row {
+                Some(row) => RowChange::Put(row_key(address, &key), row),
+                None => RowChange::Delete(row_key(address, &key)),
+            }));
+            consumed
         })
     }
 }

@@ -49,7 +49,8 @@ pub trait View: Send + Sync + 'static {
     fn keys(&self, event: &EventOf<Self::Source>) -> Vec<String>;
 
     /// Changes the row under `key`, which is `None` if there is none, or is to be deleted. After
-    /// an error or a panic, none of the page's changes is stored, and it is tried again.
+    /// an error or a panic, the view stops just before that event, and tries it again. It may be
+    /// called again for earlier events too, on their earlier rows, so it must change nothing else.
     fn fold(
         &self,
         key: &str,
