@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redrive_core::host::Link;
 
-use crate::admin::Admin;
+use crate::admin::{Admin, Tails};
 use crate::{
     Address, Builder, DurableState, Entity, EntityHandle, Error, Events, Family, Job, JobSaga, Projection,
     ProjectionHandle, Record, Records, Role, Run, Saga, StateHandle, States, StoreError, Timers, View,
@@ -39,6 +39,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Engine {
     link: Link,
+    tails: Tails,
 }
 
 /// Whether an engine can do its work.
@@ -64,7 +65,7 @@ impl Health {
 
 impl Engine {
     pub(crate) fn new(link: Link) -> Self {
-        Self { link }
+        Self { link, tails: Tails::default() }
     }
 
     /// Begins the making of an engine.
@@ -124,7 +125,7 @@ impl Engine {
 
     /// The operator's interface.
     pub fn admin(&self) -> Admin {
-        Admin::of_engine(self.link.clone())
+        Admin::of_engine(self.link.clone(), self.tails.clone())
     }
 
     /// The engine's role, and what ails its store.

@@ -17,6 +17,7 @@ mod run;
 mod stored;
 
 pub use crate::inspect::fit::check_fit;
+pub use crate::inspect::narrator::Narrator;
 pub use crate::inspect::orders::{check_order, check_pauses};
 pub use crate::inspect::{HistoryEntry, NodeState, PlanNode, RunDetail, inspect};
 pub use crate::plan::builder::{

@@ -1,11 +1,36 @@
 //! The log, in words: what has happened to anything since some offset.
 
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use redrive_core::store::LogFilter;
+use redrive_saga::Narrator;
 
 use super::{Admin, PAGE};
 use crate::{Address, Error, Family, Offset, Timestamp};
+
+/// How many readers can follow the log side by side, and each keep its place.
+const MOST_TAILS: usize = 4;
+
+/// What the latest readers of the log knew of its runs, by the offset that each has reached. Clones
+/// share it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tails(Arc<Mutex<VecDeque<(Offset, Narrator)>>>);
+
+impl Tails {
+    fn take(&self, after: Offset) -> Narrator {
+        let mut tails = self.0.lock();
+        let place = tails.iter().position(|(reached, _)| *reached == after);
+        place.and_then(|place| tails.remove(place)).map(|(_, narrator)| narrator).unwrap_or_default()
+    }
+
+    fn keep(&self, reached: Offset, narrator: Narrator) {
+        let mut tails = self.0.lock();
+        tails.push_front((reached, narrator));
+        tails.truncate(MOST_TAILS);
+    }
+}
 
 /// One thing that happened. It holds no payload.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,9 +56,14 @@ impl Admin {
 
     /// The next stretch of what happened after the offset `after`, and the offset to go on from,
     /// which stays the same only when there is no more. What has since been deleted is left out.
+    ///
+    /// Going on from the returned offset reads each event once, since the state of recent runs is
+    /// kept in memory, up to about 64 MB besides those of the last stretch. From any other offset,
+    /// each run that is under way is first replayed.
     pub async fn activity(&self, after: Offset) -> Result<(Vec<Activity>, Offset), Error> {
-        let page = self.reader().await?.log(&LogFilter::default(), after, PAGE).await?;
-        let (mut histories, mut happened) = (BTreeMap::new(), Vec::new());
+        let store = self.reader().await?;
+        let page = store.log(&LogFilter::default(), after, PAGE).await?;
+        let (mut narrator, mut happened) = (self.tails.take(after), Vec::new());
         for stored in page.events {
             let (time, address) = (stored.time, &stored.address);
             let activity = |event: &str, node, detail| Activity {
@@ -47,17 +77,11 @@ impl Admin {
                 happened.push(activity(&stored.data.name, None, None));
                 continue;
             }
-            let history = match histories.entry(address.clone()) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(match self.run(address).await {
-                    Err(Error::NotFound { .. }) => Vec::new(),
-                    run => run?.history,
-                }),
-            };
-            let entries = history.iter().filter(|entry| entry.sequence == stored.sequence);
-            happened
-                .extend(entries.map(|entry| activity(entry.event, entry.node.clone(), entry.detail.clone())));
+            let entries = narrator.tell(&*store, &stored).await?.into_iter();
+            happened.extend(entries.map(|entry| activity(entry.event, entry.node, entry.detail)));
         }
+        narrator.end_page();
+        self.tails.keep(page.reached, narrator);
         Ok((happened, page.reached))
     }
 }

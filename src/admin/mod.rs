@@ -30,6 +30,7 @@ pub use redrive_saga::{HistoryEntry, NodeState, PlanNode, Role as NodeRole, RunD
 
 pub use self::actions::ActionRecord;
 pub use self::activity::Activity;
+pub(crate) use self::activity::Tails;
 pub use self::backup::restore;
 pub use self::entities::{EntityDetail, EntitySummary, ProjectionSummary};
 pub use self::filter::Filter;
@@ -57,6 +58,7 @@ const LOCKED_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub struct Admin {
     source: Source,
+    tails: Tails,
 }
 
 #[derive(Clone)]
@@ -67,21 +69,25 @@ enum Source {
 }
 
 impl Admin {
-    pub(crate) fn of_engine(link: Link) -> Self {
-        Self { source: Source::Engine(link) }
+    pub(crate) fn of_engine(link: Link, tails: Tails) -> Self {
+        Self { source: Source::Engine(link), tails }
+    }
+
+    fn of(source: Source) -> Self {
+        Self { source, tails: Tails::default() }
     }
 
     /// Works on `store` directly, and never takes it from an engine. Actions are left in it as
     /// messages, for the engine that is active or the next that opens it.
     pub fn of_store(store: impl Store) -> Self {
-        Self { source: Source::Store(Arc::new(store)) }
+        Self::of(Source::Store(Arc::new(store)))
     }
 
     /// Reaches the engine that has the file at `path` open, through its socket. Returns `None`
     /// if no engine listens there.
     pub async fn connect(path: impl AsRef<Path>) -> Result<Option<Self>, Error> {
         let client = Client::connect(path.as_ref()).await?;
-        Ok(client.map(|client| Self { source: Source::Socket(Arc::new(client)) }))
+        Ok(client.map(|client| Self::of(Source::Socket(Arc::new(client)))))
     }
 
     /// Reaches the engine that has the file at `path` open, or else opens the file, which it

@@ -1,6 +1,7 @@
 //! The operator's interface: in the engine, through its socket, and on a closed file.
 
 mod acting;
+mod activity;
 mod listing;
 mod shop;
 #[cfg(unix)]

@@ -140,7 +140,7 @@ impl Historian {
         Self { journal, plan: Vec::new(), history: VecDeque::new(), dropped: 0 }
     }
 
-    fn observe(&mut self, entry: &Entry, sequence: u64, stamp: Stamp) -> Result<(), Error> {
+    pub(super) fn observe(&mut self, entry: &Entry, sequence: u64, stamp: Stamp) -> Result<(), Error> {
         let begins = matches!(entry, Entry::Started { .. });
         if begins {
             self.journal.apply(entry, stamp)?;

@@ -2,6 +2,7 @@
 
 pub(crate) mod fit;
 mod history;
+pub(crate) mod narrator;
 pub(crate) mod orders;
 
 use std::sync::Arc;
