@@ -1,10 +1,10 @@
 //! Following the log through long runs, page by page.
 
-use std::time::Duration;
-
 use redrive::admin::{Action, Activity};
 use redrive::{Engine, Format, Offset, Plan, Saga, SagaOptions, Signal};
 use redrive_testkit::Rig;
+
+use crate::common::{SECOND, paused_runtime};
 
 /// Handles as many items as its input says, `AT_ONCE` at a time.
 struct Batch<const AT_ONCE: u32>;
@@ -123,8 +123,7 @@ async fn a_run_is_followed_through_a_restart_and_a_new_run_under_its_id() {
 #[test]
 fn following_many_large_runs_keeps_only_some_in_memory() {
     const MIB: usize = 1 << 20;
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime = paused_runtime();
     let _context = runtime.enter();
     let (rig, mut after) = (Rig::default(), Offset::START);
     let engine = runtime.block_on(rig.open(Engine::builder().saga(Holder))).unwrap();
@@ -132,7 +131,7 @@ fn following_many_large_runs_keeps_only_some_in_memory() {
     for number in 0..256 {
         runtime.block_on(async {
             engine.saga::<Holder>(&number.to_string()).start("x".repeat(MIB / 2)).await.unwrap();
-            rig.clock().advance(Duration::from_secs(1)).await;
+            rig.clock().advance(SECOND).await;
         });
         let read = || assert_eq!(runtime.block_on(follow(&engine, &mut after)).len(), 2);
         held += allocation_counter::measure(read).bytes_current;

@@ -2,6 +2,8 @@
 
 mod acting;
 mod activity;
+#[path = "../support/common.rs"]
+mod common;
 mod listing;
 mod shop;
 #[cfg(unix)]

@@ -9,6 +9,8 @@ use redrive::{Builder, Engine};
 use redrive_core::rows::{self, Space};
 use redrive_testkit::Rig;
 
+pub use crate::common::assert_mentions;
+
 pub struct App {
     pub rig: Rig,
     pub engine: Engine,
@@ -94,10 +96,4 @@ impl<T> Clone for Log<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
-}
-
-#[track_caller]
-pub fn assert_mentions(error: impl ToString, parts: &[&str]) {
-    let text = error.to_string();
-    assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks one of {parts:?}");
 }

@@ -1,19 +1,15 @@
 //! Ids that look alike, or that cannot be stored.
 
-use std::time::Duration;
-
 use redrive::{Error, Limit, Record, SnapshotSelection, to};
 use redrive_testkit::Rig;
 use serde::{Deserialize, Serialize};
 
 use crate::app::App;
+use crate::common::{HOUR, Score};
 use crate::counter::Command::{Add, Custom, Get};
 use crate::counter::Counter;
 use crate::counter::Event::Added;
 use crate::durable_state::Tally;
-use crate::records::Score;
-
-const HOUR: Duration = Duration::from_hours(1);
 
 #[tokio::test(start_paused = true)]
 async fn ids_that_look_alike_keep_their_own_data_in_a_file() {

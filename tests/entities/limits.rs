@@ -1,16 +1,13 @@
 //! Each limit refuses what exceeds it, with its name and its setting, and stores nothing.
 
-use std::time::Duration;
-
 use redrive::{Context, Effect, Engine, Entity, Error, Limit, Record, to};
 use serde::{Deserialize, Serialize};
 
 use crate::app::{App, assert_mentions};
+use crate::common::HOUR;
 use crate::counter::Command::{Add, AddAll, Custom, Get, Pause};
 use crate::counter::Event::Added;
 use crate::counter::{Counter, configure};
-
-const HOUR: Duration = Duration::from_hours(1);
 
 #[track_caller]
 fn assert_exceeds(error: Option<Error>, expected: Limit, setting: usize) {

@@ -1,6 +1,8 @@
 //! Entities, durable state, records, queries and projections, through the public API.
 
 mod app;
+#[path = "../support/common.rs"]
+mod common;
 mod counter;
 mod tampered;
 mod unrecoverable;

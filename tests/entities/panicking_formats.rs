@@ -6,7 +6,7 @@ use redrive::{Codec, Engine, Error, Format, Payload, Plan, Record, Saga, SagaOpt
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::app::{App, assert_mentions};
-use crate::records::Score;
+use crate::common::Score;
 
 /// Scores, under a build whose code for them goes wrong at 13, in the way that `HOW` names.
 #[derive(Debug, Default, PartialEq)]

@@ -177,7 +177,7 @@ async fn a_read_error_that_has_passed_is_cleared_without_a_new_event() {
     app.rig
         .store()
         .set_policy(|operation| matches!(operation, Operation::Read(Read::Log { .. })).then(Fault::io));
-    app.engine.records().put("wakes the readers", &crate::records::Score(1), 0).await.unwrap();
+    app.engine.records().put("wakes the readers", &crate::common::Score(1), 0).await.unwrap();
     app.settle().await;
     assert!(app.engine.projection::<Sink>().progress().await.unwrap().error.is_some());
     app.rig.store().heal();

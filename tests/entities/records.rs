@@ -5,13 +5,7 @@ use redrive::{Engine, Error, Format, Record};
 use serde::{Deserialize, Serialize};
 
 use crate::app::{App, assert_mentions};
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Score(pub u64);
-
-impl Record for Score {
-    const NAME: &str = "score";
-}
+use crate::common::Score;
 
 async fn get(app: &App, id: &str) -> (Option<u64>, u64) {
     let found = app.engine.records::<Score>().get(id).await.unwrap();

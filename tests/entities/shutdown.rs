@@ -5,10 +5,10 @@ use std::time::Duration;
 use futures::FutureExt;
 use redrive::{Error, SnapshotSelection};
 
+use crate::common::Score;
 use crate::counter::Command::{Add, Get};
 use crate::counter::Counter;
 use crate::durable_state::Tally;
-use crate::records::Score;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_file_opens_again_while_old_handles_live_and_those_fail() {

@@ -10,12 +10,11 @@ use redrive::{Context, Limit, MemoryStore, Outcome, Plan, Saga, Timestamp};
 use redrive_testkit::{Rig, VirtualClock};
 
 use crate::app::{App, assert_mentions};
+use crate::common::HOUR;
 use crate::counter::Command::{Add, Custom, Panic};
 use crate::counter::Event::Added;
 use crate::counter::{Count, Counter, configure};
 use crate::tampered::Tampered;
-
-const HOUR: Duration = Duration::from_hours(1);
 
 async fn failures(app: &App, id: &str) -> u32 {
     let mut timers = app.engine.admin().timers_of(app.counter(id).address()).await.unwrap();

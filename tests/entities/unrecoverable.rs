@@ -1,18 +1,15 @@
 //! An address that the store will not give back holds up nobody else, and says so to its callers.
 
-use std::time::Duration;
-
 use redrive::store::{Found, Read};
 use redrive::{Error, MemoryStore, StoreError};
 use redrive_core::rows::{self, Space};
 use redrive_testkit::{Fault, Operation};
 
 use crate::app::{Log, assert_mentions};
+use crate::common::HOUR;
 use crate::counter::Command::{Add, Custom, Get};
 use crate::counter::Counter;
 use crate::tampered::Tampered;
-
-const HOUR: Duration = Duration::from_hours(1);
 
 #[tokio::test(start_paused = true)]
 async fn one_that_nobody_waits_for_stops_trying() {

@@ -13,7 +13,8 @@ use redrive::{Engine, Error, Outcome, to};
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
-use crate::till::{self, Deed, Receipt, Sale, Till, till_of};
+use crate::common::Score;
+use crate::till::{self, Deed, Sale, Till, till_of};
 
 /// Makes this test's process the victim. It holds the life's number, a space, and the store's path.
 const VICTIM: &str = "REDRIVE_VICTIM";
@@ -48,7 +49,7 @@ async fn make(engine: &Engine, number: u64) -> Result<(), Error> {
     let id = number.to_string();
     match Request::numbered(number) {
         Request::Pay => engine.entity::<Till>(till_of(number)).ask((number, Deed::Pay)).await.map(drop),
-        Request::Put => engine.records().put(&id, &Receipt(number), 0).await.map(drop),
+        Request::Put => engine.records().put(&id, &Score(number), 0).await.map(drop),
         Request::Remind => {
             let reminder = to::entity::<Till>(till_of(number)).command((number, Deed::Reminded));
             engine.timers().set(&id, Duration::from_millis(5), reminder).await
@@ -103,7 +104,7 @@ async fn check(path: &Path, acknowledged: &[u64]) {
         match request {
             Request::Put => {
                 let found = engine.records().get(&id).await.unwrap();
-                assert!(found.value == Some(Receipt(number)) && found.revision == 1, "record {id} is lost");
+                assert!(found.value == Some(Score(number)) && found.revision == 1, "record {id} is lost");
             }
             Request::Sell => match engine.saga::<Sale>(id).outcome().await.unwrap() {
                 Outcome::Completed(_) if !Sale::is_doomed(number) => {}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redrive::{Builder, Context, Effect, Engine, Entity, Plan, Record, Saga, StepContext, StepError, to};
+use redrive::{Builder, Context, Effect, Engine, Entity, Plan, Saga, StepContext, StepError, to};
 use redrive_testkit::Hold;
 use serde::{Deserialize, Serialize};
 
@@ -47,13 +47,6 @@ impl Entity for Till {
     fn apply(count: &mut u64, _: &(u64, Deed)) {
         *count += 1;
     }
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-pub struct Receipt(pub u64);
-
-impl Record for Receipt {
-    const NAME: &str = "receipt";
 }
 
 /// Its last step rejects multiples of three, and first waits to be let go, if it is held.

@@ -10,7 +10,7 @@ use redrive::{
 use redrive_testkit::{DeployCheck, Rig};
 use serde::{Deserialize, Serialize};
 
-const DAY: Duration = Duration::from_hours(24);
+use crate::common::DAY;
 
 // Each build but the first changes one thing.
 const SAME: u8 = 0;

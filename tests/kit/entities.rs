@@ -9,7 +9,7 @@ use redrive::{
 use redrive_testkit::{Answer, EntityTest, Fault};
 use serde::{Deserialize, Serialize};
 
-const HOUR: Duration = Duration::from_hours(1);
+use crate::common::HOUR;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 enum Command {

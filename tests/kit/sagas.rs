@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
 
 use redrive::{Builder, Engine, Error, Format, Outcome, Plan, Saga, Signal, Status, StepContext, StepError};
 use redrive_testkit::{CrashTest, Faked, SagaTest};
 
+use crate::common::HOUR;
+
 const APPROVAL: Signal<()> = Signal::new("approval");
-const HOUR: Duration = Duration::from_hours(1);
 
 /// Its real steps must never run in a test.
 struct Checkout;

@@ -11,10 +11,7 @@ use redrive::{
 use redrive_testkit::Rig;
 use serde::{Deserialize, Serialize};
 
-pub const SECOND: Duration = Duration::from_secs(1);
-pub const MINUTE: Duration = Duration::from_mins(1);
-pub const HOUR: Duration = Duration::from_hours(1);
-pub const DAY: Duration = Duration::from_hours(24);
+pub use crate::common::{DAY, HOUR, MINUTE, SECOND, assert_mentions};
 
 /// An instant in 2027, in UTC, from `MM-DD hh:mm`.
 pub fn at(text: &str) -> Timestamp {
@@ -153,10 +150,4 @@ impl App {
 
 pub fn builder(chore: &Chore) -> Builder {
     Engine::builder().entity(Bell).job(chore.clone())
-}
-
-#[track_caller]
-pub fn assert_mentions(error: impl ToString, parts: &[&str]) {
-    let text = error.to_string();
-    assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks one of {parts:?}");
 }

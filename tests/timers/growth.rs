@@ -7,6 +7,7 @@ use redrive_core::rows::Space;
 use redrive_testkit::Rig;
 
 use crate::app::*;
+use crate::common::paused_runtime;
 
 const PER_ROUND: usize = 200;
 const GO: Signal<()> = Signal::new("go");
@@ -46,8 +47,7 @@ async fn round(rig: &Rig, engine: &Engine, round: usize) -> Result<(), Error> {
 
 #[test]
 fn twenty_rounds_take_at_most_twice_the_room_of_five() {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime = paused_runtime();
     let (folder, _context) = (tempfile::tempdir().unwrap(), runtime.enter());
     let path = folder.path().join("errands.redrive");
     let rig = Rig::on_file(&path);

@@ -1,6 +1,8 @@
 //! Named timers, schedules and jobs, through the public API and on a virtual clock.
 
 mod app;
+#[path = "../support/common.rs"]
+mod common;
 #[path = "../support/warnings.rs"]
 mod warnings;
 
