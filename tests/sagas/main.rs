@@ -3,6 +3,7 @@
 mod calls;
 mod costs;
 mod crashes;
+mod decoding;
 mod deploys;
 mod failures;
 mod flow;
@@ -13,6 +14,7 @@ mod operators;
 mod outages;
 mod pauses;
 mod random;
+mod replay;
 mod restores;
 mod retention;
 mod same_request;

@@ -107,3 +107,17 @@ async fn another_branch_does_not_change_what_a_retry_of_an_item_sees() {
     assert_eq!(app.completed().await.n, 30);
     assert_eq!(seen(&app, "charge"), [1, 2, 1, 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_step_can_ask_for_fresh_data() {
+    let app = app(|plan| {
+        plan.on_signal(ADD, |data, n| data.n += n);
+        plan.work("poll").fresh_data();
+    })
+    .await;
+    app.world.next("poll", [Answer::Fail]);
+    app.start(1).await;
+    app.signal(ADD, 2).await;
+    app.completed().await;
+    assert_eq!(seen(&app, "poll"), [1, 3]);
+}

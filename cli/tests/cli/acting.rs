@@ -148,3 +148,25 @@ async fn entities_are_erased_and_projections_rebuilt() {
     totals.projection().caught_up().await.unwrap();
     assert_eq!(totals.get("events").await.unwrap(), None);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pause_shows_and_is_named_to_what_it_holds_up() {
+    let (site, engine) = Site::live().await;
+    site.ok(&["pause", FILE, "--type", "checkout", "--status", "stuck"]);
+    site.ok(&["pause", FILE, "checkout", "large-4"]);
+    assert_has(&site.ok(&["list", FILE, "--status", "paused"]), "stuck, paused");
+    assert_has(&site.ok(&["show", FILE, "checkout", "order-3"]), "stuck, paused");
+    assert_eq!(site.json(&["list", FILE, "--status", "stuck"])[0]["paused"], true);
+    site.refuses(&["retry", FILE, "checkout", "order-3"], "it is paused");
+    let value = r#"{"by": "ada", "limit": 1}"#;
+    let signal = ["signal", FILE, "checkout", "large-4", "--name", "approval", "--value", value];
+    assert_has(&site.ok(&signal), "it is paused, and reads the signal when it is resumed");
+    site.ok(&["cancel", FILE, "checkout", "large-4"]);
+    reach(&engine, "large-4", Status::Compensated).await;
+    assert_has(&site.ok(&["show", FILE, "checkout", "large-4"]), "signal unread");
+
+    // The retry follows the resume into the run's inbox, and so is not held up.
+    stop(engine).await;
+    site.ok(&["resume", FILE, "checkout", "order-3"]);
+    site.ok(&["retry", FILE, "checkout", "order-3"]);
+}

@@ -1,19 +1,48 @@
 //! Judging an operator's order from the store, without carrying it out.
 
-use redrive_core::message::{Action, Order};
-use redrive_core::store::{Epoch, Reader};
-use redrive_core::{Address, Error, Limits, Timestamp};
+use redrive_core::message::{Action, Content, Mail, Order};
+use redrive_core::rows::{self, Space};
+use redrive_core::store::{self, Epoch, Reader};
+use redrive_core::{Address, Error, Limits, Timestamp, wire};
 
 use super::{load_journal, load_machine};
 use crate::decide::{Decided, Decider, check_unpaused};
-use crate::machine::{Journal, Stamp};
+use crate::machine::{Journal, Machine, Stamp};
+
+/// How many of a run's latest messages are searched for an order that ends its pause.
+const MESSAGES_SEARCHED: usize = 256;
+
+/// With no engine running, orders wait in the run's inbox. An action that follows a `resume` there
+/// will find the run resumed.
+async fn anticipate_resume(
+    store: &dyn Reader,
+    address: &Address,
+    machine: &mut Machine,
+) -> Result<(), Error> {
+    if !machine.pause.own {
+        return Ok(());
+    }
+    let inbox = rows::all_owned(Space::Inbox, address);
+    for row in store.rows(inbox, store::Order::Descending, MESSAGES_SEARCHED).await?.items {
+        let mail: Mail = wire::decode(&row.value, "a message")?;
+        if let Content::Order(Order { action: action @ (Action::Pause | Action::Resume), .. }) =
+            mail.letter.content
+        {
+            machine.pause.own = action == Action::Pause;
+            break;
+        }
+    }
+    Ok(())
+}
 
 /// Fails as the run at `address` would if it were given `order` now. It changes nothing.
 pub async fn check_order(store: &dyn Reader, address: &Address, order: Order) -> Result<(), Error> {
     let Journal { shapes, machine } = load_journal(store, address).await?;
+    let mut machine = machine.ok_or_else(|| Error::not_found(address))?;
+    anticipate_resume(store, address, &mut machine).await?;
     let stamp = Stamp { time: Timestamp::default(), writer: Epoch::VISITOR };
     Decider {
-        machine: &mut *machine.ok_or_else(|| Error::not_found(address))?,
+        machine: &mut machine,
         address,
         // With no build to ask, the newest shape is the best guess.
         next_shape: shapes.values().last().map(|shape| &**shape),
@@ -30,11 +59,16 @@ pub async fn check_order(store: &dyn Reader, address: &Address, order: Order) ->
 /// host fires a timer without asking the run, and a child gets a retry or a skip only later.
 pub async fn check_pauses(store: &dyn Reader, address: &Address, action: &Action) -> Result<(), Error> {
     match action {
-        Action::FireTimer(_) => check_unpaused(&*load_machine(store, address).await?, address),
+        Action::FireTimer(_) => {
+            let mut machine = load_machine(store, address).await?;
+            anticipate_resume(store, address, &mut machine).await?;
+            check_unpaused(&machine, address)
+        }
         Action::Retry | Action::Skip => {
             let mut children = load_machine(store, address).await?.troubled_children(address);
             while let Some((_, child)) = children.pop() {
-                let machine = load_machine(store, &child).await?;
+                let mut machine = load_machine(store, &child).await?;
+                anticipate_resume(store, &child, &mut machine).await?;
                 // A pause that it only shares is the parent's to name, and may have just ended.
                 if machine.pause.own {
                     check_unpaused(&machine, &child)?;

@@ -11,11 +11,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ops::Range;
 
+use redrive::admin::{NodeRole, RunDetail};
+
 use self::model::{END, Model, Part};
 use self::plan::Data;
 use self::scenario::Ending;
 use self::world::Reply;
-use crate::support::{Outcome, Trigger};
+use crate::support::{ADD, GO, Outcome, Signal, Trigger};
 
 fn seeds() -> Range<u64> {
     let Ok(range) = env::var("REDRIVE_SEEDS") else { return 0..200 };
@@ -33,7 +35,9 @@ impl Drop for Witness<'_> {
             for (moment, call) in self.1.iter().flat_map(|ending| &ending.trace.calls).enumerate() {
                 eprintln!("{moment}: {call:?}");
             }
-            self.1.inspect(|ending| eprintln!("{:?}\n{:?}", ending.plans, ending.outcome));
+            if let Some(ending) = self.1 {
+                eprintln!("{:?}\n{:?}", ending.plans, ending.outcome);
+            }
             eprintln!("repeat this with REDRIVE_SEEDS={}..{}", self.0, self.0 + 1);
         }
     }
@@ -114,7 +118,19 @@ fn check_signals(ending: &Ending, data: &Data) {
     assert!(ending.added.starts_with(&data.folded), "signals were folded out of order");
     let taken = BTreeSet::from_iter(&data.taken);
     assert!(taken.len() == data.taken.len() && taken.iter().all(|value| ending.sent.contains(value)));
+    let RunDetail { unread_signals, history, plan, .. } = &ending.detail;
+    let unread = |signal: Signal<i64>| {
+        unread_signals.iter().find(|(name, _)| name == signal.name()).map_or(0, |(_, count)| *count)
+    };
+    assert_eq!(data.folded.len() + unread(ADD), ending.added.len(), "a signal is neither folded nor shown");
+    let is_wait = |name: &String| plan.iter().any(|node| node.name == *name && node.role == NodeRole::Wait);
+    let mut since_refusal = history.iter().skip(ending.refused_at.unwrap_or(usize::MAX));
+    assert!(
+        !since_refusal.any(|entry| entry.node.as_ref().is_some_and(is_wait)),
+        "a signal was refused before a wait for it"
+    );
     if matches!(ending.outcome, Outcome::Completed(_)) {
+        assert_eq!(taken.len() + unread(GO), ending.sent.len(), "a signal is neither taken nor shown");
         assert!(ending.sent.iter().take(taken.len()).eq(taken), "a wait passed over a signal");
     }
 }
@@ -133,10 +149,12 @@ fn random_runs_keep_every_promise() {
             ("calls", trace.calls.len()),
             ("upsets", trace.upsets),
             ("retries", trace.retries),
+            ("refused signals", usize::from(ending.refused_at.is_some())),
+            ("unread signals", ending.detail.unread_signals.len()),
             ("skips", ending.skipped.len()),
         ];
         counts.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
     }
     println!("{tally:?}");
-    assert!(seeds().count() < 200 || tally.len() == 7 && tally.values().all(|count| *count > 0));
+    assert!(seeds().count() < 200 || tally.len() == 9 && tally.values().all(|count| *count > 0));
 }

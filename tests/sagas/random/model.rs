@@ -194,7 +194,11 @@ impl<'a> Model<'a> {
             keys.iter().filter(|(_, label, _)| label.is_some()).count(),
             "a key has changed"
         );
-        works.into_iter().for_each(|work| self.check_attempts(work));
+        assert!(self.trace.calls.iter().all(|call| !call.in_pause), "something began during a pause");
+        for work in works {
+            self.check_attempts(work);
+            self.check_requests(work);
+        }
         self.check_order(whole);
     }
 
@@ -231,6 +235,21 @@ impl<'a> Model<'a> {
                 && matches!(last.reply, Reply::Done | Reply::Unknown)
             {
                 assert!(retried, "{label} may run at most once");
+            }
+        }
+    }
+
+    /// Once a call may have taken effect, every later one under its key sees the same data.
+    fn check_requests(&self, work: &Work) {
+        let calls = self.calls(work);
+        for (index, (_, call)) in calls.iter().enumerate() {
+            if matches!(call.reply, Reply::Done | Reply::Unknown) && !work.options.fresh_data {
+                let mut repeats = calls[index..].iter().filter(|(_, later)| later.key == call.key);
+                assert!(
+                    repeats.all(|(_, later)| later.data == call.data),
+                    "{} changed its request",
+                    work.label
+                );
             }
         }
     }

@@ -24,6 +24,7 @@ pub struct Options {
     pub undo: bool,
     pub or_else: bool,
     pub at_most_once: bool,
+    pub fresh_data: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +68,7 @@ impl Maker<'_> {
             undo: self.rng.u8(..5) > 0,
             or_else: self.rng.u8(..4) == 0,
             at_most_once: self.rng.u8(..8) == 0,
+            fresh_data: self.rng.u8(..8) == 0,
         }
     }
 
@@ -166,7 +168,9 @@ impl<const LEVEL: usize> Saga for Random<LEVEL> {
         if LEVEL == 0 {
             let rounds = self.1.rounds;
             plan.set("next round", |data| data.round += 1);
-            plan.restart_if("again", move |data| data.round < rounds);
+            if rounds > 1 {
+                plan.restart_if("again", move |data| data.round < rounds);
+            }
         }
     }
 }
@@ -220,7 +224,7 @@ impl<F: Fn(&Data) -> String + Clone + Send + Sync + 'static> Label for F {}
 
 fn step<const LEVEL: usize>(plan: &mut Plan<Random<LEVEL>>, name: &str, options: Options, label: impl Label) {
     let mut step = plan
-        .step(name, async move |saga, cx, data| saga.0.step(label(data), cx).await)
+        .step(name, async move |saga, cx, data| saga.0.step(label(data), cx, data).await)
         .keep(|data, label| data.kept.push(label))
         .retry(Retry::default().attempts(2))
         .undo_retry(Retry::default().attempts(3))
@@ -228,10 +232,13 @@ fn step<const LEVEL: usize>(plan: &mut Plan<Random<LEVEL>>, name: &str, options:
         .settle(SECOND)
         .max_concurrent(2);
     if options.undo {
-        step = step.undo(async |saga, cx, _, output| saga.0.undo(cx, output).await);
+        step = step.undo(async |saga, cx, data, output| saga.0.undo(cx, data, output).await);
     }
     if options.or_else {
         step = step.or_else(|_, _| {});
+    }
+    if options.fresh_data {
+        step = step.fresh_data();
     }
     _ = options.at_most_once.then(|| step.at_most_once());
 }

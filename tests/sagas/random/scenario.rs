@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use redrive::Run;
-use redrive::admin::Action;
+use redrive::admin::{Action, RunDetail};
 use redrive_testkit::{Fault, Hold, Operation, Rig};
 use tokio::time::timeout;
 
@@ -23,6 +23,9 @@ pub struct Ending {
     /// The acknowledged values of the signal that is folded, and of the one that is waited for.
     pub added: Vec<i64>,
     pub sent: Vec<i64>,
+    /// How long the run's history was when it first refused the signal that is waited for.
+    pub refused_at: Option<usize>,
+    pub detail: RunDetail,
     pub cancel_sent: bool,
     pub cancelled: bool,
     pub skipped: BTreeSet<String>,
@@ -34,6 +37,8 @@ struct Stage {
     world: World,
     plans: Arc<Plans>,
     engine: Engine,
+    /// Whether an operator has paused the run, and has neither resumed nor cancelled it since.
+    paused: bool,
 }
 
 async fn open(rig: &Rig, world: &World, plans: &Arc<Plans>) -> Engine {
@@ -97,6 +102,37 @@ impl Stage {
         self.insist(async |run| self.engine.admin().act(run.address(), action.clone(), None).await).await
     }
 
+    async fn detail(&self) -> RunDetail {
+        self.engine.admin().run(self.run().address()).await.unwrap()
+    }
+
+    /// Pauses the run, and waits until its last descendant has heard.
+    async fn pause(&mut self) {
+        self.paused = self.order(Action::Pause).await;
+        while self.engine.admin().count_messages(&Default::default()).await.unwrap() > 0 {
+            self.rig.clock().advance(SECOND / 10).await;
+        }
+        self.rig.clock().settle().await;
+        self.world.note_pause(self.paused);
+    }
+
+    /// Gives an order that ends a pause if the run takes it.
+    async fn release(&mut self, action: Action) -> bool {
+        self.world.note_pause(false);
+        let taken = self.order(action).await;
+        self.paused &= !taken;
+        taken
+    }
+
+    async fn check_pause_shows(&self) {
+        let detail = self.detail().await;
+        if !detail.status.is_finished() {
+            assert_eq!(detail.paused, self.paused);
+            let is_held_up = self.paused && detail.trigger.is_some();
+            assert!(!is_held_up || detail.problem.is_some(), "a pause holds up an undoing, unlisted");
+        }
+    }
+
     /// Acts as an operator until the run has finished.
     async fn see_through(&mut self, skipped: &mut BTreeSet<String>) -> Outcome<Data> {
         for _ in 0..1000 {
@@ -127,18 +163,22 @@ pub async fn play(seed: u64) -> Ending {
     let mut rng = Rng::with_seed(seed);
     let (rig, plans, world) = (Rig::default(), Arc::new(Plans::random(&mut rng)), World::new(rng.fork()));
     let engine = open(&rig, &world, &plans).await;
-    let mut stage = Stage { rng, rig, world, plans, engine };
+    let mut stage = Stage { rng, rig, world, plans, engine, paused: false };
     let (mut added, mut sent, mut skipped) = (Vec::new(), Vec::new(), BTreeSet::new());
     let (mut cancel_sent, mut cancelled) = (false, false);
+    let mut refused_at = None;
 
     stage.run().start(Data::default()).await.unwrap();
     for value in 0..stage.rng.i64(0..12) {
         if stage.rng.bool() {
             stage.rig.clock().advance(Duration::from_millis(stage.rng.u64(..4000))).await;
         }
-        match stage.rng.u8(..20) {
+        match stage.rng.u8(..23) {
             0..3 => added.extend(stage.signal(ADD, value).await),
-            3..7 => sent.extend(stage.signal(GO, value).await),
+            3..7 => match stage.signal(GO, value).await {
+                Some(value) => sent.push(value),
+                None => refused_at = refused_at.or(Some(stage.detail().await.history.len())),
+            },
             7..12 => stage.crash_at_a_commit().await,
             12 | 13 => {
                 stage.rig.kill(&stage.engine).await;
@@ -153,16 +193,25 @@ pub async fn play(seed: u64) -> Ending {
                 let fault = stage.rng.choice(faults).unwrap();
                 stage.plant(fault);
             }
-            17 => _ = stage.order(Action::Pause).await,
-            18 => _ = stage.order(Action::Resume).await,
+            17..20 => stage.pause().await,
+            20 => _ = stage.release(Action::Resume).await,
+            21 => {
+                cancel_sent = true;
+                cancelled |= stage.release(Action::Cancel).await;
+            }
             _ => {
                 cancel_sent = true;
                 cancelled |= stage.insist(async |run| run.cancel().await).await;
             }
         }
+        stage.check_pause_shows().await;
     }
     stage.rig.store().heal();
-    stage.order(Action::Resume).await;
+    // After an operator's cancel, the run must finish without this.
+    if stage.paused {
+        stage.rig.clock().advance(SECOND * 10).await;
+        stage.release(Action::Resume).await;
+    }
     let outcome = stage.see_through(&mut skipped).await;
 
     let Stage { rig, world, plans, engine, .. } = &stage;
@@ -184,6 +233,8 @@ pub async fn play(seed: u64) -> Ending {
         register,
         added,
         sent,
+        refused_at,
+        detail: stage.detail().await,
         cancel_sent,
         cancelled,
         skipped,

@@ -6,6 +6,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use redrive::{StepContext, StepError};
 
+use super::plan::Data;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
     Done,
@@ -21,6 +23,8 @@ pub struct Call {
     pub label: Option<String>,
     pub undo: bool,
     pub key: String,
+    /// What a step or an undo saw.
+    pub data: Option<Data>,
     pub output: Option<String>,
     pub reply: Reply,
     /// How many calls had begun when it ended.
@@ -28,6 +32,8 @@ pub struct Call {
     /// How many upsets, and how many retries by an operator, there had been when it began.
     pub upsets: usize,
     pub retries: usize,
+    /// Whether it began while a pause had reached every run.
+    pub in_pause: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -37,6 +43,7 @@ pub struct Trace {
     /// Crashes, shutdowns and storage errors, after which an answer may have been lost.
     pub upsets: usize,
     pub retries: usize,
+    in_pause: bool,
 }
 
 #[derive(Clone)]
@@ -74,18 +81,31 @@ impl World {
         self.trace.lock().unwrap().retries += 1;
     }
 
-    fn begin(&self, label: Option<String>, undo: bool, key: &str, output: Option<String>) -> Going<'_> {
+    pub fn note_pause(&self, in_pause: bool) {
+        self.trace.lock().unwrap().in_pause = in_pause;
+    }
+
+    fn begin(
+        &self,
+        label: Option<String>,
+        undo: bool,
+        key: &str,
+        data: Option<&Data>,
+        output: Option<String>,
+    ) -> Going<'_> {
         let trace = &mut *self.trace.lock().unwrap();
         let (key, upsets, retries) = (key.to_owned(), trace.upsets, trace.retries);
         trace.calls.push(Call {
             label,
             undo,
             key,
+            data: data.cloned(),
             output,
             reply: Reply::Unknown,
             ended: usize::MAX,
             upsets,
             retries,
+            in_pause: trace.in_pause,
         });
         Going(self, trace.calls.len() - 1, Reply::Unknown)
     }
@@ -95,18 +115,19 @@ impl World {
             Some(label.to_owned()),
             undo,
             &format!("{label} {undo}"),
+            None,
             undo.then(|| label.to_owned()),
         );
         going.2 = if refused { Reply::Rejected } else { Reply::Done };
     }
 
-    pub async fn step(&self, label: String, cx: &StepContext) -> Result<String, StepError> {
-        self.answer(self.begin(Some(label.clone()), false, cx.key(), None)).await.map(|()| label)
+    pub async fn step(&self, label: String, cx: &StepContext, data: &Data) -> Result<String, StepError> {
+        self.answer(self.begin(Some(label.clone()), false, cx.key(), Some(data), None)).await.map(|()| label)
     }
 
-    pub async fn undo(&self, cx: &StepContext, output: Option<String>) -> Result<(), StepError> {
+    pub async fn undo(&self, cx: &StepContext, data: &Data, output: Option<String>) -> Result<(), StepError> {
         let step = self.trace.lock().unwrap().calls.iter().find(|call| call.key == cx.step_key()).cloned();
-        self.answer(self.begin(step.and_then(|step| step.label), true, cx.key(), output)).await
+        self.answer(self.begin(step.and_then(|step| step.label), true, cx.key(), Some(data), output)).await
     }
 
     async fn answer(&self, mut going: Going<'_>) -> Result<(), StepError> {
