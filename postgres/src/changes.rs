@@ -40,8 +40,10 @@ const PUT_ROWS: &str = "INSERT INTO $schema.redrive_rows (size, checksum, body, 
     SELECT * FROM unnest($1::int[], $2::int[], $3::bytea[], $4::bytea[]) ON CONFLICT (key) \
     DO UPDATE SET size = excluded.size, checksum = excluded.checksum, body = excluded.body";
 
-const UPDATE_COUNTERS: &str =
-    "UPDATE $schema.redrive_store SET epoch = $1, last_offset = $2, last_stream = $3, visits = visits + $4";
+/// `last_stream` rises with every commit, so that the row's newest version is the last in its index.
+const UPDATE_COUNTERS: &str = "UPDATE $schema.redrive_store \
+    SET epoch = $1, last_offset = $2, last_stream = greatest($3, last_stream + 1), visits = visits + $4 \
+    WHERE last_stream = (SELECT last_stream FROM $counters)";
 
 /// The three columns that heads, events and rows share.
 #[derive(Default)]

@@ -14,9 +14,11 @@ use crate::database::{Database, only};
 use crate::fault::Fault;
 use crate::session::{Query, Session};
 use crate::stage::{self, Slot, Stage, Stream};
-use crate::{changes, heads, read, record};
+use crate::{changes, format, heads, read, record};
 
-const LOCK: &str = "SELECT last_offset, epoch, last_stream FROM $schema.redrive_store FOR UPDATE";
+/// Every writer's first statement.
+pub(crate) const LOCK: &str = "SELECT last_offset, epoch, last_stream, format FROM $schema.redrive_store \
+    ORDER BY last_stream DESC LIMIT 1 FOR UPDATE";
 
 pub(crate) struct Writer {
     database: Arc<Database>,
@@ -96,12 +98,20 @@ impl Writer {
                 return Err(StoreError::Fenced.into());
             }
             let decision = decide(&mut stage)?;
+            let upgrade = format::upgrade(&stage);
+            let is_upgrade = !upgrade.is_empty();
             let mut unanswered = Unanswered(Some(&self.in_doubt));
-            session.finish("", &changes::queries(stage, epoch == Epoch::VISITOR)).await?;
+            let stored = session.finish(&upgrade, &changes::queries(stage, epoch == Epoch::VISITOR)).await;
+            stored.map_err(|fault| if is_upgrade { format::explain(fault) } else { fault })?;
             unanswered.0.take();
-            Ok(decision)
+            Ok((decision, is_upgrade))
         };
-        self.database.within(self.database.options.timeout + upload, transaction).await
+        let limit = self.database.options.timeout + upload;
+        let (decision, is_upgrade) = self.database.within(limit, transaction).await?;
+        if is_upgrade {
+            format::rekey(&self.database).await;
+        }
+        Ok(decision)
     }
 
     async fn lock(
@@ -117,7 +127,9 @@ impl Writer {
 
         let counters = only(&answers[0])?;
         let last_stream = counters.try_get::<_, i64>(2)?.cast_unsigned();
-        let mut stage = Stage { position: read::position(counters)?, last_stream, ..Stage::default() };
+        let format = format::check(&self.database, counters)?;
+        let mut stage =
+            Stage { position: read::position(counters)?, last_stream, format, ..Stage::default() };
         for row in &answers[1] {
             let (address, head) = record::head(row)?;
             let stream = Some(Stream { number: row.try_get::<_, i64>(3)?.cast_unsigned(), head });

@@ -6,11 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool_postgres::{Manager, Pool};
-use redrive_core::store::StoreError;
+use redrive_core::store::{FORMAT, StoreError};
 use tokio_postgres::error::SqlState;
 
+use crate::connect::Connector;
 use crate::fault::Fault;
+use crate::pool::{Opener, Pool};
 use crate::session::{Answers, Query, Session};
 use crate::url::Destination;
 use crate::{PostgresOptions, schema};
@@ -24,14 +25,19 @@ const PLANNING: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmaps
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off; \
     SET LOCAL plan_cache_mode = force_generic_plan";
 
-/// A stricter `synchronous_commit`, such as `remote_apply`, is left as it is.
+/// The store keeps its own time limits. A role's shorter ones would fail a large commit for ever.
+const NO_TIME_LIMITS: &str = "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0";
+
+/// `off`, `local` and `remote_write` all acknowledge a commit that a crash or a failover can lose.
 const DURABILITY: &str = "SELECT current_setting('fsync')::boolean, \
-    CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
+    CASE WHEN current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') \
+    THEN set_config('synchronous_commit', 'on', true) END";
 
 /// The server's idle timeout does not run in the middle of a request, so a client that froze there
 /// would keep its locks for good.
 const EVICT: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
-    WHERE backend_xid IN ((SELECT xmax FROM $schema.redrive_store), (SELECT xmax FROM $schema.redrive_lease)) \
+    WHERE backend_xid IN ((SELECT xmax FROM $schema.redrive_store ORDER BY last_stream DESC LIMIT 1), \
+    (SELECT xmax FROM $schema.redrive_lease ORDER BY expires DESC LIMIT 1)) \
     AND wait_event_type = 'Client' AND state_change < clock_timestamp() - make_interval(secs => $1)";
 
 pub(crate) struct Database {
@@ -43,8 +49,7 @@ pub(crate) struct Database {
     pub(crate) views: Pool,
     /// One connection, so that whoever holds it is this process's only writer.
     pub(crate) writer: Pool,
-    /// One connection, so that no load delays the lease.
-    pub(crate) keeper: Pool,
+    pub(crate) opener: Opener,
     quoted_schema: Arc<str>,
 }
 
@@ -55,16 +60,12 @@ impl Database {
         let place = format!("{} (schema {schema:?})", destination.name);
         let refuse = |detail| Fault::Unavailable(detail).at(&place);
         options.check().map_err(refuse)?;
-        let tls = destination.tls.connector().map_err(refuse)?;
-        let pool = |size| {
-            let manager = Manager::new(destination.config.clone(), tls.clone());
-            Pool::builder(manager).max_size(size).build().map_err(|error| refuse(error.to_string()))
-        };
+        let opener = Opener::new(Connector::new(destination.route).map_err(refuse)?);
         Ok(Self {
-            readers: pool(options.readers)?,
-            views: pool(VIEWS)?,
-            writer: pool(1)?,
-            keeper: pool(1)?,
+            readers: opener.pool(options.readers),
+            views: opener.pool(VIEWS),
+            writer: opener.pool(1),
+            opener,
             quoted_schema: schema::quote(&schema).map_err(refuse)?.into(),
             place,
             schema,
@@ -83,6 +84,8 @@ impl Database {
         work: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, StoreError> {
         let late = |_| {
+            // What silenced one connection has likely silenced the rest, and each would cost a timeout.
+            self.opener.distrust_open_connections();
             Fault::Unavailable(format!("no answer came in {limit:.1?}; check the server and the network"))
         };
         tokio::time::timeout(limit, work).await.map_err(late).flatten().map_err(|fault| fault.at(&self.place))
@@ -98,7 +101,7 @@ impl Database {
 
     /// Answers `queries` from one snapshot, in one round trip.
     pub(crate) async fn read(&self, pool: &Pool, queries: &[Query]) -> Result<Answers, Fault> {
-        self.session(pool).await?.finish(&begin_reading(), queries).await
+        self.session(pool).await?.finish(&begin_reading(self.options.timeout), queries).await
     }
 
     /// Begins a durable transaction with `queries`, which take its locks. The server ends it if
@@ -110,8 +113,8 @@ impl Database {
         mut queries: Vec<Query>,
     ) -> Result<Answers, Fault> {
         let begin = format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; {PLANNING}; SET LOCAL lock_timeout = 500; \
-             SET LOCAL idle_in_transaction_session_timeout = {}",
+            "BEGIN ISOLATION LEVEL READ COMMITTED; {NO_TIME_LIMITS}; {PLANNING}; SET LOCAL lock_timeout = 500; \
+             SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL redrive.format = {FORMAT}",
             (self.options.lease + allowance).as_millis()
         );
         queries.push(Query::new(DURABILITY));
@@ -143,12 +146,19 @@ impl Database {
     }
 
     pub(crate) fn close(&self) {
-        [&self.readers, &self.views, &self.writer, &self.keeper].into_iter().for_each(Pool::close);
+        for pool in [&self.readers, &self.views, &self.writer] {
+            pool.close();
+        }
     }
 }
 
-pub(crate) fn begin_reading() -> String {
-    format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {PLANNING}")
+/// The server ends the transaction, and so frees its snapshot, once it has been idle for `patience`.
+pub(crate) fn begin_reading(patience: Duration) -> String {
+    format!(
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {NO_TIME_LIMITS}; {PLANNING}; \
+         SET LOCAL idle_in_transaction_session_timeout = {}",
+        patience.as_millis()
+    )
 }
 
 /// The row of an answer that always has one.

@@ -3,9 +3,11 @@
 use std::error::Error;
 use std::iter::successors;
 
-use deadpool_postgres::PoolError;
+use deadpool::managed::PoolError;
 use redrive_core::store::StoreError;
 use tokio_postgres::error::SqlState;
+
+use crate::certificate;
 
 /// An error, before it is known which store to name.
 #[derive(Debug)]
@@ -27,12 +29,12 @@ impl From<StoreError> for Fault {
     }
 }
 
-impl From<PoolError> for Fault {
-    fn from(error: PoolError) -> Self {
+impl From<PoolError<Fault>> for Fault {
+    fn from(error: PoolError<Fault>) -> Self {
         match error {
-            PoolError::Backend(error) => Self::Postgres(error),
+            PoolError::Backend(fault) => fault,
             PoolError::Closed => Self::Store(StoreError::Closed),
-            error => Self::Unavailable(error.to_string()),
+            error => Self::Unavailable(format!("{error:?}")),
         }
     }
 }
@@ -67,7 +69,13 @@ impl Fault {
                 "have the connection pooler keep prepared statements, or connect without it"
             }
             Some(_) => "see the server's log",
-            None => "check that the server is running, and the URL's host, port and sslmode",
+            None if cause.ends_with("password missing") => {
+                "give it in the URL or as PGPASSWORD, since PGPASSFILE and ~/.pgpass are not read"
+            }
+            None => match certificate::tls_error(&error) {
+                Some(error) => certificate::remedy(error),
+                None => "check that the server is running, and the URL's host, port and sslmode",
+            },
         };
         StoreError::Unavailable { place, detail: format!("{cause}; {remedy}") }
     }

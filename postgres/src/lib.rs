@@ -2,13 +2,19 @@
 //!
 //! Applications turn on the `postgres` feature of the `redrive` crate, which re-exports this one.
 
+mod certificate;
 mod changes;
 mod commit;
+mod compact;
+mod connect;
 mod database;
 mod fault;
+mod format;
 mod heads;
 mod lease;
+mod libpq;
 mod options;
+mod pool;
 mod read;
 mod record;
 mod schema;

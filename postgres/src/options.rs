@@ -15,6 +15,7 @@ pub struct PostgresOptions {
     pub(crate) create: bool,
     pub(crate) schema: Option<String>,
     pub(crate) lease: Duration,
+    pub(crate) stall_limit: Duration,
     pub(crate) timeout: Duration,
     pub(crate) readers: usize,
 }
@@ -25,6 +26,7 @@ impl Default for PostgresOptions {
             create: true,
             schema: None,
             lease: Duration::from_secs(10),
+            stall_limit: Duration::from_secs(60),
             timeout: Duration::from_secs(30),
             readers: 8,
         }
@@ -49,6 +51,12 @@ impl PostgresOptions {
         Self { lease, ..self }
     }
 
+    /// How long the application's tokio runtime may run no task, as when a step blocks its only
+    /// thread, before the lease is given up. Default 60 seconds; from a second to a day.
+    pub fn stall_limit(self, stall_limit: Duration) -> Self {
+        Self { stall_limit, ..self }
+    }
+
     /// How long a read or a commit may take before its connection is given up. A commit gets a
     /// second more for each megabyte. Default 30 seconds; from a second to a day.
     pub fn timeout(self, timeout: Duration) -> Self {
@@ -61,7 +69,9 @@ impl PostgresOptions {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        for (name, value) in [("lease", self.lease), ("timeout", self.timeout)] {
+        for (name, value) in
+            [("lease", self.lease), ("stall_limit", self.stall_limit), ("timeout", self.timeout)]
+        {
             if !DURATIONS.contains(&value) {
                 return Err(format!("`PostgresOptions::{name}` is {value:?}; give from a second to a day"));
             }

@@ -15,7 +15,7 @@ use crate::{heads, schema};
 const SCAN_OFFSETS: i64 = 1 << 16;
 
 /// Where a read of the log after `$1` stops, if it looks through `$2` offsets. NULL is no limit.
-const SCAN_END: &str = "least((SELECT last_offset FROM $schema.redrive_store), \
+const SCAN_END: &str = "least((SELECT last_offset FROM $counters), \
     (SELECT min(log_offset) FROM $schema.redrive_events WHERE log_offset > $1) + $2::bigint)";
 
 const EVENT_KEY: &str = "int8send(log_offset)";
@@ -56,7 +56,7 @@ pub(crate) fn queries(read: &Read) -> Vec<Query> {
             let from = "$schema.redrive_rows WHERE key >= $1 AND key < $2";
             page("key", from, "key", order).bind(range.start).bind(range.end).bind(bigint(limit))
         }
-        Read::Position => Query::new("SELECT last_offset, epoch FROM $schema.redrive_store"),
+        Read::Position => Query::new("SELECT last_offset, epoch FROM $counters"),
     };
     vec![query]
 }
@@ -72,7 +72,7 @@ fn log(filter: LogFilter, after: Offset, limit: usize) -> Vec<Query> {
     let kind = filter.kind.map(|kind| Vec::from(Key::new().kind(&kind)));
     let events = page(EVENT_KEY, &from, "log_offset", Order::Ascending);
     let events = events.bind(after).bind(scan).bind(bigint(limit)).bind(kind);
-    let ends = Query::new(format!("SELECT last_offset, {SCAN_END} FROM $schema.redrive_store"));
+    let ends = Query::new(format!("SELECT last_offset, {SCAN_END} FROM $counters"));
     vec![
         filter.tag.map(String::into_bytes).into_iter().fold(events, Query::bind),
         ends.bind(after).bind(scan),

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use redrive_core::store::{FIRST_FORMAT, FORMAT, Marks, StoreError};
+use redrive_core::store::{FIRST_FORMAT, Marks, StoreError};
 use tokio_postgres::error::SqlState;
 
 use crate::database::{Database, only};
 use crate::fault::Fault;
+use crate::format;
 use crate::session::Query;
 
-const TABLES: [&str; 6] =
+pub(crate) const TABLES: [&str; 6] =
     ["redrive_store", "redrive_lease", "redrive_streams", "redrive_events", "redrive_tags", "redrive_rows"];
 
 /// The server cuts a longer name short without an error, so two names could mean one schema.
@@ -60,16 +61,14 @@ pub(crate) async fn open(database: &Database) -> Result<(), Fault> {
         found = find().await?;
     }
 
+    // Not by `$counters`, since a later format may have other columns.
     let format = Query::new("SELECT format::bigint FROM $schema.redrive_store");
-    let format = match database.read(&database.readers, &[format]).await {
+    match database.read(&database.readers, &[format]).await {
         Err(fault) if fault.is(&SqlState::UNDEFINED_TABLE) || fault.is(&SqlState::UNDEFINED_COLUMN) => {
             return Err(StoreError::Foreign { place }.into());
         }
-        answers => only(&answers?[0])?.try_get::<_, i64>(0)?.cast_unsigned(),
+        answers => format::check(database, only(&answers?[0])?)?,
     };
-    if format > FORMAT {
-        return Err(StoreError::NewerFormat { place, found: format, supported: FORMAT }.into());
-    }
     let found = names(&found[0]);
     match TABLES.iter().find(|table| !found.contains(table)) {
         Some(table) => Err(StoreError::damaged(format!("{place} has lost its table {table}")).into()),

@@ -2,17 +2,38 @@
 
 use std::sync::Arc;
 
-use deadpool_postgres::Object;
+use deadpool::managed::Object;
 use futures::future::{try_join_all, try_join3};
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{ToSql, Type};
 
 use crate::fault::Fault;
+use crate::pool::Opener;
 
-/// A statement and its parameters. In its text, `$schema` stands for the store's schema.
+/// The row of `redrive_store`. While anyone holds a snapshot, the table keeps every version of it,
+/// and this finds the newest without a walk through the others.
+const COUNTERS: &str = "(SELECT * FROM $schema.redrive_store ORDER BY last_stream DESC LIMIT 1) AS counters";
+
+/// The row of `redrive_lease`, found in the same way.
+const LEASE: &str = "(SELECT * FROM $schema.redrive_lease ORDER BY expires DESC LIMIT 1) AS lease";
+
+/// What a parameter can be.
+const TYPES: [Type; 8] = [
+    Type::INT8,
+    Type::FLOAT8,
+    Type::TEXT,
+    Type::BYTEA,
+    Type::INT4_ARRAY,
+    Type::INT8_ARRAY,
+    Type::TEXT_ARRAY,
+    Type::BYTEA_ARRAY,
+];
+
+/// A statement and its parameters. In its text, `$schema` stands for the store's schema, and
+/// `$counters` and `$lease` for [`COUNTERS`] and [`LEASE`].
 pub(crate) struct Query {
     text: String,
-    parameters: Vec<Box<dyn ToSql + Send + Sync>>,
+    parameters: Vec<(Box<dyn ToSql + Send + Sync>, Type)>,
 }
 
 impl Query {
@@ -21,8 +42,9 @@ impl Query {
     }
 
     /// Gives the next parameter its value.
-    pub(crate) fn bind(mut self, value: impl ToSql + Send + Sync + 'static) -> Self {
-        self.parameters.push(Box::new(value));
+    pub(crate) fn bind<T: ToSql + Send + Sync + 'static>(mut self, value: T) -> Self {
+        let sql_type = TYPES.into_iter().find(T::accepts).expect("`TYPES` has every type that is bound");
+        self.parameters.push((Box::new(value), sql_type));
         self
     }
 }
@@ -33,15 +55,19 @@ pub(crate) type Answers = Vec<Vec<Row>>;
 /// A connection that goes back to its pool only if it is known to be outside any transaction.
 /// Otherwise dropping this closes it, and the server rolls back what was open.
 pub(crate) struct Session {
-    connection: Option<Object>,
+    connection: Option<Object<Opener>>,
     /// The schema's name, quoted.
     schema: Arc<str>,
     is_idle: bool,
 }
 
 impl Session {
-    pub(crate) fn new(connection: Object, schema: Arc<str>) -> Self {
+    pub(crate) fn new(connection: Object<Opener>, schema: Arc<str>) -> Self {
         Self { connection: Some(connection), schema, is_idle: true }
+    }
+
+    pub(crate) fn connection(&self) -> &Object<Opener> {
+        self.connection.as_ref().expect("only `drop` takes the connection")
     }
 
     /// Sends the commands in `first`, if any, and `queries`, leaving a transaction open.
@@ -72,20 +98,26 @@ impl Session {
         queries: &[Query],
         last: &str,
     ) -> Result<Answers, Fault> {
-        let client = self.connection.as_ref().expect("only `drop` takes the connection");
-        let expand = |text: &str| text.replace("$schema", &self.schema);
+        let client = &self.connection().client;
+        let expand = |text: &str| {
+            text.replace("$counters", COUNTERS).replace("$lease", LEASE).replace("$schema", &self.schema)
+        };
         let mut statements = Vec::with_capacity(queries.len());
         for query in queries {
-            statements.push(client.prepare_cached(&expand(&query.text)).await?);
+            statements.push(self.connection().prepared(&query.text, expand).await?);
         }
         let command = async |text: &str| match text {
             "" => Ok(()),
             text => client.batch_execute(&expand(text)).await,
         };
         let answers = queries.iter().zip(&statements).map(|(query, statement)| async move {
-            let parameters: Vec<_> =
-                query.parameters.iter().map(|value| &**value as &(dyn ToSql + Sync)).collect();
-            client.query(statement, &parameters).await
+            let typed = query.parameters.iter().map(|(value, sql_type)| (&**value as _, sql_type.clone()));
+            match statement {
+                Some(statement) => {
+                    client.query(statement, &Vec::from_iter(typed.map(|(value, _)| value))).await
+                }
+                None => client.query_typed(&expand(&query.text), &Vec::from_iter(typed)).await,
+            }
         });
         // The driver sends each request when it is first polled, and these are polled in order.
         // A request that cannot be sent fails at that poll, so `last` never goes without it.

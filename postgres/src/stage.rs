@@ -33,6 +33,8 @@ pub(crate) struct Slot {
 pub(crate) struct Stage {
     pub(crate) position: Position,
     pub(crate) last_stream: u64,
+    /// The store's format before this group.
+    pub(crate) format: u64,
     pub(crate) streams: BTreeMap<Address, Slot>,
     /// Each with its stream's number.
     pub(crate) events: Vec<(u64, Event)>,

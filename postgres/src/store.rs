@@ -13,12 +13,12 @@ use crate::database::{Database, begin_reading};
 use crate::fault::Fault;
 use crate::heads::HeadReader;
 use crate::lease::Lease;
+use crate::libpq::Environment;
 use crate::session::Session;
-use crate::{PostgresOptions, read, schema, url};
+use crate::{PostgresOptions, compact, read, schema, url};
 
-/// Not `FULL`, which would lock readers out until every frozen view had been dropped.
-const VACUUM: &str = "VACUUM (ANALYZE) $schema.redrive_streams, $schema.redrive_events, \
-    $schema.redrive_tags, $schema.redrive_rows";
+/// How many timeouts a frozen view may go unread.
+const VIEW_PATIENCE: u32 = 10;
 
 /// A store in one schema of a PostgreSQL database, which any number of processes can open.
 ///
@@ -41,10 +41,10 @@ impl PostgresStore {
     /// or [`StoreError::NewerFormat`] if the tables are not for this build, and
     /// [`StoreError::Unavailable`] if the URL or an option is wrong or the server cannot be used.
     pub async fn connect(url: &str, options: PostgresOptions) -> Result<Self, StoreError> {
-        let destination = url::parse(url, |variable| std::env::var(variable).ok())
+        let destination = url::parse(url, &Environment::of_process())
             .map_err(|detail| Fault::Unavailable(detail).at("the PostgreSQL URL"))?;
         let database = Arc::new(Database::new(destination, options)?);
-        database.timed(schema::open(&database)).await?;
+        database.timed(Box::pin(schema::open(&database))).await?;
         Ok(Self {
             writer: Writer::new(database.clone()),
             heads: HeadReader::spawn(database.clone()),
@@ -111,15 +111,11 @@ impl Store for PostgresStore {
     }
 
     fn attend(&self, epoch: Epoch) -> StoreFuture<'_, ()> {
-        Box::pin(self.lease.attend(epoch))
+        self.lease.attend(epoch)
     }
 
     fn compact(&self) -> StoreFuture<'_, ()> {
-        Box::pin(async {
-            let database = &self.database;
-            let mut session = database.timed(database.session(&database.views)).await?;
-            session.run(VACUUM).await.map_err(|fault| fault.at(&database.place))
-        })
+        Box::pin(compact::run(&self.database))
     }
 }
 
@@ -132,8 +128,8 @@ struct View {
 impl View {
     async fn open(database: Arc<Database>) -> Result<Self, Fault> {
         let mut session = database.session(&database.views).await?;
-        // A reader may be slow, as an export into a pipe is. The snapshot dates from the first query.
-        let begin = format!("{}; SET LOCAL idle_in_transaction_session_timeout = 0; SELECT", begin_reading());
+        // The snapshot dates from the first query.
+        let begin = format!("{}; SELECT", begin_reading(VIEW_PATIENCE * database.options.timeout));
         session.send(&begin, &[]).await?;
         Ok(Self { database, session })
     }
@@ -142,6 +138,13 @@ impl View {
 impl Reader for View {
     fn read(&self, read: Read) -> StoreFuture<'_, Found> {
         Box::pin(self.database.timed(async move {
+            if self.session.connection().client.is_closed() {
+                let patience = VIEW_PATIENCE * self.database.options.timeout;
+                return Err(Fault::Unavailable(format!(
+                    "the frozen view has ended, because its connection broke or it was not read for \
+                     {patience:?}; begin again"
+                )));
+            }
             read::found(&read, &self.session.round_trip("", &read::queries(&read), "").await?)
         }))
     }

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::crypto;
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, RootCertStore, SupportedProtocolVersion};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::certificate::Verifier;
+use crate::libpq::Environment;
+use crate::url::Settings;
 
 /// The value of `sslrootcert` that means the operating system's authorities.
 const SYSTEM: &str = "system";
@@ -23,17 +25,17 @@ pub(crate) struct Tls {
     checks_name: bool,
     /// The files of the client's certificate and its key.
     identity: Option<(String, String)>,
+    versions: Vec<&'static SupportedProtocolVersion>,
+    sends_name: bool,
 }
 
 impl Tls {
-    pub(crate) fn new(
-        mode: Option<&str>,
-        root: Option<String>,
-        certificate: Option<String>,
-        key: Option<String>,
-    ) -> Result<Self, String> {
+    /// Takes its options out of `settings`.
+    pub(crate) fn new(settings: &mut Settings, environment: &Environment) -> Result<Self, String> {
+        let root = settings.take("sslrootcert").or_else(|| environment.file("root.crt"));
+        let mode = settings.take("sslmode");
         let is_system = root.as_deref() == Some(SYSTEM);
-        let name = mode.unwrap_or(if is_system { "verify-full" } else { "prefer" });
+        let name = mode.as_deref().unwrap_or(if is_system { "verify-full" } else { "prefer" });
         let (mode, authorities) = match name {
             "verify-full" => (SslMode::Require, root.or(Some(SYSTEM.to_owned()))),
             // Anyone can have a public authority sign a certificate for a name of their own.
@@ -50,10 +52,19 @@ impl Tls {
                 );
             }
         };
-        if certificate.is_some() != key.is_some() {
-            return Err("sslcert and sslkey go together; give both".to_owned());
+        if let Some(list) = environment.file("root.crl")
+            && authorities.is_some()
+        {
+            return Err(format!("redrive cannot check the revocation list {list:?}; move it away"));
         }
-        Ok(Self { mode, authorities, checks_name: name == "verify-full", identity: certificate.zip(key) })
+        Ok(Self {
+            mode,
+            authorities,
+            checks_name: name == "verify-full",
+            identity: identity(settings, environment)?.filter(|_| mode != SslMode::Disable),
+            versions: versions(settings)?,
+            sends_name: settings.take("sslsni").is_none_or(|value| value.starts_with('1')),
+        })
     }
 
     /// Reads the files that the settings name.
@@ -70,7 +81,7 @@ impl Tls {
             algorithms: provider.signature_verification_algorithms,
         };
         let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(&self.versions)
             .map_err(|error| error.to_string())?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
@@ -85,8 +96,37 @@ impl Tls {
                     .map_err(|error| format!("sslcert and sslkey are not a usable pair: {error}"))?
             }
         };
+        config.enable_sni = self.sends_name;
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(MakeRustlsConnect::new(config))
+    }
+}
+
+fn identity(settings: &mut Settings, environment: &Environment) -> Result<Option<(String, String)>, String> {
+    let certificate = settings.take("sslcert").or_else(|| environment.file("postgresql.crt"));
+    match (certificate, settings.take("sslkey"), environment.file("postgresql.key")) {
+        (None, None, _) => Ok(None),
+        (Some(certificate), Some(key), _) | (Some(certificate), None, Some(key)) => {
+            Ok(Some((certificate, key)))
+        }
+        (Some(certificate), None, None) => Err(format!("sslcert {certificate:?} has no key; give sslkey")),
+        (None, Some(_), _) => Err("sslkey has no certificate; give sslcert".to_owned()),
+    }
+}
+
+fn versions(settings: &mut Settings) -> Result<Vec<&'static SupportedProtocolVersion>, String> {
+    let mut minor = |name, default| match settings.take(name).map(|value| value.to_lowercase()).as_deref() {
+        None => Ok(default),
+        Some("tlsv1" | "tlsv1.1") => Ok(1),
+        Some("tlsv1.2") => Ok(2),
+        Some("tlsv1.3") => Ok(3),
+        Some(_) => Err(format!("{name} takes TLSv1.2 or TLSv1.3")),
+    };
+    match (minor("ssl_min_protocol_version", 2)?, minor("ssl_max_protocol_version", 3)?) {
+        (..=2, 3) => Ok(vec![&TLS13, &TLS12]),
+        (..=2, 2) => Ok(vec![&TLS12]),
+        (3, 3) => Ok(vec![&TLS13]),
+        _ => Err("ssl_max_protocol_version must be at least TLSv1.2 and ssl_min_protocol_version".to_owned()),
     }
 }
 
@@ -110,54 +150,4 @@ fn authorities(source: &str) -> Result<RootCertStore, String> {
         return Err(format!("sslrootcert {source:?} holds no certificate; give the authority's PEM file"));
     }
     Ok(roots)
-}
-
-/// rustls's own verifier checks both the signer and the name, and `sslmode` chooses each apart.
-#[derive(Debug)]
-struct Verifier {
-    authorities: Option<RootCertStore>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.authorities {
-            let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&certificate, roots, chain, now, self.algorithms.all)?;
-            if self.checks_name {
-                verify_server_name(&certificate, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

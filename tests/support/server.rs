@@ -27,9 +27,13 @@ pub fn program(name: &str) -> PathBuf {
     installed.max().unwrap_or_default().join(name)
 }
 
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 impl Server {
     pub fn start() -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         let server = Self { folder: tempfile::tempdir().unwrap(), port };
         if server.folder().metadata().unwrap().uid() == 0 {
             chown(server.folder(), Some(NOBODY), Some(NOBODY)).unwrap();
@@ -82,9 +86,9 @@ impl Server {
         assert!(output.status.success(), "{name}: {}\n{log}", String::from_utf8_lossy(&output.stderr));
     }
 
-    fn command(&self, name: &str, arguments: &str) -> Command {
-        let mut command =
-            Command::new(Some(program(name)).filter(|path| path.exists()).unwrap_or(name.into()));
+    pub fn command(&self, name: &str, arguments: &str) -> Command {
+        let places = [program(name), Path::new("/usr/sbin").join(name)];
+        let mut command = Command::new(places.into_iter().find(|path| path.exists()).unwrap_or(name.into()));
         command.args(arguments.split(' ')).current_dir(self.folder());
         if self.folder().metadata().unwrap().uid() == NOBODY {
             command.uid(NOBODY).gid(NOBODY);

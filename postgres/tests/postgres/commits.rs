@@ -28,11 +28,18 @@ fn events(family: Family, id: &str, count: usize) -> Vec<Write> {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn synchronous_commit_off_is_overridden_and_fsync_off_is_refused() {
+async fn a_weak_synchronous_commit_is_overridden_and_fsync_off_is_refused() {
     let server = Server::start();
-    let store = connect(&format!("{}?options=-c%20synchronous_commit%3Doff", server.url())).await.unwrap();
-    sql(&server, &at_commit("ASSERT current_setting('synchronous_commit') = 'on'")).await;
-    assert_eq!(store.commit(Epoch::VISITOR, put("durable")).await, Ok(vec![Ok(())]));
+    connect(&server.url()).await.unwrap();
+    sql(&server, &at_commit("ASSERT current_setting('synchronous_commit') = current_setting('test.wanted')"))
+        .await;
+    for (given, wanted) in
+        [("off", "on"), ("local", "on"), ("remote_write", "on"), ("remote_apply", "remote_apply")]
+    {
+        let options = format!("-c%20synchronous_commit%3D{given}%20-c%20test.wanted%3D{wanted}");
+        let store = connect(&format!("{}?options={options}", server.url())).await.unwrap();
+        assert_eq!(store.commit(Epoch::VISITOR, put(given)).await, Ok(vec![Ok(())]));
+    }
 
     server.restart_with("fsync = off");
     let store = connect(&server.url()).await.unwrap();
@@ -40,7 +47,7 @@ async fn synchronous_commit_off_is_overridden_and_fsync_off_is_refused() {
     assert!(
         store.commit(Epoch::VISITOR, put("doubtful")).await.unwrap_err().to_string().contains("fsync = on")
     );
-    assert_eq!((has(&store, "durable").await, has(&store, "doubtful").await), (Ok(true), Ok(false)));
+    assert_eq!((has(&store, "off").await, has(&store, "doubtful").await), (Ok(true), Ok(false)));
 }
 
 #[tokio::test]
@@ -132,4 +139,25 @@ async fn bytes_that_were_changed_in_a_table_are_reported_as_damage() {
     ] {
         assert!(failure.to_string().contains("fails its checksum"), "{failure}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_roles_short_time_limits_fail_no_commit_read_or_compaction() {
+    let server = Server::start();
+    connect(&server.url()).await.unwrap();
+    // Analysing a table runs the functions of its indexes. A commit's limit is off during `COMMIT`.
+    let slow = "CREATE FUNCTION slow(bytea) RETURNS bytea IMMUTABLE LANGUAGE plpgsql \
+        AS $$ BEGIN PERFORM pg_sleep(1.5); RETURN $1; END $$; \
+        CREATE INDEX ON redrive.redrive_rows (slow(key)); \
+        ALTER ROLE ada SET statement_timeout = '1s'; ALTER ROLE ada SET lock_timeout = '1s'";
+    let admin = sql(&server, slow).await;
+    let store = connect(&server.url()).await.unwrap();
+    assert_eq!(store.commit(Epoch::VISITOR, put("slow")).await, Ok(vec![Ok(())]));
+    assert_eq!(store.compact().await, Ok(()));
+
+    assert_eq!(has(&store, "slow").await, Ok(true));
+    admin.batch_execute("BEGIN; LOCK redrive.redrive_rows").await.unwrap();
+    let unlock = admin.batch_execute("SELECT pg_sleep(1.5); COMMIT");
+    assert_eq!(tokio::join!(has(&store, "slow"), unlock).0, Ok(true));
 }

@@ -1,11 +1,14 @@
 //! Finding a server and a store in it, and what is said when that fails.
 
+use std::time::Duration;
+
 use futures::future::try_join_all;
+use redrive::Engine;
 use redrive::postgres::{PostgresOptions, PostgresStore};
 use redrive::store::{Epoch, FORMAT, Store, StoreError};
 
 use crate::server::PASSWORD;
-use crate::{Server, connect, has, put, sql};
+use crate::{Server, add_one, connect, has, put, sql};
 
 async fn in_schema(server: &Server, schema: &str) -> Result<PostgresStore, StoreError> {
     PostgresStore::connect(&server.url(), PostgresOptions::default().schema(schema)).await
@@ -128,4 +131,22 @@ async fn each_sslmode_checks_what_it_checks_in_psql() {
         let refusal = attempt(refused).await.unwrap_err();
         assert!(refusal.contains(why), "{refused}: {refusal}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_user_who_may_only_write_rows_can_neither_compact_nor_upgrade() {
+    let server = Server::start();
+    let owner = connect(&server.url()).await.unwrap();
+    let grants = "GRANT USAGE ON SCHEMA redrive TO bob; \
+        GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA redrive TO bob";
+    sql(&server, &format!("CREATE USER bob PASSWORD '{PASSWORD}'; {grants}")).await;
+    let url = format!("{}?user=bob", server.url());
+    let refusal = connect(&url).await.unwrap().compact().await.unwrap_err().to_string();
+    assert!(refusal.contains("only the owner") && refusal.contains("\"ada\""), "{refusal}");
+
+    let refusal = Engine::builder().open_postgres(&url).await.unwrap_err().to_string();
+    assert!(refusal.contains("once as the owner"), "{refusal}");
+    Engine::builder().open_store(owner).await.unwrap().shutdown(Duration::ZERO).await.unwrap();
+    add_one(&Engine::builder().open_postgres(&url).await.unwrap()).await.unwrap();
 }

@@ -2,24 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use redrive::postgres::{PostgresOptions, PostgresStore};
 use redrive::store::{Epoch, Store, StoreError};
-use redrive::{Engine, Error, Record, Role};
-use serde::{Deserialize, Serialize};
+use redrive::{Engine, Error, Role};
 
-use crate::{SHORT_LEASE, Server, connect, eventually, has, put, sql, with_short_lease};
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Count(u32);
-
-impl Record for Count {
-    const NAME: &str = "count";
-}
-
-async fn add_one(engine: &Engine) -> Result<Option<Count>, Error> {
-    let counts = engine.records::<Count>();
-    counts.update("a\0b", |count| count.0 += 1).await?;
-    Ok(counts.get("a\0b").await?.value)
-}
+use crate::{Count, SHORT_LEASE, Server, add_one, connect, eventually, has, put, sql, with_short_lease};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
@@ -112,4 +99,61 @@ async fn a_client_that_froze_with_the_stores_locks_does_not_block_a_takeover() {
         assert!(frozen.batch_execute("COMMIT").await.is_err(), "its transaction is still open");
         store.close().await.unwrap();
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_lease_is_freed_when_attend_is_dropped_and_not_called_again() {
+    let server = Server::start();
+    let options = PostgresOptions::default().lease(Duration::from_hours(1));
+    let holder = PostgresStore::connect(&server.url(), options).await.unwrap();
+    let rival = connect(&server.url()).await.unwrap();
+    let epoch = holder.acquire().await.unwrap().unwrap();
+    drop(holder.attend(epoch));
+    assert!(tokio::time::timeout(SHORT_LEASE, holder.attend(epoch)).await.is_err(), "the lease was lost");
+
+    assert_eq!(eventually(async || rival.acquire().await.unwrap()).await, Epoch(2));
+    rival.close().await.unwrap();
+    assert_eq!(holder.acquire().await, Ok(Some(Epoch(3))));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_engine_that_fails_each_time_it_starts_does_not_keep_a_standby_out() {
+    let server = Server::start();
+    let (failing, healthy) = (connect(&server.url()).await.unwrap(), connect(&server.url()).await.unwrap());
+    drop(failing.attend(failing.acquire().await.unwrap().unwrap()));
+    let fail_again_and_again = async {
+        while let Some(epoch) = failing.acquire().await.unwrap() {
+            drop(failing.attend(epoch));
+        }
+    };
+    let stand_by = async {
+        let engine = Engine::builder().open_store(healthy).await.unwrap();
+        engine.wait_for_role(Role::Active).await.unwrap();
+        engine
+    };
+    let both = async { tokio::join!(fail_again_and_again, stand_by) };
+    let ((), engine) = tokio::time::timeout(Duration::from_secs(60), both).await.unwrap();
+    add_one(&engine).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_lease_is_given_up_when_the_runtime_has_stalled_for_too_long() {
+    let server = Server::start();
+    let options = PostgresOptions::default().lease(Duration::from_hours(1)).stall_limit(SHORT_LEASE);
+    let holder = PostgresStore::connect(&server.url(), options).await.unwrap();
+    let epoch = holder.acquire().await.unwrap().unwrap();
+
+    #[tokio::main(flavor = "current_thread")]
+    async fn take_over(url: String) -> Epoch {
+        let rival = connect(&url).await.unwrap();
+        eventually(async || rival.acquire().await.unwrap()).await
+    }
+    // Joining blocks this runtime's only thread.
+    let url = server.url();
+    assert_eq!(std::thread::spawn(|| take_over(url)).join().unwrap(), Epoch(2));
+    let reason = holder.attend(epoch).await.unwrap_err().to_string();
+    assert!(reason.contains("stall_limit"), "{reason}");
 }

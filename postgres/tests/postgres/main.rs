@@ -1,6 +1,6 @@
 //! The PostgreSQL store, against real servers that these tests start and stop.
 //!
-//! They need PostgreSQL's programs and `openssl`, so they run only when asked:
+//! They need PostgreSQL's programs, `pgbouncer` and `openssl`, so they run only when asked:
 //! `cargo test --workspace --test postgres -- --ignored`.
 
 mod commits;
@@ -8,20 +8,41 @@ mod conformance;
 mod connecting;
 mod failover;
 mod leases;
+mod like_psql;
+mod network;
+mod pooler;
 #[path = "../../../tests/support/server.rs"]
 mod server;
+mod snapshots;
+mod steps;
 #[path = "../../../tests/support/mod.rs"]
 mod support;
+mod upgrade;
 
 use std::time::Duration;
 
 use redrive::postgres::{PostgresOptions, PostgresStore};
 use redrive::store::{Reader, RowChange, StoreError, Write};
+use redrive::{Engine, Error, Record};
+use serde::{Deserialize, Serialize};
 use tokio_postgres::{Client, NoTls};
 
 use crate::server::Server;
 
 const SHORT_LEASE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Count(u32);
+
+impl Record for Count {
+    const NAME: &str = "count";
+}
+
+async fn add_one(engine: &Engine) -> Result<Option<Count>, Error> {
+    let counts = engine.records::<Count>();
+    counts.update("a\0b", |count| count.0 += 1).await?;
+    Ok(counts.get("a\0b").await?.value)
+}
 
 async fn connect(url: &str) -> Result<PostgresStore, StoreError> {
     PostgresStore::connect(url, PostgresOptions::default()).await
