@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -9,6 +10,7 @@ use parking_lot::Mutex;
 use redrive::store::Disk;
 
 const SECTOR: usize = 512;
+const PAGE: usize = 4096;
 
 /// A [`Disk`] for [`FileStore::open_on`](redrive::store::FileStore::open_on). Clones share it.
 ///
@@ -28,6 +30,8 @@ struct Platter {
     full: bool,
     /// A fault, and how many more changes and syncs succeed before it.
     planned: Option<(usize, Planned)>,
+    /// Which of the syncs to come lose writes, counting the next as 0.
+    failing_syncs: Range<usize>,
 }
 
 enum Change {
@@ -69,6 +73,23 @@ impl Platter {
         self.check_power()
     }
 
+    /// Each page reaches the disk or is forgotten, and stays visible either way.
+    fn fail_sync(&mut self) {
+        let survival = [0, 50, 90, 100][self.rng.usize(..4)];
+        for change in self.unsynced.drain(..) {
+            match change {
+                Change::Resize(_) => change.apply(&mut self.synced),
+                Change::Write(offset, written) => {
+                    for (offset, page) in (offset..).step_by(PAGE).zip(written.chunks(PAGE)) {
+                        if self.rng.u8(..100) < survival {
+                            Change::Write(offset, page.to_vec()).apply(&mut self.synced);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
     fn change(&mut self, change: Change) -> io::Result<()> {
         self.operate()?;
         change.apply(&mut self.visible);
@@ -94,6 +115,7 @@ impl FakeDisk {
             powered: true,
             full: false,
             planned: None,
+            failing_syncs: 0..0,
         })))
     }
 
@@ -107,8 +129,16 @@ impl FakeDisk {
         self.0.lock().planned = Some((operations, Planned::Error));
     }
 
+    /// Fails the syncs with these numbers, where the next is 0, as Linux does. Of the pages written
+    /// since the sync before, some never reach the disk, though later syncs succeed. Reads show them
+    /// all the same, until the power is cut.
+    pub fn fail_syncs(&self, syncs: Range<usize>) {
+        self.0.lock().failing_syncs = syncs;
+    }
+
     /// Takes back a power cut or a failure that has not come yet.
     pub fn clear_planned_fault(&self) {
+        self.fail_syncs(0..0);
         self.0.lock().planned = None;
     }
 
@@ -124,7 +154,8 @@ impl FakeDisk {
 
     /// Brings the disk back with what a power cut leaves, and with no fault planned.
     pub fn restore_power(&self) {
-        let Platter { rng, visible, synced, unsynced, powered, planned, .. } = &mut *self.0.lock();
+        self.clear_planned_fault();
+        let Platter { rng, visible, synced, unsynced, powered, .. } = &mut *self.0.lock();
         // Some cuts lose nothing and some everything, which independent coin flips rarely do.
         let survival = [0, 50, 90, 100][rng.usize(..4)];
         for change in unsynced.drain(..) {
@@ -139,7 +170,7 @@ impl FakeDisk {
             }
         }
         visible.clone_from(synced);
-        (*powered, *planned) = (true, None);
+        *powered = true;
     }
 
     /// While it is full, only pages that already hold something can be written.
@@ -178,7 +209,7 @@ impl Disk for FakeDisk {
         let replaced = platter.visible.get(offset as usize..offset as usize + bytes.len());
         if platter.full
             && platter.powered
-            && replaced.is_none_or(|replaced| replaced.chunks(4096).any(is_hole))
+            && replaced.is_none_or(|replaced| replaced.chunks(PAGE).any(is_hole))
         {
             return Err(ErrorKind::StorageFull.into());
         }
@@ -188,6 +219,12 @@ impl Disk for FakeDisk {
     fn sync(&self) -> io::Result<()> {
         let platter = &mut *self.0.lock();
         platter.operate()?;
+        let Range { start, end } = platter.failing_syncs;
+        platter.failing_syncs = start.saturating_sub(1)..end.saturating_sub(1);
+        if (start..end).contains(&0) {
+            platter.fail_sync();
+            return Err(io::Error::other("an injected failure of a sync"));
+        }
         platter.unsynced.drain(..).for_each(|change| change.apply(&mut platter.synced));
         Ok(())
     }

@@ -2,8 +2,11 @@
 
 mod conformance;
 mod damage;
+mod failed_syncs;
 mod files;
 mod power;
+mod reading;
+mod tapped;
 
 use redrive::store::{Epoch, EventData, FileOptions, FileStore, Store, StreamWrite, Write};
 use redrive::{Address, Codec, Family, Payload, Timestamp};

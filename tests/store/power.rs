@@ -5,7 +5,7 @@ use redrive_testkit::FakeDisk;
 
 use crate::{acquire, address, open_on, three_events};
 
-async fn highest(store: &FileStore, id: u64) -> u64 {
+pub async fn highest(store: &FileStore, id: u64) -> u64 {
     let reader: &dyn Reader = store;
     let head = reader.head(&address(id)).await.unwrap().map_or(0, |head| head.sequence);
     let events = reader.events(&address(id), 1..=u64::MAX, usize::MAX).await.unwrap().items;

@@ -21,13 +21,16 @@ pub trait Disk: Debug + Send + Sync + 'static {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
     /// Makes everything written so far survive a power cut.
+    ///
+    /// If it fails, what was written since the last sync may be lost, even while reads still show
+    /// it. Whatever is written after that, the same bytes included, the next sync must cover.
     fn sync(&self) -> io::Result<()>;
 }
 
 #[derive(Debug)]
-pub(super) struct Backend(pub(super) Arc<dyn Disk>);
+pub(super) struct DiskBackend(pub(super) Arc<dyn Disk>);
 
-impl StorageBackend for Backend {
+impl StorageBackend for DiskBackend {
     fn len(&self) -> Result<u64, BackendError> {
         Ok(self.0.size()?)
     }

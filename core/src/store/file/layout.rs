@@ -138,29 +138,24 @@ pub(super) fn unseal_indexed<'a>(key: &[u8], sealed: &'a [u8]) -> Result<&'a [u8
 
 /// An error of redb or of this module, before it is known which file to name.
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(super) enum FileError {
     Redb(redb::Error),
     Store(StoreError),
 }
 
-impl<E: Into<redb::Error>> From<E> for Fault {
+impl<E: Into<redb::Error>> From<E> for FileError {
     fn from(error: E) -> Self {
         Self::Redb(error.into())
     }
 }
 
-/// Lets `?` take a [`StoreError`] where it also takes redb's errors.
-pub(super) trait OrFault<T> {
-    fn or_fault(self) -> Result<T, Fault>;
-}
-
-impl<T> OrFault<T> for Result<T, StoreError> {
-    fn or_fault(self) -> Result<T, Fault> {
-        self.map_err(Fault::Store)
+impl From<StoreError> for FileError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
     }
 }
 
-impl Fault {
+impl FileError {
     pub(super) fn at(self, place: &str) -> StoreError {
         let place = place.to_owned();
         match self {
@@ -184,9 +179,9 @@ impl Fault {
 }
 
 /// Runs `work` on the file at `place`. redb can panic on a damaged page.
-pub(super) fn guarded<T>(place: &str, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, StoreError> {
+pub(super) fn guarded<T>(place: &str, work: impl FnOnce() -> Result<T, FileError>) -> Result<T, StoreError> {
     match panic::catch(work) {
-        Ok(result) => result.map_err(|fault| fault.at(place)),
+        Ok(result) => result.map_err(|error| error.at(place)),
         Err(message) => {
             Err(StoreError::damaged(format!("{place} holds a page that makes no sense ({message})")))
         }

@@ -5,13 +5,18 @@
 //! *overlay*, which a *sweep* writes to the *index* table in key order, a slice with each commit.
 //! Opening the file rebuilds the overlay from the tail.
 
+mod backend;
 mod disk;
+mod doubt;
+mod index;
 mod layout;
+mod moment;
 mod open;
+mod outage;
 mod overlay;
+mod read;
 mod stage;
 mod sweep;
-mod view;
 mod writer;
 
 use std::future::ready;
@@ -24,8 +29,8 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 pub use self::disk::Disk;
+use self::moment::Published;
 use self::open::{Medium, Source};
-use self::view::Published;
 use self::writer::Writer;
 use super::{Epoch, Found, Item, Read, Reader, Store, StoreError, StoreFuture, Verdicts, Write};
 
@@ -84,7 +89,7 @@ type Job = Box<dyn FnOnce(&mut Writer) + Send>;
 /// The store in one file. After an I/O error it reopens the file by itself.
 pub struct FileStore {
     place: String,
-    published: Published,
+    published: Arc<Published>,
     runner: Runner,
 }
 
@@ -109,7 +114,7 @@ impl FileStore {
 
     async fn start(source: Source) -> Result<Self, StoreError> {
         let (place, inline) = (source.place.clone(), source.options.inline);
-        let published = Published::default();
+        let published = Arc::<Published>::default();
         let mut writer = Writer::new(source, published.clone());
         let runner = if inline {
             Runner::Inline(Box::new(Mutex::new(writer)))
@@ -167,7 +172,7 @@ fn next_job(queue: &mpsc::Receiver<Job>, linger: Duration) -> Option<Job> {
 impl Reader for FileStore {
     fn read(&self, read: Read) -> StoreFuture<'_, Found> {
         // Reads are short and mostly cached, so a hop to another thread would cost more than they do.
-        let answer = self.published.read().as_ref().map(|view| view.answer(&read));
+        let answer = self.published.with_latest(|moment| moment.answer(&read));
         match answer {
             Some(answer @ (Ok(_) | Err(StoreError::Damaged { .. }))) => Box::pin(ready(answer)),
             // Only the writer can reopen the file.

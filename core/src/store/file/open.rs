@@ -6,11 +6,15 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use redb::backends::FileBackend;
-use redb::{Builder, Database, DatabaseError, ReadOnlyDatabase, ReadableDatabase, ReadableTable, TableError};
+use redb::{
+    Builder, Database, DatabaseError, ReadOnlyDatabase, ReadableDatabase, ReadableTable, StorageBackend,
+    TableError,
+};
 
 use super::FileOptions;
-use super::disk::{Backend, Disk};
-use super::layout::{Fault, INDEX, LOG, META};
+use super::backend::Backend;
+use super::disk::{Disk, DiskBackend};
+use super::layout::{FileError, INDEX, LOG, META};
 use crate::store::{FIRST_FORMAT, FORMAT, StoreError};
 
 pub(super) enum Medium {
@@ -38,21 +42,28 @@ impl Source {
         Self { medium, options, place, opened_before: false }
     }
 
-    pub(super) fn open(&mut self) -> Result<Database, Fault> {
+    pub(super) fn open(&mut self) -> Result<(Database, Backend), FileError> {
         let mut unchecked = self.options.check_integrity;
         if !self.opened_before {
             self.create_if_missing()?;
             // Opening for writing changes a file, so it is first looked at without.
             unchecked &= !self.inspect()?;
         }
-        let builder = self.builder(unchecked);
-        let database = match &self.medium {
-            Medium::Path(path) => builder.open(path)?,
-            Medium::Disk(disk) => builder.create_with_backend(Backend(disk.clone()))?,
+        let backend = match &self.medium {
+            Medium::Path(path) => {
+                Backend::new(FileBackend::new(fs::File::options().read(true).write(true).open(path)?))
+            }
+            Medium::Disk(disk) => Backend::new(DiskBackend(disk.clone())),
         };
+        // redb would begin a new database in it.
+        if backend.len().map_err(redb::StorageError::from)? == 0 {
+            return Err(StoreError::Empty { place: self.place.clone() }.into());
+        }
+        let database = self.builder(unchecked).create_with_backend(backend.clone())?;
+        backend.end_repair();
         self.check_format(&database)?;
         self.opened_before = true;
-        Ok(database)
+        Ok((database, backend))
     }
 
     fn builder(&self, check_integrity: bool) -> Builder {
@@ -61,26 +72,26 @@ impl Source {
         builder
     }
 
-    fn create_if_missing(&self) -> Result<(), Fault> {
+    fn create_if_missing(&self) -> Result<(), FileError> {
         let place = self.place.clone();
         match &self.medium {
             Medium::Disk(disk) if disk.size()? == 0 => {
-                initialise(Builder::new().create_with_backend(Backend(disk.clone()))?)
+                initialise(Builder::new().create_with_backend(DiskBackend(disk.clone()))?)
             }
             Medium::Disk(_) => Ok(()),
             Medium::Path(path) => match fs::metadata(path) {
-                Ok(found) if !found.is_file() => Err(Fault::Store(StoreError::Foreign { place })),
-                Ok(found) if found.len() == 0 => Err(Fault::Store(StoreError::Empty { place })),
+                Ok(found) if !found.is_file() => Err(FileError::Store(StoreError::Foreign { place })),
+                Ok(found) if found.len() == 0 => Err(FileError::Store(StoreError::Empty { place })),
                 Ok(_) => Ok(()),
                 Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause.into()),
                 Err(_) if self.options.create => create(path),
-                Err(_) => Err(Fault::Store(StoreError::Missing { place })),
+                Err(_) => Err(FileError::Store(StoreError::Missing { place })),
             },
         }
     }
 
     /// Checks the file without writing to it. Returns false if it must be repaired first.
-    fn inspect(&self) -> Result<bool, Fault> {
+    fn inspect(&self) -> Result<bool, FileError> {
         let opened = match self.open_read_only(self.options.check_integrity) {
             // The check calls a crashed file corrupt; only an open without it tells the two apart.
             Err(damage @ DatabaseError::Storage(redb::StorageError::Corrupted(_))) => {
@@ -92,7 +103,7 @@ impl Source {
             Ok(database) => self.check_format(&database).map(|()| true),
             Err(DatabaseError::RepairAborted) => Ok(false),
             Err(DatabaseError::UpgradeRequired(_)) => {
-                Err(Fault::Store(StoreError::Foreign { place: self.place.clone() }))
+                Err(FileError::Store(StoreError::Foreign { place: self.place.clone() }))
             }
             Err(cause) => Err(cause.into()),
         }
@@ -102,12 +113,12 @@ impl Source {
         match &self.medium {
             Medium::Path(path) => self.builder(check_integrity).open_read_only(path),
             Medium::Disk(disk) => {
-                self.builder(check_integrity).open_read_only_with_backend(Backend(disk.clone()))
+                self.builder(check_integrity).open_read_only_with_backend(DiskBackend(disk.clone()))
             }
         }
     }
 
-    fn check_format(&self, database: &impl ReadableDatabase) -> Result<(), Fault> {
+    fn check_format(&self, database: &impl ReadableDatabase) -> Result<(), FileError> {
         let found = match database.begin_read()?.open_table(META) {
             Ok(meta) => meta.get("format")?.map(|format| format.value()),
             Err(TableError::Storage(cause)) => return Err(cause.into()),
@@ -117,15 +128,15 @@ impl Source {
         match found {
             Some(FIRST_FORMAT..=FORMAT) => Ok(()),
             Some(found) if found > FORMAT => {
-                Err(Fault::Store(StoreError::NewerFormat { place, found, supported: FORMAT }))
+                Err(FileError::Store(StoreError::NewerFormat { place, found, supported: FORMAT }))
             }
-            _ => Err(Fault::Store(StoreError::Foreign { place })),
+            _ => Err(FileError::Store(StoreError::Foreign { place })),
         }
     }
 }
 
 /// Builds the file under another name, since a crash halfway leaves one that never opens.
-fn create(path: &Path) -> Result<(), Fault> {
+fn create(path: &Path) -> Result<(), FileError> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let draft =
         tempfile::Builder::new().prefix(".redrive-").suffix(".new").tempfile_in(folder).map_err(|cause| {
@@ -148,7 +159,7 @@ fn create(path: &Path) -> Result<(), Fault> {
     Ok(())
 }
 
-fn initialise(database: Database) -> Result<(), Fault> {
+fn initialise(database: Database) -> Result<(), FileError> {
     let transaction = database.begin_write()?;
     transaction.open_table(META)?.insert("format", FIRST_FORMAT)?;
     transaction.open_table(LOG)?;

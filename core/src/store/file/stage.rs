@@ -7,9 +7,11 @@ use redb::Table;
 use serde::Serialize;
 use serde_bytes::Bytes;
 
-use super::layout::{self, Fault, IndexedHead, Locator, OrFault, Record, TAIL_START, TailEntry};
-use super::overlay::{Change, Index, Overlay};
-use super::view::{self, View};
+use super::index::{Index, IndexTable};
+use super::layout::{self, FileError, IndexedHead, Locator, Record, TAIL_START, TailEntry};
+use super::moment::Moment;
+use super::overlay::{Change, Overlay};
+use super::read;
 use crate::store::{
     Epoch, Event, EventData, Item, Key, KeyRange, Marks, Order, Position, RowChange, StoreError, StreamWrite,
     Write, format_set_by,
@@ -23,7 +25,8 @@ const RECORD_BYTES: usize = 3600;
 const RECENT_LOCATORS: usize = 16;
 
 pub(super) struct Stage<'a, 't> {
-    view: &'a View,
+    table: &'a IndexTable,
+    overlay: &'a Overlay,
     log: Table<'t, u64, &'static [u8]>,
     /// What goes after the log's last record, in one pass, which is faster and fills its pages.
     /// Each is its key, and where it ends in `appended_bytes`.
@@ -44,21 +47,22 @@ pub(super) struct Staged {
 }
 
 impl<'a, 't> Stage<'a, 't> {
-    pub(super) fn new(view: &'a View, log: Table<'t, u64, &'static [u8]>) -> Self {
+    pub(super) fn new(latest: &'a Moment, overlay: &'a Overlay, log: Table<'t, u64, &'static [u8]>) -> Self {
         Self {
-            view,
+            table: &latest.tables.index,
+            overlay,
             log,
             appended: Vec::new(),
             appended_bytes: Vec::new(),
             scratch: Vec::new(),
             changes: Overlay::default(),
-            position: view.position,
+            position: latest.position,
             format: None,
         }
     }
 
     /// Writes the records, and the tail entry of commit number `commit`.
-    pub(super) fn finish(mut self, commit: u64) -> Result<Staged, Fault> {
+    pub(super) fn finish(mut self, commit: u64) -> Result<Staged, FileError> {
         let changes = self.changes.from(&[]);
         let changes =
             changes.map(|(key, change)| (Bytes::new(key), change.value.as_deref().map(Bytes::new))).collect();
@@ -76,7 +80,11 @@ impl<'a, 't> Stage<'a, 't> {
     }
 
     /// The outer error spoils the transaction; the inner one rejects this write alone.
-    pub(super) fn write(&mut self, writer: Epoch, write: &Write) -> Result<Result<(), StoreError>, Fault> {
+    pub(super) fn write(
+        &mut self,
+        writer: Epoch,
+        write: &Write,
+    ) -> Result<Result<(), StoreError>, FileError> {
         if let Some(stream) = &write.stream
             && let Err(rejection) = self.write_stream(writer, stream)?
         {
@@ -91,13 +99,13 @@ impl<'a, 't> Stage<'a, 't> {
                     self.put(&row.bytes(prefix).number(offset), value, true);
                 }
                 RowChange::Delete(key) => self.delete(&row.bytes(key)),
-                RowChange::DeleteRange(range) => self.delete_range(&view::within(&row, range))?,
+                RowChange::DeleteRange(range) => self.delete_range(&read::within(&row, range))?,
             }
         }
         Ok(Ok(()))
     }
 
-    pub(super) fn restore(&mut self, item: Item) -> Result<(), Fault> {
+    pub(super) fn restore(&mut self, item: Item) -> Result<(), FileError> {
         match item {
             Item::Stream(address, head) => {
                 self.move_marks(&address, Marks::NONE, head.marks);
@@ -107,7 +115,7 @@ impl<'a, 't> Stage<'a, 't> {
             Item::Event(Event { address, sequence, offset, writer, time, data }) => {
                 let key = layout::head_prefix().address(&address);
                 let headless = || StoreError::damaged(format!("{address} has events and no head"));
-                let mut indexed = view::indexed_head(self.index(), &key)?.ok_or_else(headless).or_fault()?;
+                let mut indexed = read::indexed_head(self.index(), &key)?.ok_or_else(headless)?;
                 self.position.offset = offset;
                 let record = Record {
                     address: Cow::Owned(address),
@@ -125,9 +133,13 @@ impl<'a, 't> Stage<'a, 't> {
         Ok(())
     }
 
-    fn write_stream(&mut self, writer: Epoch, write: &StreamWrite) -> Result<Result<(), StoreError>, Fault> {
+    fn write_stream(
+        &mut self,
+        writer: Epoch,
+        write: &StreamWrite,
+    ) -> Result<Result<(), StoreError>, FileError> {
         let key = layout::head_prefix().address(&write.address);
-        let found = view::indexed_head(self.index(), &key)?;
+        let found = read::indexed_head(self.index(), &key)?;
         let head = match write.next_head(found.as_ref().map(|found| &found.head)) {
             Ok(head) => head,
             Err(rejection) => return Ok(Err(rejection)),
@@ -180,12 +192,12 @@ impl<'a, 't> Stage<'a, 't> {
     }
 
     /// Deletes the stored events up to `sequence`.
-    fn trim(&mut self, address: &Address, indexed: &mut IndexedHead, sequence: u64) -> Result<(), Fault> {
+    fn trim(&mut self, address: &Address, indexed: &mut IndexedHead, sequence: u64) -> Result<(), FileError> {
         let first = indexed.head.trimmed + 1;
         let mut locators: Vec<Locator> = Vec::new();
         if first <= indexed.chunked {
             let mut spent = Vec::new();
-            for chunk in view::chunks(self.index(), address, first)? {
+            for chunk in read::chunks(self.index(), address, first)? {
                 let (key, chunk) = chunk?;
                 let outlives = chunk.last().is_some_and(|(last, _)| *last > sequence);
                 locators.extend(chunk);
@@ -208,13 +220,13 @@ impl<'a, 't> Stage<'a, 't> {
     }
 
     /// Deletes all but the last `keep` events of a record.
-    fn trim_record(&mut self, last_offset: u64, keep: u64) -> Result<(), Fault> {
+    fn trim_record(&mut self, last_offset: u64, keep: u64) -> Result<(), FileError> {
         if self.appended.first().is_some_and(|(first, _)| *first <= last_offset) {
             self.write_appended()?;
         }
         let missing = || StoreError::damaged(format!("log record {last_offset} is missing"));
         let removed = self.log.remove(last_offset)?.map(|sealed| Record::decode(last_offset, sealed.value()));
-        let mut record = removed.ok_or_else(missing).flatten().or_fault()?;
+        let mut record = removed.ok_or_else(missing).flatten()?;
         let count = record.events.len() as u64;
         let deleted = record.events.to_mut().drain(..count.saturating_sub(keep) as usize);
         for (offset, event) in (last_offset - count + 1..).zip(deleted) {
@@ -228,7 +240,7 @@ impl<'a, 't> Stage<'a, 't> {
         Ok(())
     }
 
-    fn write_appended(&mut self) -> Result<(), Fault> {
+    fn write_appended(&mut self) -> Result<(), FileError> {
         let (mut cursor, mut start) = (self.log.upper_bound_mut(Excluded(TAIL_START))?, 0);
         for (key, end) in self.appended.drain(..) {
             cursor.insert_before(key, &self.appended_bytes[start..end])?;
@@ -256,7 +268,7 @@ impl<'a, 't> Stage<'a, 't> {
     }
 
     fn index(&self) -> Index<'_> {
-        Index { staged: Some(&self.changes), ..self.view.index() }
+        Index::Staged { table: self.table, overlay: self.overlay, staged: &self.changes }
     }
 
     fn put(&mut self, key: &[u8], value: &[u8], known_absent: bool) {
@@ -278,7 +290,7 @@ impl<'a, 't> Stage<'a, 't> {
         self.changes.set(key, Change { value: None, fresh: false });
     }
 
-    fn delete_range(&mut self, range: &KeyRange) -> Result<(), Fault> {
+    fn delete_range(&mut self, range: &KeyRange) -> Result<(), FileError> {
         let keys = self.index().scan(range, Order::Ascending)?.map(|entry| entry.map(|(key, _)| key));
         keys.collect::<Result<Vec<_>, _>>()?.iter().for_each(|key| self.delete(key));
         Ok(())

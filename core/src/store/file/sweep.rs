@@ -3,7 +3,7 @@
 //! A cursor goes round the overlay in key order. When it has been round once, every change made
 //! before it set out is in the index table, or has been overwritten by a later tail entry.
 
-use super::overlay::Overlay;
+use super::overlay::{Change, Overlay};
 
 /// Flushing fewer entries than this is not worth dirtying the index table's root.
 const SMALLEST_SLICE: usize = 128;
@@ -28,6 +28,13 @@ pub(super) struct Sweep {
 pub(super) struct Slice {
     pub(super) start: Vec<u8>,
     pub(super) end: Option<Vec<u8>>,
+}
+
+impl Slice {
+    /// The changes of `overlay` that are in it.
+    pub(super) fn of<'a>(&'a self, overlay: &'a Overlay) -> impl Iterator<Item = (&'a [u8], &'a Change)> {
+        overlay.from(&self.start).take_while(|(key, _)| self.end.as_deref().is_none_or(|end| *key < end))
+    }
 }
 
 pub(super) struct Load {

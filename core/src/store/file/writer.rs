@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use redb::{
-    CompactionMode, Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, WriteTransaction,
+    CompactionMode, Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, StorageError,
+    WriteTransaction,
 };
 
-use super::layout::{self, Fault, INDEX, LOG, META, OrFault, TAIL_START, TailEntry, guarded};
+use super::backend::Backend;
+use super::layout::{self, FileError, INDEX, LOG, META, TAIL_START, TailEntry, guarded};
+use super::moment::{Published, Tables, Timeline};
 use super::open::Source;
+use super::outage::Outage;
 use super::overlay::{Change, Overlay};
 use super::stage::{Stage, Staged};
 use super::sweep::{Load, Slice, Sweep};
-use super::view::{Published, Tables, View};
 use crate::store::{Epoch, Found, Item, Position, Read, Reader, StoreError, Verdicts, Write};
 use crate::{panic, wire};
 
@@ -20,16 +23,20 @@ const TAIL_PRUNE_BYTES: usize = 64 << 10;
 
 pub(super) struct Writer {
     source: Source,
-    published: Published,
+    published: Arc<Published>,
     file: Option<OpenFile>,
     /// An epoch reaches the file only with its first commit, so it must outlive a reopening here.
     acquired: Epoch,
+    outage: Option<Outage>,
     closed: bool,
 }
 
 struct OpenFile {
+    /// Absent only during a compaction, which no transaction may be in the way of.
+    timeline: Option<Timeline>,
     database: Database,
-    published: Published,
+    backend: Backend,
+    published: Arc<Published>,
     sweep: Sweep,
     overlay_budget: usize,
     /// The numbers of the oldest tail entry, and of the next.
@@ -44,8 +51,8 @@ enum Flush {
 }
 
 impl Writer {
-    pub(super) fn new(source: Source, published: Published) -> Self {
-        Self { source, published, file: None, acquired: Epoch::VISITOR, closed: false }
+    pub(super) fn new(source: Source, published: Arc<Published>) -> Self {
+        Self { source, published, file: None, acquired: Epoch::VISITOR, outage: None, closed: false }
     }
 
     pub(super) fn ensure_open(&mut self) -> Result<(), StoreError> {
@@ -64,7 +71,7 @@ impl Writer {
     /// So the file is opened anew: at once, to keep its lock, or else on the next use.
     fn with_file<T>(
         &mut self,
-        work: impl FnOnce(&mut OpenFile) -> Result<T, Fault>,
+        work: impl FnOnce(&mut OpenFile) -> Result<T, FileError>,
     ) -> Result<T, StoreError> {
         self.ensure_open()?;
         let file = self.file.as_mut().ok_or(StoreError::Closed)?;
@@ -77,37 +84,47 @@ impl Writer {
     }
 
     fn drop_file(&mut self) {
-        let held = (self.published.write().take(), self.file.take());
-        let _ = panic::catch(|| drop(held));
+        self.published.withdraw();
+        let file = self.file.take();
+        let _ = panic::catch(|| drop(file));
     }
 
     pub(super) fn read(&mut self, read: &Read) -> Result<Found, StoreError> {
-        self.with_file(|file| file.with_view(|view| view.answer(read).or_fault()))
+        self.with_file(|file| Ok(file.timeline()?.latest().answer(read)?))
     }
 
     pub(super) fn freeze(&mut self) -> Result<Arc<dyn Reader>, StoreError> {
-        self.with_file(|file| file.with_view(|view| Ok(Arc::new(view.clone()) as Arc<dyn Reader>)))
+        self.with_file(|file| Ok(Arc::new(file.timeline()?.freeze()) as Arc<dyn Reader>))
     }
 
     pub(super) fn acquire(&mut self) -> Result<Epoch, StoreError> {
-        self.ensure_open()?;
-        let mut published = self.published.write();
-        let position = &mut published.as_mut().ok_or(StoreError::Closed)?.position;
-        position.epoch.0 += 1;
-        self.acquired = position.epoch;
+        self.acquired = self.with_file(OpenFile::raise_epoch)?;
         Ok(self.acquired)
     }
 
     pub(super) fn commit(&mut self, epoch: Epoch, writes: &[Write]) -> Result<Verdicts, StoreError> {
-        let current = self.with_file(|file| file.with_view(|view| Ok(view.position.epoch)))?;
+        let current = self.with_file(|file| Ok(file.timeline()?.latest().position.epoch))?;
         if epoch != Epoch::VISITOR && epoch != current {
             return Err(StoreError::Fenced);
         }
-        self.with_file(|file| {
+        let backend = self.file.as_ref().ok_or(StoreError::Closed)?.backend.clone();
+        if let Some(outage) = &self.outage
+            && !outage.lets_through(writes)
+        {
+            guarded(&self.source.place, || {
+                Ok(backend.rehearse(&outage.operations).map_err(StorageError::from)?)
+            })?;
+            self.outage = None;
+        }
+        let verdicts = self.with_file(|file| {
             file.transact(Flush::Paced, |stage| {
                 writes.iter().map(|write| stage.write(epoch, write)).collect()
             })
-        })
+        });
+        if verdicts.is_err() {
+            self.outage = Some(Outage::new(writes, backend.take_unsynced()));
+        }
+        verdicts
     }
 
     pub(super) fn restore(&mut self, items: Vec<Item>) -> Result<(), StoreError> {
@@ -143,16 +160,16 @@ impl Drop for Writer {
 }
 
 impl OpenFile {
-    fn load(source: &mut Source, published: &Published, acquired: Epoch) -> Result<Self, Fault> {
-        let database = source.open()?;
+    fn load(source: &mut Source, published: &Arc<Published>, acquired: Epoch) -> Result<Self, FileError> {
+        let (database, backend) = source.open()?;
         let (mut overlay, mut position) = (Overlay::default(), Position::default());
         let (mut oldest_commit, mut next_commit) = (None, 1);
         // Replaying a change that was already flushed does no harm: all later ones follow it.
         for entry in database.begin_read()?.open_table(LOG)?.range(TAIL_START..)?.rev() {
             let (key, sealed) = entry?;
             let commit = layout::tail_key(key.value());
-            let bytes = layout::unseal_numbered("tail entry", key.value(), sealed.value()).or_fault()?;
-            let entry: TailEntry<'_> = wire::decode(bytes, "a tail entry").or_fault()?;
+            let bytes = layout::unseal_numbered("tail entry", key.value(), sealed.value())?;
+            let entry: TailEntry<'_> = wire::decode(bytes, "a tail entry")?;
             for (key, value) in entry.changes {
                 overlay.set(key, Change { value: value.map(|value| (**value).into()), fresh: false });
             }
@@ -161,10 +178,11 @@ impl OpenFile {
             next_commit = commit + 1;
         }
         position.epoch = position.epoch.max(acquired);
-        let tables = Tables::of(&database)?;
-        *published.write() = Some(View { place: source.place.as_str().into(), tables, overlay, position });
+        let (place, tables) = (source.place.as_str().into(), Tables::of(&database)?);
         Ok(Self {
+            timeline: Some(Timeline::publish(published.clone(), place, tables, position, overlay)),
             database,
+            backend,
             published: published.clone(),
             sweep: Sweep::default(),
             overlay_budget: source.options.cache_bytes / 2,
@@ -173,29 +191,39 @@ impl OpenFile {
         })
     }
 
-    fn with_view<T>(&self, look: impl FnOnce(&View) -> Result<T, Fault>) -> Result<T, Fault> {
-        look(self.published.read().as_ref().ok_or(Fault::Store(StoreError::Closed))?)
+    fn timeline(&self) -> Result<&Timeline, StoreError> {
+        self.timeline.as_ref().ok_or(StoreError::Closed)
     }
 
-    fn flush(&mut self) -> Result<(), Fault> {
-        if self.with_view(|view| Ok(view.overlay.len()))? > 0 || self.next_commit - self.oldest_commit > 1 {
+    fn raise_epoch(&mut self) -> Result<Epoch, FileError> {
+        let timeline = self.timeline.as_mut().ok_or(StoreError::Closed)?;
+        let (tables, mut position) = (timeline.latest().tables.clone(), timeline.latest().position);
+        position.epoch.0 += 1;
+        timeline.advance(tables, position, Overlay::default(), None);
+        Ok(position.epoch)
+    }
+
+    fn flush(&mut self) -> Result<(), FileError> {
+        if self.timeline()?.overlay().len() > 0 || self.next_commit - self.oldest_commit > 1 {
             self.transact(Flush::Everything, |_| Ok(()))?;
         }
         Ok(())
     }
 
     /// Returns false if a frozen view is in the way.
-    fn compact(&mut self) -> Result<bool, Fault> {
+    fn compact(&mut self) -> Result<bool, FileError> {
         self.flush()?;
-        let View { place, overlay, position, .. } = self.with_view(|view| Ok(view.clone()))?;
-        // Readers find no view, and queue behind this job.
-        *self.published.write() = None;
+        let latest = self.timeline()?.latest();
+        let (place, position) = (latest.place.clone(), latest.position);
+        // Readers find no moment, and queue behind this job.
+        self.published.withdraw();
+        self.timeline = None;
         let compacted = match self.database.compact(CompactionMode::Maximum) {
             Err(redb::CompactionError::TransactionInProgress) => false,
             other => other.map(|_| true)?,
         };
-        *self.published.write() =
-            Some(View { place, tables: Tables::of(&self.database)?, overlay, position });
+        let (published, tables) = (self.published.clone(), Tables::of(&self.database)?);
+        self.timeline = Some(Timeline::publish(published, place, tables, position, Overlay::default()));
         Ok(compacted)
     }
 
@@ -204,14 +232,13 @@ impl OpenFile {
     fn transact<T>(
         &mut self,
         flush: Flush,
-        work: impl FnOnce(&mut Stage<'_, '_>) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
-        let published = self.published.clone();
+        work: impl FnOnce(&mut Stage<'_, '_>) -> Result<T, FileError>,
+    ) -> Result<T, FileError> {
         let transaction = self.database.begin_write()?;
-        let reading = published.read();
-        let view = reading.as_ref().ok_or(Fault::Store(StoreError::Closed))?;
+        let timeline = self.timeline.as_ref().ok_or(StoreError::Closed)?;
+        let (latest, overlay) = (timeline.latest(), timeline.overlay());
 
-        let mut stage = Stage::new(view, transaction.open_table(LOG)?);
+        let mut stage = Stage::new(latest, &overlay, transaction.open_table(LOG)?);
         let result = work(&mut stage)?;
         let Staged { changes, position, format, tail_bytes } = stage.finish(self.next_commit)?;
         if let Some(format) = format {
@@ -219,36 +246,30 @@ impl OpenFile {
         }
 
         let load = Load {
-            index_entries: view.tables.index.len()? as usize,
+            index_entries: latest.tables.index.len()? as usize,
             overlay_budget: self.overlay_budget,
             tail_bytes,
         };
         let slice = match flush {
-            Flush::Paced => self.sweep.next(&view.overlay, self.next_commit, &load),
-            Flush::Everything => Some(self.sweep.everything(&view.overlay, self.next_commit)),
+            Flush::Paced => self.sweep.next(&overlay, self.next_commit, &load),
+            Flush::Everything => Some(self.sweep.everything(&overlay, self.next_commit)),
         };
         if let Some(slice) = &slice {
-            flush_slice(&transaction, &view.overlay, slice)?;
+            flush_slice(&transaction, &overlay, slice)?;
         }
+        drop(overlay);
         let prune_bytes =
             if flush == Flush::Everything { usize::MAX } else { TAIL_PRUNE_BYTES + 2 * tail_bytes };
         self.prune_tail(&transaction, prune_bytes)?;
         self.next_commit += 1;
-        drop(reading);
         transaction.commit()?;
 
         let tables = Tables::of(&self.database)?;
-        if let Some(view) = published.write().as_mut() {
-            if let Some(slice) = slice {
-                view.overlay.forget(&slice.start, slice.end.as_deref());
-            }
-            view.overlay.absorb(changes);
-            (view.tables, view.position) = (tables, position);
-        }
+        self.timeline.as_mut().ok_or(StoreError::Closed)?.advance(tables, position, changes, slice.as_ref());
         Ok(result)
     }
 
-    fn prune_tail(&mut self, transaction: &WriteTransaction, mut bytes: usize) -> Result<(), Fault> {
+    fn prune_tail(&mut self, transaction: &WriteTransaction, mut bytes: usize) -> Result<(), FileError> {
         let mut log = transaction.open_table(LOG)?;
         while self.oldest_commit < self.sweep.flushed_before && bytes > 0 {
             let pruned = log.remove(layout::tail_key(self.oldest_commit))?;
@@ -259,12 +280,10 @@ impl OpenFile {
     }
 }
 
-fn flush_slice(transaction: &WriteTransaction, overlay: &Overlay, slice: &Slice) -> Result<(), Fault> {
+fn flush_slice(transaction: &WriteTransaction, overlay: &Overlay, slice: &Slice) -> Result<(), FileError> {
     let mut index = transaction.open_table(INDEX)?;
     let mut sealed = Vec::new();
-    for (key, change) in
-        overlay.from(&slice.start).take_while(|(key, _)| slice.end.as_deref().is_none_or(|end| *key < end))
-    {
+    for (key, change) in slice.of(overlay) {
         match &change.value {
             Some(value) => {
                 sealed.clear();

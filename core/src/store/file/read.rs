@@ -1,54 +1,30 @@
-//! Answering reads from the last synced commit.
+//! Answering reads at one moment.
 
 use std::future::ready;
 use std::ops::Bound::Excluded;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
-use parking_lot::RwLock;
-use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable};
+use redb::ReadableTable;
 
-use super::layout::{self, Fault, INDEX, IndexedHead, LOG, Locator, OrFault, Record, TAIL_START, guarded};
-use super::overlay::{Entries, Index, IndexTable, Overlay};
+use super::index::{Entries, Index};
+use super::layout::{self, FileError, IndexedHead, Locator, Record, TAIL_START, guarded};
+use super::moment::Moment;
 use crate::store::{
     Event, Found, Head, Key, KeyRange, KeyReader, LogFilter, LogPage, Marks, Offset, Order, PAGE_BYTES, Page,
-    Position, Read, Reader, Row, StoreError, StoreFuture,
+    Read, Reader, Row, StoreError, StoreFuture,
 };
 use crate::{Address, wire};
 
-/// How many records one read of the log looks at, so that a rare filter holds no lock for long.
+/// How many records one read of the log looks at, so that a rare filter holds no thread for long.
 const LOG_RECORDS_PER_READ: usize = 4096;
 
-/// The view that readers use. It is absent while the file is closed.
-pub(super) type Published = Arc<RwLock<Option<View>>>;
-
-pub(super) struct Tables {
-    log: ReadOnlyTable<u64, &'static [u8]>,
-    pub(super) index: IndexTable,
-}
-
-impl Tables {
-    pub(super) fn of(database: &Database) -> Result<Arc<Self>, Fault> {
-        let transaction = database.begin_read()?;
-        Ok(Arc::new(Self { log: transaction.open_table(LOG)?, index: transaction.open_table(INDEX)? }))
-    }
-}
-
-#[derive(Clone)]
-pub(super) struct View {
-    pub(super) place: Arc<str>,
-    pub(super) tables: Arc<Tables>,
-    pub(super) overlay: Overlay,
-    pub(super) position: Position,
-}
-
-impl Reader for View {
+impl Reader for Moment {
     fn read(&self, read: Read) -> StoreFuture<'_, Found> {
         Box::pin(ready(self.answer(&read)))
     }
 }
 
-pub(super) fn indexed_head(index: Index<'_>, key: &[u8]) -> Result<Option<IndexedHead>, Fault> {
+pub(super) fn indexed_head(index: Index<'_>, key: &[u8]) -> Result<Option<IndexedHead>, FileError> {
     index.get(key, |bytes| wire::decode(bytes, "a head"))
 }
 
@@ -60,12 +36,12 @@ pub(super) fn chunks<'a>(
     index: Index<'a>,
     address: &Address,
     sequence: u64,
-) -> Result<impl Iterator<Item = Result<Chunk, Fault>> + use<'a>, Fault> {
+) -> Result<impl Iterator<Item = Result<Chunk, FileError>> + use<'a>, FileError> {
     let prefix = layout::chunk_prefix(address);
     let range = KeyRange { end: KeyRange::prefix(&prefix).end, start: prefix.number(sequence).into() };
     Ok(index.scan(&range, Order::Ascending)?.map(|entry| {
         let (key, value) = entry?;
-        Ok((key, wire::decode(&value, "a chunk").or_fault()?))
+        Ok((key, wire::decode(&value, "a chunk")?))
     }))
 }
 
@@ -79,15 +55,15 @@ pub(super) fn within(prefix: &Key, range: &KeyRange) -> KeyRange {
 pub(super) fn record(
     log: &impl ReadableTable<u64, &'static [u8]>,
     offset: u64,
-) -> Result<Record<'static>, Fault> {
+) -> Result<Record<'static>, FileError> {
     let sealed =
         log.get(offset)?.ok_or_else(|| StoreError::damaged(format!("log record {offset} is missing")));
-    Record::decode(offset, sealed.or_fault()?.value()).or_fault()
+    Ok(Record::decode(offset, sealed?.value())?)
 }
 
-impl View {
-    pub(super) fn index(&self) -> Index<'_> {
-        Index { table: &self.tables.index, overlay: &self.overlay, staged: None }
+impl Moment {
+    fn index(&self) -> Index<'_> {
+        Index::At(self)
     }
 
     pub(super) fn answer(&self, read: &Read) -> Result<Found, StoreError> {
@@ -112,16 +88,16 @@ impl View {
         &self,
         entries: Entries<'_>,
         limit: usize,
-        convert: impl Fn(Vec<u8>, Vec<u8>) -> Result<T, Fault>,
+        convert: impl Fn(Vec<u8>, Vec<u8>) -> Result<T, FileError>,
         size: impl Fn(&T) -> usize,
-    ) -> Result<Page<T>, Fault> {
+    ) -> Result<Page<T>, FileError> {
         let items = entries.map(|entry| {
-            entry.and_then(|(key, value)| convert(key, value)).map_err(|fault| fault.at(&self.place))
+            entry.and_then(|(key, value)| convert(key, value)).map_err(|error| error.at(&self.place))
         });
-        Page::fill(items, limit, size).or_fault()
+        Ok(Page::fill(items, limit, size)?)
     }
 
-    fn rows(&self, range: &KeyRange, order: Order, limit: usize) -> Result<Page<Row>, Fault> {
+    fn rows(&self, range: &KeyRange, order: Order, limit: usize) -> Result<Page<Row>, FileError> {
         let entries = self.index().scan(&within(&layout::row_prefix(), range), order)?;
         self.page(
             entries,
@@ -136,17 +112,16 @@ impl View {
         range: &KeyRange,
         mark: Option<Marks>,
         limit: usize,
-    ) -> Result<Page<(Address, Head)>, Fault> {
+    ) -> Result<Page<(Address, Head)>, FileError> {
         let bit = mark.and_then(|mark| mark.bits().next());
         let prefix = bit.map_or_else(layout::head_prefix, layout::mark_prefix);
         let entries = self.index().scan(&within(&prefix, range), Order::Ascending)?;
         let convert = |key: Vec<u8>, value: Vec<u8>| {
-            let address = KeyReader::new(&key[prefix.len()..]).address().or_fault()?;
+            let address = KeyReader::new(&key[prefix.len()..]).address()?;
             let found: IndexedHead = match bit {
-                None => wire::decode(&value, "a head").or_fault()?,
+                None => wire::decode(&value, "a head")?,
                 Some(_) => indexed_head(self.index(), &layout::head_prefix().address(&address))?
-                    .ok_or_else(|| StoreError::damaged(format!("{address} has a mark and no head")))
-                    .or_fault()?,
+                    .ok_or_else(|| StoreError::damaged(format!("{address} has a mark and no head")))?,
             };
             Ok((address, found.head))
         };
@@ -158,7 +133,7 @@ impl View {
         address: &Address,
         sequences: &RangeInclusive<u64>,
         limit: usize,
-    ) -> Result<Page<Event>, Fault> {
+    ) -> Result<Page<Event>, FileError> {
         let mut page = Page { items: Vec::new(), more: false };
         let Some(IndexedHead { head, chunked, recent }) =
             indexed_head(self.index(), &layout::head_prefix().address(address))?
@@ -198,7 +173,7 @@ impl View {
         Ok(page)
     }
 
-    fn log(&self, filter: &LogFilter, after: Offset, limit: usize) -> Result<LogPage, Fault> {
+    fn log(&self, filter: &LogFilter, after: Offset, limit: usize) -> Result<LogPage, FileError> {
         let end = self.position.offset;
         let mut page = LogPage { events: Vec::new(), reached: after, end };
         let (mut bytes, mut records) = (0, 0);
@@ -213,9 +188,7 @@ impl View {
             for entry in self.tables.log.range((Excluded(skip_to), Excluded(TAIL_START)))?.take(stride) {
                 let (offset, sealed) = entry?;
                 (found, records) = (true, records + 1);
-                for event in
-                    Record::decode(offset.value(), sealed.value()).or_fault()?.into_events(offset.value())
-                {
+                for event in Record::decode(offset.value(), sealed.value())?.into_events(offset.value()) {
                     if event.offset <= page.reached {
                         continue;
                     }
@@ -238,7 +211,7 @@ impl View {
     }
 
     /// The offset just before the next event that can pass `filter`.
-    fn next_candidate(&self, filter: &LogFilter, after: Offset) -> Result<Option<u64>, Fault> {
+    fn next_candidate(&self, filter: &LogFilter, after: Offset) -> Result<Option<u64>, FileError> {
         let Some(tag) = &filter.tag else {
             return Ok(Some(after.into()));
         };
@@ -251,6 +224,6 @@ impl View {
         let offset =
             KeyReader::new(&key[prefix.len()..]).number().ok().filter(|offset| *offset > after.into());
         let malformed = || StoreError::damaged(format!("an index entry of the tag {tag:?} is malformed"));
-        Ok(Some(offset.ok_or_else(malformed).or_fault()? - 1))
+        Ok(Some(offset.ok_or_else(malformed)? - 1))
     }
 }

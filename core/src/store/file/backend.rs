@@ -1,0 +1,180 @@
+//! What stands between redb and the disk, so that nothing is built on bytes that the disk may lack.
+//!
+//! - A commit's header is held back until its sync, and is written with the commit's [`Doubt`].
+//! - If the sync fails, the header before it is put back, so that nobody finds the failed commit.
+//! - If a process died before it could do that, the next one writes again each page in doubt as
+//!   redb's repair reads it. The repair syncs before it builds on them.
+//!
+//! Dropping the cache would not do. On ext4, the lost pages then fail every read until a remount.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use redb::{BackendError, StorageBackend};
+
+use super::doubt::{Doubt, FIRST_PAGE_BYTES};
+
+/// One opening of the file. Clones share it.
+#[derive(Clone, Debug)]
+pub(super) struct Backend {
+    storage: Arc<dyn StorageBackend>,
+    phase: Arc<Mutex<Phase>>,
+    unsynced: Arc<Mutex<Unsynced>>,
+}
+
+#[derive(Debug)]
+enum Phase {
+    /// redb has read nothing yet, and may not hold the file's lock.
+    Locking,
+    Repairing {
+        doubt: Doubt,
+        rewritten: BTreeSet<u64>,
+    },
+    Open,
+}
+
+#[derive(Debug, Default)]
+struct Unsynced {
+    operations: Vec<Operation>,
+    header: Option<Vec<u8>>,
+    /// The file's first page as it was before them.
+    earlier_first_page: Vec<u8>,
+}
+
+/// Something that needed space on the disk.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Operation {
+    Write { offset: u64, length: usize },
+    Resize { size: u64 },
+}
+
+impl Backend {
+    pub(super) fn new(storage: impl StorageBackend) -> Self {
+        Self {
+            storage: Arc::new(storage),
+            phase: Arc::new(Mutex::new(Phase::Locking)),
+            unsynced: Arc::default(),
+        }
+    }
+
+    /// To be called once redb has opened the file, by when any repair has been synced.
+    pub(super) fn end_repair(&self) {
+        *self.phase.lock() = Phase::Open;
+    }
+
+    /// What was tried since the last sync that succeeded.
+    pub(super) fn take_unsynced(&self) -> Vec<Operation> {
+        std::mem::take(&mut self.unsynced.lock().operations)
+    }
+
+    /// Finds out whether the disk now takes `operations`, and leaves every byte as it is.
+    pub(super) fn rehearse(&self, operations: &[Operation]) -> Result<(), BackendError> {
+        let current = self.storage.len()?;
+        // The last is the most likely to fail.
+        for operation in operations.iter().rev() {
+            match *operation {
+                Operation::Write { offset, length } => {
+                    let mut bytes = vec![0; length];
+                    // A page that a failed sync lost may be unreadable until a commit writes it.
+                    if self.storage.read(offset, &mut bytes).is_ok() {
+                        self.storage.write(offset, &bytes)?;
+                    }
+                }
+                Operation::Resize { size } if size > current => {
+                    self.storage.set_len(size)?;
+                    self.storage.set_len(current)?;
+                }
+                Operation::Resize { .. } => {}
+            }
+        }
+        self.storage.sync_data()
+    }
+
+    /// Whether the page at `offset` is in doubt, and has not been written again yet.
+    fn must_rewrite(&self, offset: u64) -> Result<bool, BackendError> {
+        let mut phase = self.phase.lock();
+        if matches!(*phase, Phase::Locking) {
+            let mut page = [0; FIRST_PAGE_BYTES];
+            self.storage.read(0, &mut page)?;
+            self.unsynced.lock().earlier_first_page = page.to_vec();
+            *phase = Phase::Repairing { doubt: Doubt::in_first_page(&page), rewritten: BTreeSet::new() };
+        }
+        Ok(match &mut *phase {
+            Phase::Repairing { doubt, rewritten } => {
+                offset > 0 && doubt.covers(offset) && rewritten.insert(offset)
+            }
+            Phase::Locking | Phase::Open => false,
+        })
+    }
+
+    /// The repair writes headers before it is done, and those must pass the doubt on.
+    fn inherited_doubt(&self) -> Doubt {
+        match &*self.phase.lock() {
+            Phase::Repairing { doubt, .. } => doubt.clone(),
+            Phase::Locking | Phase::Open => Doubt::NONE,
+        }
+    }
+}
+
+impl StorageBackend for Backend {
+    fn len(&self) -> Result<u64, BackendError> {
+        self.storage.len()
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), BackendError> {
+        let rewrite = self.must_rewrite(offset)?;
+        self.storage.read(offset, buffer)?;
+        if rewrite { self.storage.write(offset, buffer) } else { Ok(()) }
+    }
+
+    fn set_len(&self, size: u64) -> Result<(), BackendError> {
+        self.unsynced.lock().operations.push(Operation::Resize { size });
+        self.storage.set_len(size)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
+        if offset == 0 {
+            self.unsynced.lock().header = Some(bytes.to_vec());
+            return Ok(());
+        }
+        self.unsynced.lock().operations.push(Operation::Write { offset, length: bytes.len() });
+        self.storage.write(offset, bytes)
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        let inherited = self.inherited_doubt();
+        let mut unsynced = self.unsynced.lock();
+        if let Some(header) = unsynced.header.take() {
+            let written = unsynced.operations.iter().filter_map(|operation| match operation {
+                Operation::Write { offset, .. } => Some(*offset),
+                Operation::Resize { .. } => None,
+            });
+            let first_page = inherited.and(written).first_page(&header);
+            if let Err(error) = self.storage.write(0, &first_page).and_then(|()| self.storage.sync_data()) {
+                // If this fails too, the list of pages in doubt is there for the repair.
+                let _ = self.storage.write(0, &unsynced.earlier_first_page);
+                return Err(error);
+            }
+            unsynced.earlier_first_page = first_page;
+        } else {
+            self.storage.sync_data()?;
+        }
+        unsynced.operations.clear();
+        Ok(())
+    }
+
+    fn close(&self) -> Result<(), BackendError> {
+        self.storage.close()
+    }
+
+    // These two are all the locking that redb does for a file that one process has to itself.
+    fn try_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<bool, BackendError> {
+        self.storage.try_lock_range(start, end)
+    }
+
+    fn unlock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<(), BackendError> {
+        self.storage.unlock_range(start, end)
+    }
+}

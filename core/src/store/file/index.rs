@@ -1,0 +1,107 @@
+//! Reading the index: its table, through the changes that are not yet in it.
+
+use std::borrow::{Borrow, Cow};
+use std::cmp::Ordering;
+
+use redb::{ReadOnlyTable, ReadableTable};
+
+use super::layout::{FileError, unseal_indexed};
+use super::moment::Moment;
+use super::overlay::{Change, Overlay};
+use crate::store::{KeyRange, Order, StoreError};
+
+pub(super) type IndexTable = ReadOnlyTable<&'static [u8], &'static [u8]>;
+pub(super) type Entries<'a> = Box<dyn Iterator<Item = Result<(Vec<u8>, Vec<u8>), FileError>> + 'a>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Index<'a> {
+    /// As a read sees it.
+    At(&'a Moment),
+    /// As the commit in progress sees it: the table under the overlay, under its own changes.
+    Staged { table: &'a IndexTable, overlay: &'a Overlay, staged: &'a Overlay },
+}
+
+impl<'a> Index<'a> {
+    fn table(self) -> &'a IndexTable {
+        match self {
+            Self::At(moment) => &moment.tables.index,
+            Self::Staged { table, .. } => table,
+        }
+    }
+
+    pub(super) fn get<T>(
+        self,
+        key: &[u8],
+        decode: impl FnOnce(&[u8]) -> Result<T, StoreError>,
+    ) -> Result<Option<T>, FileError> {
+        let change = match self {
+            Self::At(moment) => moment.change(key).map(Cow::Owned),
+            Self::Staged { overlay, staged, .. } => {
+                staged.get(key).or_else(|| overlay.get(key)).map(Cow::Borrowed)
+            }
+        };
+        let decoded = match change {
+            Some(change) => change.value.as_deref().map(decode),
+            None => self.table().get(key)?.map(|sealed| decode(unseal_indexed(key, sealed.value())?)),
+        };
+        Ok(decoded.transpose()?)
+    }
+
+    pub(super) fn scan(self, range: &KeyRange, order: Order) -> Result<Entries<'a>, FileError> {
+        if range.is_empty() {
+            return Ok(Box::new(std::iter::empty()));
+        }
+        let stored = self.table().range(range.start.as_slice()..range.end.as_slice())?.map(|entry| {
+            let (key, sealed) = entry?;
+            Ok((key.value().to_vec(), unseal_indexed(key.value(), sealed.value())?.to_vec()))
+        });
+        let stored: Entries<'a> = directed(stored, order);
+        Ok(match self {
+            Self::At(moment) => cover(stored, moment.changes(range.clone(), order), order),
+            Self::Staged { overlay, staged, .. } => {
+                let committed = cover(stored, directed(overlay.within(range), order), order);
+                cover(committed, directed(staged.within(range), order), order)
+            }
+        })
+    }
+}
+
+pub(super) fn directed<'a, T>(
+    items: impl DoubleEndedIterator<Item = T> + 'a,
+    order: Order,
+) -> Box<dyn Iterator<Item = T> + 'a> {
+    match order {
+        Order::Ascending => Box::new(items),
+        Order::Descending => Box::new(items.rev()),
+    }
+}
+
+/// Merges two sequences that are sorted in `order`. Where both have a key, the change wins.
+fn cover<'a>(
+    below: Entries<'a>,
+    changes: impl Iterator<Item = (impl AsRef<[u8]> + 'a, impl Borrow<Change> + 'a)> + 'a,
+    order: Order,
+) -> Entries<'a> {
+    let (mut below, mut changes) = (below.peekable(), changes.peekable());
+    Box::new(std::iter::from_fn(move || {
+        loop {
+            let first = match (below.peek(), changes.peek()) {
+                (Some(Ok((key, _))), Some((changed, _))) if order == Order::Ascending => {
+                    key.as_slice().cmp(changed.as_ref())
+                }
+                (Some(Ok((key, _))), Some((changed, _))) => changed.as_ref().cmp(key),
+                (None, _) => Ordering::Greater,
+                _ => Ordering::Less,
+            };
+            match first {
+                Ordering::Less => return below.next(),
+                Ordering::Equal => drop(below.next()),
+                Ordering::Greater => {}
+            }
+            let (key, change) = changes.next()?;
+            if let Some(value) = &change.borrow().value {
+                return Some(Ok((key.as_ref().to_vec(), value.to_vec())));
+            }
+        }
+    }))
+}
