@@ -13,7 +13,7 @@ use crate::{Error, FileOptions, StoreError};
 impl Admin {
     /// Copies the store as it is at this moment to a new file at `path`, while the engine goes on.
     /// It never overwrites, and leaves nothing at `path` if it fails. `progress` is told how many
-    /// records each page had.
+    /// records each page had. It must not block, since the store reuses no space until this returns.
     pub async fn backup(
         &self,
         path: impl AsRef<Path>,

@@ -1,7 +1,7 @@
 //! The commands that work on a store as a whole.
 
 use std::fs;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind, Write};
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,10 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use indicatif::{HumanBytes, ProgressBar};
 use redrive::admin::{Admin, Verification};
-use redrive::store::{Item, Reader, dump, format_of};
+use redrive::store::{Item, Reader, dump};
 use redrive::{Error, FileOptions, StoreError};
 
-use crate::export::{self, Checksum};
+use crate::export::{self, Checksum, Spool};
 use crate::place::Place;
 use crate::text::count;
 use crate::{terminal, text};
@@ -30,10 +30,21 @@ async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     }
 }
 
+/// The spool is made only when `target` asks for its first page, so an unfit target is refused at once.
+async fn fill_from_spool(source: &Admin, target: &Place, progress: &ProgressBar) -> Result<Spool> {
+    let mut spool = None;
+    let pages = stream::once(async { spool.insert(Spool::of(source, progress).await?).pages() });
+    target.fill(pages.try_flatten()).await?;
+    spool.context("the target took no records")
+}
+
 pub async fn backup(place: &Place, out: &Place) -> Result<()> {
     let progress = terminal::progress("copying records");
     let admin = place.open().await?;
-    interruptible(out.fill(counted(admin.freeze().await?, &progress))).await?;
+    match out {
+        Place::File(_) => interruptible(out.fill(counted(admin.freeze().await?, &progress))).await?,
+        Place::Postgres(_) => drop(interruptible(fill_from_spool(&admin, out, &progress)).await?),
+    }
     progress.finish_and_clear();
     terminal::report(format_args!("backed up {} to {out}", count(progress.position(), "record")));
     Ok(())
@@ -104,12 +115,13 @@ pub async fn compact(place: &Place) -> Result<()> {
 
 pub async fn export(place: &Place, out: Option<&Path>) -> Result<()> {
     let admin = place.open().await?;
-    let moment = admin.freeze().await?;
-    let format = format_of(&*moment).await?;
     let Some(out) = out.filter(|out| *out != "-") else {
-        let shown = !io::IsTerminal::is_terminal(&io::stdout());
-        let progress = if shown { terminal::progress("exporting records") } else { ProgressBar::hidden() };
-        return export::write(format, counted(moment, &progress), BufWriter::new(io::stdout())).await;
+        let progress = terminal::progress("exporting records");
+        let spool = Spool::of(&admin, &progress).await?;
+        // This unlocks a closed file, so that the application can start while the reader dawdles.
+        drop((admin, progress));
+        // On a thread, so that this one can close the connection that held the moment.
+        return tokio::task::spawn_blocking(|| spool.print()).await?;
     };
     let taken = || format!("{out:?} already exists, and is never overwritten; choose a new name");
     ensure!(out.symlink_metadata().is_err(), taken());
@@ -119,12 +131,17 @@ pub async fn export(place: &Place, out: Option<&Path>) -> Result<()> {
         .tempfile_in(&folder)
         .with_context(|| format!("cannot make a file in {folder:?}"))?;
     let progress = terminal::progress("exporting records");
-    interruptible(export::write(format, counted(moment, &progress), BufWriter::new(&mut draft))).await?;
+    interruptible(export::write(&admin, &progress, BufWriter::new(&mut draft))).await?;
     draft.flush().and_then(|()| draft.as_file().sync_all())?;
     match draft.persist_noclobber(out) {
         Err(lost) if lost.error.kind() == ErrorKind::AlreadyExists => bail!(taken()),
         persisted => drop(persisted?),
     }
+    // The file's name is on the disk only once its folder is.
+    #[cfg(unix)]
+    fs::File::open(&folder)
+        .and_then(|folder| folder.sync_all())
+        .with_context(|| format!("cannot sync {folder:?}"))?;
     progress.finish_and_clear();
     terminal::report(format_args!("exported {} to {}", count(progress.position(), "record"), out.display()));
     Ok(())
@@ -161,13 +178,13 @@ pub async fn import(input: &Path, place: &Place, edited: bool) -> Result<()> {
 pub async fn copy(from: &Place, to: &Place) -> Result<()> {
     let progress = terminal::progress("copying records");
     let source = from.open().await?;
-    let moment = source.freeze().await?;
+    let offset = source.offset().await?;
     let work = async {
-        to.fill(counted(moment.clone(), &progress)).await?;
+        let spool = fill_from_spool(&source, to, &progress).await?;
         progress.set_message("comparing records");
         progress.reset();
         let target = to.open().await?;
-        compare(counted(moment.clone(), &progress), dump(target.freeze().await?).err_into()).await
+        compare(spool.pages()?, counted(target.freeze().await?, &progress)).await
     };
     interruptible(work).await?;
     progress.finish_and_clear();
@@ -175,7 +192,7 @@ pub async fn copy(from: &Place, to: &Place) -> Result<()> {
         "copied {} to {to}, and found them equal",
         count(progress.position(), "record")
     ));
-    if source.health().await?.is_some() || source.offset().await? != moment.position().await?.offset {
+    if source.health().await?.is_some() || source.offset().await? != offset {
         terminal::note(format_args!(
             "warning: an engine is using {from}, and the copy lacks what it does from now on"
         ));

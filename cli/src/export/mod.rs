@@ -2,16 +2,20 @@
 
 mod line;
 mod read;
+mod spool;
 
 use std::io::Write;
 use std::pin::pin;
 
 use anyhow::Result;
-use futures::{Stream, TryStreamExt};
-use redrive::store::Item;
+use futures::TryStreamExt;
+use indicatif::ProgressBar;
+use redrive::admin::Admin;
+use redrive::store::{dump, format_of};
 
 use self::line::Line;
 pub use self::read::{Checksum, read};
+pub use self::spool::Spool;
 use crate::json;
 
 /// The version of the export format that this build writes, and the newest that it reads.
@@ -31,15 +35,14 @@ impl Tally {
     }
 }
 
-/// `store_format` is the format of the store that the pages come from.
-pub async fn write(
-    store_format: u64,
-    pages: impl Stream<Item = Result<Vec<Item>>>,
-    mut out: impl Write,
-) -> Result<()> {
-    let (mut pages, mut tally) = (pin!(pages), Tally::default());
+/// Exports one moment of the store, which is held until `out` has taken all of it.
+pub async fn write(admin: &Admin, progress: &ProgressBar, mut out: impl Write) -> Result<()> {
+    let moment = admin.freeze().await?;
+    let store_format = format_of(&*moment).await?;
+    let (mut pages, mut tally) = (pin!(dump(moment)), Tally::default());
     out.write_all(tally.add(&Line::RedriveExport { version: VERSION, store_format }).as_bytes())?;
     while let Some(items) = pages.try_next().await? {
+        progress.inc(items.len() as u64);
         items.into_iter().try_for_each(|item| out.write_all(tally.add(&item.into()).as_bytes()))?;
     }
     writeln!(out, "{}", json::line(Line::End { crc32: tally.0.finalize() }))?;

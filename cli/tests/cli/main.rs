@@ -19,6 +19,7 @@ mod postgres;
 mod server;
 #[path = "../../../tests/admin/shop.rs"]
 mod shop;
+mod stalled;
 mod support;
 mod transfer;
 mod upkeep;
