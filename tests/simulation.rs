@@ -1,15 +1,27 @@
 //! The whole engine on the real file store, over a fake disk and a virtual clock, under faults.
 //!
 //! `REDRIVE_SEEDS=0..500 cargo test --release --test simulation` runs that range of seeds.
+//!
+//! A feature has one module, such as `subscriptions`, with what it registers (see `application`),
+//! what callers ask of it (`clients`, `operator`), how it is finished and read once the faults are
+//! over (`ending`), and its `check` (`promises`).
 
 mod simulation {
+    pub mod application;
+    pub mod backups;
     pub mod clients;
     pub mod ending;
+    pub mod engines;
+    pub mod lease;
     pub mod ledger;
     pub mod life;
+    pub mod lockers;
+    pub mod operator;
+    pub mod process;
     pub mod promises;
     pub mod shop;
     pub mod store;
+    pub mod subscriptions;
     pub mod world;
 }
 

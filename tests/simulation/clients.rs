@@ -2,43 +2,40 @@
 
 use redrive::{Engine, Error, Run, to};
 
+use super::engines::Engines;
 use super::ledger::{ACCOUNTS, Account, Deed, Notes, TIMERS, Tally};
 use super::shop::{ANNOTATION, APPROVAL, Checkout, Order};
+use super::subscriptions;
 use super::world::{Fate, Intent, Op, World};
 
 pub fn run_of(engine: &Engine, order: Op) -> Run<Checkout> {
     engine.saga(format!("order-{order}"))
 }
 
-pub struct Client(pub Engine, pub World);
-
-impl Client {
-    pub async fn work(self) {
-        for _ in 0..self.1.below(14) {
-            if self.1.chance(60) {
-                self.1.pause(80).await;
-            }
-            match self.1.below(20) {
-                0..8 => self.book().await,
-                8 => self.look().await,
-                9..11 => self.write().await,
-                11..14 => self.start().await,
-                14..17 => self.disturb_order().await,
-                17..19 => self.set_timer().await,
-                _ => self.cancel_timer().await,
-            }
+pub async fn work(engines: Engines, world: World) {
+    for _ in 0..world.below(14) {
+        if world.chance(60) {
+            world.pause(80).await;
+        }
+        let client = Client(engines.any(), world.clone());
+        match world.below(21) {
+            0..8 => client.book().await,
+            8 => client.look().await,
+            9..11 => client.write().await,
+            11..14 => client.start().await,
+            14..17 => client.disturb_order().await,
+            17..19 => client.set_timer().await,
+            19 => client.cancel_timer().await,
+            _ => subscriptions::subscribe(&client.0, &world).await,
         }
     }
+}
 
+struct Client(Engine, World);
+
+impl Client {
     fn account(&self) -> &'static str {
         ACCOUNTS[self.1.below(ACCOUNTS.len() as u64) as usize]
-    }
-
-    /// One of the last few requests that `wanted` accepts.
-    fn recent(&self, wanted: impl Fn(Intent) -> bool) -> Option<Op> {
-        let facts = &mut *self.1.facts();
-        let ops = (0..facts.requests.len()).rev().filter(|op| wanted(facts.requests[*op].0));
-        facts.rng.choice(Vec::from_iter(ops.take(3)))
     }
 
     async fn book(&self) {
@@ -99,7 +96,7 @@ impl Client {
 
     async fn disturb_order(&self) {
         let Self(engine, world) = self;
-        let Some(order) = self.recent(|intent| intent == Intent::Start) else { return };
+        let Some(order) = world.recent(|intent| intent == Intent::Start) else { return };
         let run = run_of(engine, order);
         let intent = match world.below(7) {
             0 => Intent::Cancel(order),
@@ -125,7 +122,7 @@ impl Client {
 
     async fn cancel_timer(&self) {
         let Self(engine, world) = self;
-        let Some(timer) = self.recent(|intent| matches!(intent, Intent::SetTimer(_))) else { return };
+        let Some(timer) = world.recent(|intent| matches!(intent, Intent::SetTimer(_))) else { return };
         let op = world.begin(Intent::CancelTimer(timer));
         if world.end(op, engine.timers().cancel(&timer.to_string()).await) == Some(false) {
             world.facts().requests[op].1 = Fate::Rejected;

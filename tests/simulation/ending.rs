@@ -9,20 +9,21 @@ use redrive::{Engine, Error, Outcome, Status};
 use super::clients::run_of;
 use super::ledger::{ACCOUNTS, Account, Fact, Nonces, Notes, Tally};
 use super::shop::{APPROVAL, Order};
+use super::subscriptions::{self, Membership};
 use super::world::{Fate, Intent, Op, World};
+use super::{lockers, operator};
 
 pub const TICKER: &str = "ticker";
 
-fn orders(world: &World) -> Vec<Op> {
-    let facts = world.facts();
-    (0..facts.requests.len()).filter(|op| facts.requests[*op].0 == Intent::Start).collect()
-}
-
-/// Approves what was never approved and retries what is stuck. It wakes nothing else.
+/// Resumes what is paused, approves what was never approved and mends what is stuck.
+/// It wakes nothing else.
 pub async fn finish_everything(engine: &Engine, world: &World) {
     let (clock, admin) = (world.clock(), engine.admin());
     engine.timers().cancel(TICKER).await.unwrap();
-    for order in orders(world).into_iter().filter(|order| order % 3 == 0) {
+    operator::finish(engine, world).await;
+    lockers::finish(engine).await;
+    subscriptions::finish(engine, world).await;
+    for order in world.ops(Intent::Start).into_iter().filter(|order| order % 3 == 0) {
         if !world.facts().requests.contains(&(Intent::Approve(order), Fate::Acknowledged)) {
             let _ = run_of(engine, order).signal(APPROVAL, ()).await;
         }
@@ -52,6 +53,9 @@ pub struct Holdings {
     pub counted: Vec<Op>,
     pub noted: Vec<Op>,
     pub orders: BTreeMap<Op, Outcome<Order>>,
+    pub subscriptions: BTreeMap<Op, Membership>,
+    pub lockers: BTreeMap<Op, lockers::Contents>,
+    pub actions: BTreeMap<Op, usize>,
 }
 
 impl Holdings {
@@ -67,7 +71,7 @@ impl Holdings {
             assert!(facts.iter().map(|fact| fact.nonce).eq(viewed), "the view of {id} is not exact");
             accounts.insert(id, facts);
         }
-        for order in orders(world) {
+        for order in world.ops(Intent::Start) {
             match run_of(engine, order).outcome().await {
                 Err(Error::NotFound { .. }) => {}
                 outcome => drop(outcomes.insert(order, outcome.unwrap())),
@@ -77,6 +81,14 @@ impl Holdings {
         let notes = engine.records::<Notes>().get("all").await.unwrap();
         let noted = notes.value.unwrap_or_default().0;
         assert_eq!(notes.revision, noted.len() as u64);
-        Self { accounts, counted, noted, orders: outcomes }
+        Self {
+            accounts,
+            counted,
+            noted,
+            orders: outcomes,
+            subscriptions: subscriptions::outcomes(engine, world).await,
+            lockers: lockers::contents(engine, world).await,
+            actions: operator::recorded(engine, world).await,
+        }
     }
 }

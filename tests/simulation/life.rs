@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-use redrive::store::FileStore;
-use redrive::{Engine, Error, FileOptions, Limit, Schedule, Timestamp, to};
+use redrive::store::{Disk, FileStore};
+use redrive::{Error, FileOptions, Schedule, Timestamp, to};
 use redrive_testkit::{FakeDisk, SeededEntropy, VirtualClock};
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::clients::Client;
-use super::ledger::{Account, Feed, Nonces, Tally, Tick};
-use super::shop::{Build, Checkout, Packing, STEPS_AT_ONCE};
-use super::store::Unreliable;
+use super::engines::Engines;
+use super::ledger::Tick;
+use super::process::Process;
+use super::shop::Build;
 use super::world::{Facts, World};
-use super::{ending, promises};
+use super::{backups, clients, ending, operator, promises};
 
 /// Nothing that is going to happen takes this long.
 const PATIENCE: Duration = Duration::from_hours(12);
@@ -21,6 +22,7 @@ const PATIENCE: Duration = Duration::from_hours(12);
 struct Machine {
     world: World,
     disk: FakeDisk,
+    process: Process,
     entropy: SeededEntropy,
     /// When the last life ended.
     time: Timestamp,
@@ -29,8 +31,14 @@ struct Machine {
 /// Panics if a promise is broken.
 pub fn simulate(seed: u64) -> Facts {
     let (world, time) = (World::new(seed), Timestamp::from_unix_micros(1_800_000_000_000_000));
-    let mut machine =
-        Machine { world: world.clone(), disk: FakeDisk::new(seed), entropy: SeededEntropy::new(seed), time };
+    let disk = FakeDisk::new(seed);
+    let mut machine = Machine {
+        world: world.clone(),
+        process: Process::on(&disk),
+        disk,
+        entropy: SeededEntropy::new(seed),
+        time,
+    };
     for number in 0..2 + world.below(5) {
         machine.boot(async |machine| machine.live_and_die(number == 0).await);
     }
@@ -38,14 +46,21 @@ pub fn simulate(seed: u64) -> Facts {
     let facts = std::mem::take(&mut *world.facts());
     promises::check(&facts, &before);
     assert_eq!(before, after, "a reopening changed what the engine holds");
+    for backup in &facts.backups {
+        paused_runtime().block_on(backups::check(backup, &facts));
+    }
     facts
 }
 
+fn paused_runtime() -> Runtime {
+    Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
 impl Machine {
-    /// Runs `life` on a runtime of its own, whose tasks all die with the power.
+    /// Runs `life` on a runtime of its own, whose tasks all die with the process.
     fn boot<T>(&mut self, life: impl AsyncFnOnce(&Self) -> T) -> T {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let runtime = paused_runtime();
+        self.process = Process::on(&self.disk);
         let result = runtime.block_on(async {
             let clock = VirtualClock::at(self.time + self.world.millis(300));
             self.world.facts().clock = Some(clock.clone());
@@ -54,45 +69,48 @@ impl Machine {
             self.time = clock.now();
             result
         });
-        self.disk.cut_power();
+        let keeps_cache = self.process.was_killed() && self.disk.has_power();
+        if !keeps_cache {
+            self.disk.cut_power();
+        }
         drop(runtime);
         self.calm();
-        self.disk.restore_power();
+        if !keeps_cache {
+            self.disk.restore_power();
+        } else if self.world.chance(70) {
+            // The system fails to write what the dead process left, and tells nobody.
+            self.disk.fail_syncs(0..1);
+            self.disk.sync().unwrap_err();
+        }
         result
     }
 
-    async fn open(&self, build: Build) -> Result<Engine, Error> {
-        let world = || self.world.clone();
+    /// Opens an engine, and half the time a standby, each of a build that `build` chooses.
+    async fn open(&self, build: impl Fn() -> Build) -> Result<Engines, Error> {
         // With a small cache, most commits flush a slice of the index.
         let options = FileOptions::default().inline(true).cache_bytes(2048 << self.world.below(9));
-        let store = FileStore::open_on(self.disk.clone(), options).await?;
-        let builder = Engine::builder()
-            .saga(Packing(world()))
-            .entity(Account(world()))
-            .state(Tally)
-            .job(Tick(world()))
-            .view(Nonces(world()))
-            .projection(Feed(world()))
-            .limit(Limit::Steps, STEPS_AT_ONCE)
-            .limit(Limit::Mailbox, 2)
-            .limit(Limit::Recoveries, 2)
-            .clock(self.world.clock())
-            .entropy(self.entropy.clone());
-        let builder = if build == Build::Absent { builder } else { builder.saga(Checkout(world(), build)) };
-        builder.open_store(Unreliable(store, world())).await
+        let file = FileStore::open_on(self.process.clone(), options).await?;
+        let builds = Vec::from_iter((0..=self.world.below(2)).map(|_| build()));
+        Engines::open(file, &builds, &self.world, &self.entropy).await
     }
 
     fn calm(&self) {
         self.world.facts().stormy = false;
         self.disk.set_full(false);
+        self.disk.clear_planned_fault();
     }
 
     /// Starts the clients and the faults, and returns the clients.
-    fn storm(&self, engine: &Engine) -> JoinSet<()> {
-        self.world.facts().stormy = true;
-        let mut clients: JoinSet<()> =
-            (0..6).map(|_| Client(engine.clone(), self.world.clone()).work()).collect();
-        let timers = engine.timers();
+    fn storm(&self, engines: &Engines) -> JoinSet<()> {
+        let world = || self.world.clone();
+        world().facts().stormy = true;
+        let mut clients: JoinSet<()> = (0..6).map(|_| clients::work(engines.clone(), world())).collect();
+        clients.spawn(operator::work(engines.clone(), world()));
+        if world().chance(30) {
+            let backup = backups::take(engines.clone(), world());
+            clients.spawn(async { drop(backup.await) });
+        }
+        let timers = engines.any().timers();
         clients.spawn(async move {
             let often = Schedule::every(Duration::from_millis(250)).unwrap();
             let _ = timers.set(ending::TICKER, often, to::job::<Tick>(())).await;
@@ -100,15 +118,20 @@ impl Machine {
         clients
     }
 
-    /// Injects the disk's and the clock's faults for a while, or until the power is off.
-    async fn weather(&self, disk_may_fail: bool) {
+    /// Injects the faults of the disk, the lease and the clock for a while, or until the process is dead.
+    async fn weather(&self, engines: &Engines, disk_may_fail: bool) {
         let Self { world, disk, .. } = self;
         let end = Instant::now() + world.millis(900);
-        while Instant::now() < end && disk.has_power() {
+        while Instant::now() < end && self.process.is_running() {
             sleep(Duration::from_millis(20)).await;
             if disk_may_fail && world.fault("I/O errors", 3) {
                 disk.fail_after(world.below(20) as usize);
             }
+            if world.fault("failed syncs", 3) {
+                let first = world.below(4) as usize;
+                disk.fail_syncs(first..first + 1 + world.below(3) as usize);
+            }
+            engines.maybe_fail_over();
             if world.fault("full disks", 2) {
                 disk.set_full(true);
             } else if world.chance(25) {
@@ -123,28 +146,33 @@ impl Machine {
     }
 
     async fn live_and_die(&self, first: bool) {
-        let Self { world, disk, .. } = self;
+        let Self { world, disk, process, .. } = self;
         // Only a real file is made crash-safely, by renaming it.
-        let cut_early = !first && world.chance(20);
-        if cut_early {
+        let dies_early = !first && world.chance(25);
+        if dies_early && world.chance(70) {
             disk.cut_power_after(world.below(12) as usize);
+        } else if dies_early {
+            process.kill_after(world.below(6));
         }
-        let build = [Build::Old, Build::Old, Build::New, Build::New, Build::New, Build::Absent]
-            [world.below(6) as usize];
-        let engine = match self.open(build).await {
-            Err(_) if !disk.has_power() => return world.count("power cuts during recovery"),
+        let builds = [Build::Old, Build::Old, Build::New, Build::New, Build::New, Build::Absent];
+        let engines = match self.open(|| builds[world.below(6) as usize]).await {
+            Err(_) if !process.is_running() => return world.count("power cuts and kills during recovery"),
             opened => opened.unwrap(),
         };
-        let cut = cut_early || world.chance(60);
-        if cut && !cut_early {
+        let doomed = dies_early || world.chance(65);
+        if doomed && !dies_early && world.chance(65) {
             disk.cut_power_after(world.below(900) as usize);
+        } else if doomed && !dies_early {
+            process.kill_after(world.below(100));
         }
-        let clients = self.storm(&engine);
-        self.weather(!cut).await;
-        if !disk.has_power() {
+        let clients = self.storm(&engines);
+        self.weather(&engines, !doomed).await;
+        if process.was_killed() {
+            world.count("kills before a sync");
+        } else if !disk.has_power() {
             world.count("power cuts during a commit");
         } else if world.chance(50) {
-            engine.shutdown(world.millis(30)).await.unwrap();
+            engines.shut_down(world.millis(30)).await;
             clients.join_all().await;
             world.count("shutdowns");
         } else {
@@ -152,20 +180,21 @@ impl Machine {
         }
     }
 
-    /// Returns what the engine holds in the end, and again after a reopening. The faults end while
+    /// Returns what the engine holds in the end, and again after a power cut. The faults end while
     /// it runs, so it has to get over them by itself.
     async fn live_to_the_end(&self) -> (ending::Holdings, ending::Holdings) {
-        let engine = self.open(Build::New).await.unwrap();
-        let clients = self.storm(&engine);
-        self.weather(true).await;
+        let engines = self.open(|| Build::New).await.unwrap();
+        let clients = self.storm(&engines);
+        self.weather(&engines, true).await;
         self.calm();
-        self.disk.clear_planned_fault();
         clients.join_all().await;
+        let engine = engines.active().await;
         ending::finish_everything(&engine, &self.world).await;
         let before = ending::Holdings::of(&engine, &self.world).await;
-        engine.shutdown(Duration::ZERO).await.unwrap();
+        engines.shut_down(Duration::ZERO).await;
+        self.disk.restore_power();
 
-        let engine = self.open(Build::New).await.unwrap();
+        let engine = self.open(|| Build::New).await.unwrap().active().await;
         assert_eq!(engine.admin().verify(|_| {}).await.unwrap().damage, [""; 0]);
         (before, ending::Holdings::of(&engine, &self.world).await)
     }

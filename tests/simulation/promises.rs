@@ -10,6 +10,7 @@ use super::ending::Holdings;
 use super::ledger::{Deed, Fact, Feed, TIMERS, is_refused_a_hold};
 use super::shop::{ATTEMPTS, Order, RESERVE, ROUTE};
 use super::world::{Action, Call, Ending, Facts, Fate, Intent, Op};
+use super::{lockers, operator, subscriptions};
 
 pub fn check(facts: &Facts, held: &Holdings) {
     assert_eq!(facts.breaches, [""; 0]);
@@ -30,15 +31,13 @@ pub fn check(facts: &Facts, held: &Holdings) {
     }
     let orphan = facts.calls.iter().find(|call| !held.orders.contains_key(&call.action.order));
     assert_eq!(orphan, None, "4: a step ran for a run that was never stored");
+    subscriptions::check(facts, &held.subscriptions);
+    lockers::check(facts, &held.lockers);
+    operator::check(facts, &held.actions);
 }
 
 fn all_facts(held: &Holdings, op: Op) -> impl Iterator<Item = &Fact> {
     held.accounts.values().flatten().filter(move |fact| fact.op == op)
-}
-
-/// Whether some request with this intent may have taken effect.
-fn may_have(facts: &Facts, intent: Intent) -> bool {
-    facts.requests.iter().any(|request| request.0 == intent && request.1 != Fate::Rejected)
 }
 
 fn nothing_seen_was_lost(facts: &Facts, held: &Holdings) {
@@ -87,13 +86,23 @@ fn a_request_took_effect_as_it_was_told(
         Intent::SetTimer(_) => {
             if facts.requests.contains(&(Intent::CancelTimer(op), Fate::Acknowledged)) {
                 fate = Fate::Rejected;
-            } else if may_have(facts, Intent::CancelTimer(op)) && fate == Fate::Acknowledged {
+            } else if facts.possible(Intent::CancelTimer(op)) > 0 && fate == Fate::Acknowledged {
                 fate = Fate::Unknown;
             }
             all_facts(held, op).count()
         }
-        Intent::Cancel(_) | Intent::Approve(_) | Intent::CancelTimer(_) => return,
+        // These show only through another request, or are checked by their feature's module.
+        _ => return,
     };
+    assert_allowed(op, (intent, fate), effects);
+}
+
+/// Checks that request `op`, which took effect this many times, was told the truth.
+pub fn assert_effects(facts: &Facts, op: Op, effects: usize) {
+    assert_allowed(op, facts.requests[op], effects);
+}
+
+fn assert_allowed(op: Op, (intent, fate): (Intent, Fate), effects: usize) {
     let allowed = match fate {
         Fate::Acknowledged => 1..=1,
         Fate::Unknown => 0..=1,
@@ -198,7 +207,7 @@ fn a_run_is_done_or_undone(
                 !call.undo && call.ending == Ending::Rejected || failures.count() >= ATTEMPTS as usize
             };
             let justified = match cause.trigger {
-                Trigger::Cancelled => may_have(facts, Intent::Cancel(op)),
+                Trigger::Cancelled => facts.possible(Intent::Cancel(op)) > 0,
                 _ => is_refused_a_hold(op) || calls.iter().any(gave_up),
             };
             assert!(justified, "5, 6: order {op} was undone for no reason ({cause}): {calls:#?}");

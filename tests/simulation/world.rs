@@ -5,8 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fastrand::Rng;
-use redrive::{Error, Timestamp};
+use redrive::{Address, Error, Timestamp};
 use redrive_testkit::VirtualClock;
+
+use super::backups::Backup;
+use super::lockers::Drill;
+use super::subscriptions::Billing;
 
 /// A request's place in [`Facts::requests`], by which the application's data names it.
 pub type Op = usize;
@@ -24,6 +28,14 @@ pub enum Intent {
     Cancel(Op),
     SetTimer(Timestamp),
     CancelTimer(Op),
+    Subscribe,
+    TopUp(Op),
+    Skip(Op),
+    Forget(Op),
+    /// An action on the locker with this id.
+    Drill(Drill, Op),
+    /// Any other work of the operator's.
+    Operate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,9 +101,24 @@ pub struct Facts {
     pub sightings: Vec<Sighting>,
     /// The keys that each tick of the recurring job ran with.
     pub ticks: BTreeMap<Timestamp, BTreeSet<String>>,
+    pub billings: BTreeMap<Op, Billing>,
+    /// What each of the operator's actions was aimed at.
+    pub targets: BTreeMap<Op, Address>,
+    pub backups: Vec<Backup>,
     /// Broken promises, noted where a panic would be caught by the engine.
     pub breaches: Vec<String>,
     pub tally: BTreeMap<&'static str, u64>,
+}
+
+impl Facts {
+    pub fn is_acknowledged(&self, op: Op) -> bool {
+        self.requests[op].1 == Fate::Acknowledged
+    }
+
+    /// How many requests with this intent may have taken effect.
+    pub fn possible(&self, intent: Intent) -> usize {
+        self.requests.iter().filter(|request| request.0 == intent && request.1 != Fate::Rejected).count()
+    }
 }
 
 #[derive(Clone)]
@@ -171,6 +198,19 @@ impl World {
         let requests = &mut self.facts().requests;
         requests.push((intent, Fate::Unknown));
         requests.len() - 1
+    }
+
+    /// The requests with this intent.
+    pub fn ops(&self, intent: Intent) -> Vec<Op> {
+        let facts = self.facts();
+        (0..facts.requests.len()).filter(|op| facts.requests[*op].0 == intent).collect()
+    }
+
+    /// One of the last few requests that `wanted` accepts.
+    pub fn recent(&self, wanted: impl Fn(Intent) -> bool) -> Option<Op> {
+        let facts = &mut *self.facts();
+        let ops = (0..facts.requests.len()).rev().filter(|op| wanted(facts.requests[*op].0));
+        facts.rng.choice(Vec::from_iter(ops.take(3)))
     }
 
     /// Records what the engine told the caller of `op`.
