@@ -161,7 +161,7 @@ fn nonsense_causes_no_panic_and_no_allocation_out_of_proportion() {
     let count = env::var("REDRIVE_MUTATIONS").map_or(400, |count| count.parse().expect("a whole number"));
     let (mut reported, mut most) = (0, 0);
     // The last gives a state that replays, and from which no move is possible.
-    for seed in (0..count - 1).chain([1465]) {
+    for seed in (0..count - 1).chain([4822]) {
         let rng = &mut Rng::with_seed(seed);
         let original = rng.choice(&originals).unwrap().clone();
         let (damaged, memory) = measured(mutant(original, rng), rng);

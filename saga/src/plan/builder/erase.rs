@@ -73,7 +73,10 @@ impl<T: Storable> Late<T> {
     ) -> Fold<[Payload]> {
         let value = value.clone();
         self.fold(move |data, stored: &[Payload]| {
-            stored.iter().try_for_each(|stored| value.read(stored).map(|value| keep(data, value)))
+            for stored in stored {
+                keep(data, value.read(stored)?);
+            }
+            Ok(())
         })
     }
 
