@@ -1,11 +1,13 @@
 //! A URL in the place of a file.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use redrive::postgres::{PostgresOptions, PostgresStore};
+use redrive::store::{Epoch, RowChange, Store, Write};
 use redrive::{Role, Status};
 
 use crate::console::Console;
-use crate::server::{PASSWORD, Server};
+use crate::server::{PASSWORD, Server, program};
 use crate::shop::{APPROVAL, Approval, Command, Order, Shop, place, reach, stock, stop, tell};
 use crate::support::{FILE, HOSTILE, Running, STOCK, Site, assert_has};
 
@@ -102,6 +104,32 @@ async fn runs_in_flight_and_pending_timers_survive_a_copy_each_way() {
     let imported = &format!("{}?schema=imported", server.url());
     site.ok(&["import", "lines", imported]);
     assert_eq!(site.ok(&["export", imported]), site.ok(&["export", "back"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn an_export_that_nobody_reads_holds_no_snapshot() {
+    let (server, site) = (Server::start(), Site::empty());
+    let url = &server.url();
+    let store = PostgresStore::connect(url, PostgresOptions::default()).await.unwrap();
+    let rows = (0..4000_u16).map(|key| RowChange::Put([[200, 0], key.to_be_bytes()].concat(), vec![7; 1000]));
+    store.commit(Epoch::VISITOR, vec![Write::rows(rows.collect())]).await.unwrap();
+
+    let mut export = Running::start(&mut site.command(&["export", url]));
+    export.line_with("\"row\"");
+    let holders =
+        "SELECT pid FROM pg_stat_activity WHERE application_name = 'redrive' AND backend_xmin IS NOT NULL";
+    let mut psql = std::process::Command::new(program("psql"));
+    psql.args([url, "-Atc", holders]);
+    let began = Instant::now();
+    loop {
+        let answer = psql.output().unwrap();
+        if answer.status.success() && answer.stdout.is_empty() {
+            break;
+        }
+        assert!(began.elapsed() < Duration::from_secs(60), "{answer:?}");
+    }
+    assert!(export.child.try_wait().unwrap().is_none(), "the export did not wait for its reader");
 }
 
 fn approval() -> Approval {

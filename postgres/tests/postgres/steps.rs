@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use redrive::{Engine, Outcome, Plan, Role, Saga, Status, StepContext, StepError};
+use redrive::{Engine, Health, Outcome, Plan, Role, Saga, Status, StepContext, StepError};
 use tokio::sync::SetOnce;
 
-use crate::{SHORT_LEASE, Server, connect, eventually, with_short_lease};
+use crate::{SHORT_LEASE, Server, eventually, with_short_lease};
 
 const RUNS: usize = 64;
 
@@ -72,30 +72,27 @@ async fn a_step_that_blocks_the_only_thread_for_longer_than_the_lease_is_called_
     assert_eq!(engine.admin().freeze().await.unwrap().position().await.unwrap().epoch.0, 1);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PostgreSQL"]
-async fn results_that_come_while_the_server_restarts_are_kept() {
+/// Stops the server under many steps, lets them end, and starts it again once the engine's health
+/// shows that the outage `is_long_enough`.
+async fn restart_under_steps(is_long_enough: fn(Health) -> bool) {
     let (server, bank) = (Server::start(), Arc::<Bank>::default());
-    let store = connect(&server.url()).await.unwrap();
-    let engine = Engine::builder().saga(Pay(bank.clone())).open_store(store).await.unwrap();
+    let engine = Engine::builder().saga(Pay(bank.clone())).open_postgres(server.url()).await.unwrap();
     bank.called_by(&engine, RUNS).await;
     server.stop("fast");
     bank.answer.set(Duration::ZERO).unwrap();
-    eventually(async || (!engine.health().is_healthy()).then_some(())).await;
+    eventually(async || is_long_enough(engine.health()).then_some(())).await;
     server.resume();
     bank.assert_paid_once(&engine, RUNS).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
+async fn results_that_come_while_the_server_restarts_are_kept() {
+    restart_under_steps(|health| !health.is_healthy()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
 async fn results_are_kept_through_a_restart_that_outlasts_the_lease() {
-    let (server, bank) = (Server::start(), Arc::<Bank>::default());
-    let store = connect(&server.url()).await.unwrap();
-    let engine = Engine::builder().saga(Pay(bank.clone())).open_store(store).await.unwrap();
-    bank.called_by(&engine, RUNS).await;
-    server.stop("fast");
-    bank.answer.set(Duration::ZERO).unwrap();
-    engine.wait_for_role(Role::Standby).await.unwrap();
-    server.resume();
-    bank.assert_paid_once(&engine, RUNS).await;
+    restart_under_steps(|health| health.role == Role::Standby).await;
 }
