@@ -81,3 +81,30 @@ async fn compaction_shrinks_a_live_file_after_runs_are_forgotten() {
     assert!(size() < before / 2, "{before} to {}", size());
     assert_eq!(site.runs(FILE, &[]), STOCK);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs strace"]
+async fn each_command_that_makes_a_file_syncs_its_folder_afterwards() {
+    let (site, traces) = (Site::closed().await, tempfile::tempdir().unwrap());
+    let (folder, trace) = (site.path("made"), traces.path().join("trace"));
+    std::fs::create_dir(&folder).unwrap();
+    for (command, from, to) in [
+        ("export", FILE, "made/lines"),
+        ("import", "made/lines", "made/imported"),
+        ("backup", FILE, "made/backup"),
+        ("copy", FILE, "made/copy"),
+    ] {
+        let mut strace = std::process::Command::new("strace");
+        strace
+            .args(["--follow-forks", "--decode-fds=path", "--trace=fsync,renameat2,linkat", "--output"])
+            .arg(&trace);
+        strace.args([env!("CARGO_BIN_EXE_redrive"), command, from, to]).current_dir(site.path(""));
+        assert!(strace.output().unwrap().status.success(), "{command}");
+        let calls = std::fs::read_to_string(&trace).unwrap();
+        let (_, after_naming) = calls.rsplit_once(&format!("{to}\"")).unwrap();
+        assert!(
+            after_naming.lines().any(|call| call.contains("fsync(") && call.contains("/made>")),
+            "{calls}"
+        );
+    }
+}

@@ -82,7 +82,12 @@ impl Source {
             Medium::Path(path) => match fs::metadata(path) {
                 Ok(found) if !found.is_file() => Err(FileError::Store(StoreError::Foreign { place })),
                 Ok(found) if found.len() == 0 => Err(FileError::Store(StoreError::Empty { place })),
-                Ok(_) => Ok(()),
+                Ok(_) => {
+                    // Whoever made the file may have died before this. Not every folder that
+                    // holds a usable file can be read or synced, so a failure is no refusal.
+                    let _ = sync_folder_of(path);
+                    Ok(())
+                }
                 Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause.into()),
                 Err(_) if self.options.create => create(path),
                 Err(_) => Err(FileError::Store(StoreError::Missing { place })),
@@ -154,9 +159,15 @@ fn create(path: &Path) -> Result<(), FileError> {
         Err(lost) if lost.error.kind() == ErrorKind::AlreadyExists => {}
         published => drop(published.map_err(|failed| failed.error)?),
     }
-    #[cfg(unix)]
-    fs::File::open(folder)?.sync_all()?;
-    Ok(())
+    Ok(sync_folder_of(path)?)
+}
+
+/// Makes the name of the file at the absolute `path` survive a power cut.
+fn sync_folder_of(path: &Path) -> io::Result<()> {
+    match path.parent() {
+        Some(folder) if cfg!(unix) => fs::File::open(folder)?.sync_all(),
+        _ => Ok(()),
+    }
 }
 
 fn initialise(database: Database) -> Result<(), FileError> {
