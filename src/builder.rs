@@ -3,16 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use redrive_core::host::{Factory, Interceptor, Link, Surroundings};
+use redrive_core::host::{self, Interceptor, Link, Surroundings};
 use redrive_core::store::{FileStore, Store};
 use redrive_core::{EntityKind, Limits, ProjectionKind, SystemClock, SystemEntropy, panic};
 use redrive_saga::Definition;
 
 use crate::admin::Server;
-use crate::supervisor::{self, Application};
+use crate::application::Application;
 use crate::{
-    Clock, DurableState, Engine, Entity, EntityOptions, Entropy, Error, FileOptions, Job, JobSaga, Kind,
-    Latest, Limit, Plan, Projection, Role, Saga, View,
+    Clock, DurableState, Engine, Entity, EntityOptions, Entropy, Error, FileOptions, Job, JobSaga, Latest,
+    Limit, Plan, Projection, Role, Saga, View,
 };
 
 type Registration = Box<dyn FnOnce(&mut Application, &Limits) -> Result<(), Error> + Send>;
@@ -36,32 +36,9 @@ struct Unopened(Link);
 
 impl Drop for Unopened {
     fn drop(&mut self) {
-        if self.0.role() == Role::Opening {
+        if self.0.current().0 == Role::Opening {
             self.0.set(Role::Stopped, None);
         }
-    }
-}
-
-impl Application {
-    fn claim(&self, kind: &Kind) -> Result<(), Error> {
-        if self.has(kind) {
-            return Err(Error::invalid(
-                format!("registration of {kind}"),
-                "the name is registered twice; give each type its own `NAME`",
-            ));
-        }
-        kind.check()
-    }
-
-    fn add(&mut self, kind: Kind, factory: impl Factory) -> Result<(), Error> {
-        self.claim(&kind)?;
-        self.factories.insert(kind, Arc::new(factory));
-        Ok(())
-    }
-
-    fn add_projection(&mut self, projection: ProjectionKind) -> Result<(), Error> {
-        self.projections.push(projection.address().clone());
-        self.add(projection.address().kind().clone(), projection)
     }
 }
 
@@ -244,14 +221,10 @@ impl Builder {
         store: Arc<dyn Store>,
         socket: Option<Server>,
     ) -> Result<Engine, Error> {
-        let surroundings = Surroundings {
-            store,
-            clock: self.clock,
-            entropy: self.entropy,
-            limits,
-            interceptor: self.interceptor,
-        };
-        supervisor::start(application, surroundings, self.link.0.clone(), socket).await?;
+        let surroundings =
+            Surroundings { clock: self.clock, entropy: self.entropy, limits, interceptor: self.interceptor };
+        host::start(store, surroundings, application.into_catalog(&limits), self.link.0.clone(), socket)
+            .await?;
         Ok(Engine::new(self.link.0.keeping()))
     }
 }

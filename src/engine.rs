@@ -48,16 +48,22 @@ pub struct Engine {
 pub struct Health {
     /// Its role.
     pub role: Role,
-    /// Why its last commit failed, unless one has succeeded since. It keeps trying by itself.
+    /// Why calls, timers or messages are not being served: a commit or a read has failed, or has had
+    /// no answer for five seconds, or the engine is shutting down. For a standby, why it could not
+    /// take over. It keeps trying by itself, and this clears when it succeeds.
     pub problem: Option<StoreError>,
+    /// The first 100 damaged rows that it has passed over, each named. All else is served.
+    pub damaged: Vec<String>,
 }
 
 impl Health {
     pub(crate) fn of(link: &Link) -> Self {
-        Self { role: link.role(), problem: link.current().and_then(|host| host.problem()) }
+        let (role, node) = link.current();
+        let (problem, damaged) = node.map(|node| (node.problem(), node.damaged())).unwrap_or_default();
+        Self { role, problem, damaged }
     }
 
-    /// Whether it is active, and its store takes writes.
+    /// Whether it is active, and serves calls, timers and messages.
     pub fn is_healthy(&self) -> bool {
         self.role == Role::Active && self.problem.is_none()
     }
@@ -145,11 +151,17 @@ impl Engine {
     /// Refuses new calls, serves those that are queued, gives running steps `grace` to end, and
     /// closes the store. A step that is cut off runs again at the next `open`; nothing is undone.
     ///
+    /// Meanwhile, the calls that a running step makes are still served. If it is called again, the
+    /// grace period that ends first counts.
+    ///
     /// When it returns, the file can be opened again, and every handle fails with
     /// [`Error::ShuttingDown`]. Dropping the future does not stop the shutdown.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutcomeUnknown`] if the last commits have not ended five seconds after the grace period.
+    /// The engine has stopped all the same, and nothing that was acknowledged is lost.
     pub async fn shutdown(&self, grace: Duration) -> Result<(), Error> {
-        self.link.request_stop(grace);
-        self.link.wait_for(|_| false).await;
-        Ok(())
+        self.link.shut_down(grace).await
     }
 }

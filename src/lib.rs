@@ -1,11 +1,11 @@
 #![doc = include_str!("../README.md")]
 
 pub mod admin;
+mod application;
 mod builder;
 mod engine;
 #[cfg(doctest)]
 mod guides;
-mod supervisor;
 pub mod to;
 
 pub use redrive_core::host::{Lifecycle, ReplayFilter, Role};

@@ -15,6 +15,7 @@ pub mod panic;
 mod projection;
 pub mod query;
 pub mod rows;
+pub mod scan;
 pub mod snapshot;
 pub mod store;
 mod time;

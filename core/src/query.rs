@@ -9,7 +9,8 @@ use std::task::{self, Poll};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use crate::host::{Host, Link};
+use crate::host::{Link, Node};
+use crate::scan::Scan;
 use crate::store::{Event, EventData, Key, KeyRange, LogFilter, Marks, Offset};
 use crate::{Address, Entity, Error, Kind, Timestamp, panic};
 
@@ -138,12 +139,14 @@ pub async fn ids(
     after: Option<&str>,
     limit: usize,
 ) -> Result<Vec<String>, Error> {
-    let (host, mut range, mut ids) = (link.host().await?, id_range(kind, prefix, after), Vec::new());
-    while ids.len() < limit && !range.is_empty() {
-        let heads = host.reader().next_heads(&mut range, None, (limit - ids.len()).clamp(64, PAGE)).await?;
-        let present =
-            heads.iter().filter(|(_, head)| head.sequence > 0 && !head.marks.contains(Marks::DELETED));
-        ids.extend(present.map(|(address, _)| address.id().to_owned()).take(limit - ids.len()));
+    let (node, mut ids) = (link.node().await?, Vec::new());
+    let mut heads = Scan::heads(node.reader(), id_range(kind, prefix, after), None);
+    while ids.len() < limit
+        && let Some((address, head)) = heads.next().await?
+    {
+        if head.sequence > 0 && !head.marks.contains(Marks::DELETED) {
+            ids.push(address.id().to_owned());
+        }
     }
     Ok(ids)
 }
@@ -191,7 +194,7 @@ impl<T: Send + 'static> Query<T> {
     fn run(self, live: bool) -> EventStream<T> {
         let Self { link, cursor, decoder } = self;
         let pages = stream::try_unfold((link, cursor), move |(link, mut cursor)| async move {
-            let page = cursor.next(&*link.host().await?, live).await?;
+            let page = cursor.next(&*link.node().await?, live).await?;
             Ok::<_, Error>(page.map(|page| (stream::iter(page).map(Ok), (link, cursor))))
         });
         let envelopes =
@@ -221,27 +224,27 @@ impl Cursor {
     }
 
     /// The next events, at least one, or `None` at the end.
-    pub(crate) async fn next(&mut self, host: &Host, live: bool) -> Result<Option<Vec<Event>>, Error> {
+    pub(crate) async fn next(&mut self, node: &Node, live: bool) -> Result<Option<Vec<Event>>, Error> {
         if let Some(stream) = &self.stream {
-            host.check_address(&stream.address)?;
+            node.check_address(&stream.address)?;
         }
         if let Some(tag) = &self.filter.tag {
-            host.limits().check_id(tag, "the tag of a query")?;
+            node.limits().check_id(tag, "the tag of a query")?;
         }
         if !live && self.end.is_none() {
-            self.end = Some(host.reader().position().await?.offset);
+            self.end = Some(node.reader().position().await?.offset);
         }
         let end = self.end.unwrap_or(Offset::END);
         while self.after < end && !self.is_past_bound() {
             // The store may answer without yielding, and a rare filter means many reads.
             tokio::task::consume_budget().await;
-            let next_commit = host.next_commit();
+            let next_commit = node.next_commit();
             let after = self.after;
-            let (mut events, caught_up) = self.read(host).await?;
+            let (mut events, caught_up) = self.read(node).await?;
             events.retain(|event| after < event.offset && event.offset <= end);
             match (events.is_empty(), caught_up) {
                 (false, _) => return Ok(Some(events)),
-                (true, true) if live && !self.is_past_bound() => host.while_open(next_commit).await?,
+                (true, true) if live && !self.is_past_bound() => node.while_serving(next_commit).await?,
                 (true, true) => break,
                 (true, false) => {}
             }
@@ -254,15 +257,15 @@ impl Cursor {
     }
 
     /// Reads on, and says whether there was nothing more to read.
-    async fn read(&mut self, host: &Host) -> Result<(Vec<Event>, bool), Error> {
+    async fn read(&mut self, node: &Node) -> Result<(Vec<Event>, bool), Error> {
         let Some(stream) = &mut self.stream else {
-            let page = host.reader().log(&self.filter, self.after, PAGE).await?;
+            let page = node.reader().log(&self.filter, self.after, PAGE).await?;
             self.after = self.after.max(page.reached);
             return Ok((page.events, page.reached >= page.end));
         };
         // Read first, so that every event up to it is in the page unless it has been deleted.
-        let written = host.reader().head(&stream.address).await?.map_or(0, |head| head.sequence);
-        let page = host.reader().events(&stream.address, stream.next..=stream.last, PAGE).await?;
+        let written = node.reader().head(&stream.address).await?.map_or(0, |head| head.sequence);
+        let page = node.reader().events(&stream.address, stream.next..=stream.last, PAGE).await?;
         if let Some(last) = page.items.last() {
             (stream.next, self.after) = (last.sequence + 1, self.after.max(last.offset));
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use redrive_core::host::{Behavior, Factory, Handled, Input, Link, Recover, Recovery, Turn, no_reply};
+use redrive_core::host::{Behavior, Call, Factory, Link, Question, Recover, Recovery, Turn};
 use redrive_core::message::{Action, Order};
 use redrive_core::query::{self, Query};
 use redrive_core::store::{Event, Marks};
@@ -69,17 +69,16 @@ impl<R: Record> Records<R> {
 
     /// The value under `id`, and its revision.
     pub async fn get(&self, id: &str) -> Result<Revised<R>, Error> {
-        let (value, revision): (Option<Payload>, u64) =
-            self.link.host().await?.ask(&self.kind.address(id), Request::Get, None).await?;
+        let Revised { value, revision } = self.link.node().await?.ask(&self.kind.address(id), Get).await?;
         Ok(Revised { value: value.map(|value| self.format.read(&value)).transpose()?, revision })
     }
 
     /// Stores `value` if the record is still at `revision`, which is 0 for a new id, and returns
     /// the new revision. Otherwise it fails with [`Error::Conflict`], which has the present one.
     pub async fn put(&self, id: &str, value: &R, revision: u64) -> Result<u64, Error> {
-        let host = self.link.host().await?;
-        let value = Some(self.format.write(value, host.limits())?.payload);
-        host.ask(&self.kind.address(id), Request::Set { value, seen: revision }, None).await
+        let node = self.link.node().await?;
+        let value = Some(self.format.write(value, node.limits())?.payload);
+        node.call(&self.kind.address(id), Change::Set { value, seen: revision }, None).await
     }
 
     /// Changes the value, starting from `Default` if there is none, and returns the new revision.
@@ -94,22 +93,22 @@ impl<R: Record> Records<R> {
             change(&mut value);
             Ok(format.write(&value, limits)?.payload)
         });
-        self.link.host().await?.ask(&self.kind.address(id), Request::Update(update), None).await
+        self.link.node().await?.call(&self.kind.address(id), Change::Update(update), None).await
     }
 
     /// Deletes the value if the record is still at `revision`, and returns the new revision.
     pub async fn delete(&self, id: &str, revision: u64) -> Result<u64, Error> {
         self.link
-            .host()
+            .node()
             .await?
-            .ask(&self.kind.address(id), Request::Set { value: None, seen: revision }, None)
+            .call(&self.kind.address(id), Change::Set { value: None, seen: revision }, None)
             .await
     }
 
     /// Deletes the value at whatever revision it is, and notes that in the audit log.
     pub async fn erase(&self, id: &str) -> Result<(), Error> {
-        let order = Input::Order(Order { action: Action::Erase, reason: None });
-        self.link.host().await?.call(&self.kind.address(id), order, None).await.map(drop)
+        let order = Order { action: Action::Erase, reason: None };
+        self.link.node().await?.order(&self.kind.address(id), order).await
     }
 
     /// Up to `limit` ids that have a value, begin with `prefix` and come after `after`.
@@ -137,10 +136,41 @@ impl<R> Clone for Records<R> {
 
 type Update = Box<dyn FnOnce(Option<&Payload>, &Limits) -> Result<Payload, Error> + Send>;
 
-enum Request {
-    Get,
+struct Get;
+
+impl Question for Get {
+    type To = Slot;
+    type Reply = Revised<Payload>;
+
+    fn answer(self, slot: &Slot, revision: u64) -> Result<Revised<Payload>, Error> {
+        Ok(Revised { value: slot.value.clone(), revision })
+    }
+}
+
+enum Change {
     Set { value: Option<Payload>, seen: u64 },
     Update(Update),
+}
+
+impl Call for Change {
+    type To = Slot;
+    /// The new revision.
+    type Reply = u64;
+
+    fn decide(self, slot: &mut Slot, turn: &mut Turn<'_>) -> Result<u64, Error> {
+        let revision = turn.sequence();
+        let value = match self {
+            Self::Set { value, seen } if seen == revision => value,
+            Self::Set { seen, .. } => {
+                let reason =
+                    format!("it is at revision {revision}, not {seen}; read it again, or use `update`");
+                return Err(Error::conflict(turn.address(), revision, reason));
+            }
+            Self::Update(update) => Some(update(slot.value.as_ref(), turn.limits())?),
+        };
+        slot.store(value, turn);
+        Ok(turn.sequence())
+    }
 }
 
 /// Makes the behaviour of every record, whatever its type: the host only handles bytes.
@@ -169,32 +199,24 @@ impl Recover for Slot {
     }
 }
 
+impl Slot {
+    fn store(&mut self, value: Option<Payload>, turn: &mut Turn<'_>) {
+        turn.trim(turn.sequence());
+        turn.append(change::event(value.clone()));
+        turn.set_marks(Marks::DELETED.when(value.is_none()));
+        self.value = value;
+    }
+}
+
 impl Behavior for Slot {
-    fn handle(&mut self, input: Input, turn: &mut Turn<'_>) -> Result<Handled, Error> {
-        let (address, revision) = (turn.address(), turn.sequence());
-        self.value = match input {
-            Input::RecoveryCompleted => return no_reply(),
-            Input::Order(Order { action: Action::Erase, .. }) if self.value.is_none() => return no_reply(),
-            Input::Order(Order { action: Action::Erase, .. }) => None,
-            Input::Local(request) => {
-                match *request.downcast().map_err(|_| Error::not_registered(address.kind()))? {
-                    Request::Get => return Ok(Handled::Done(Box::new((self.value.clone(), revision)))),
-                    Request::Set { value, seen } if seen == revision => value,
-                    Request::Set { seen, .. } => {
-                        let reason = format!(
-                            "it is at revision {revision}, not {seen}; read it again, or use `update`"
-                        );
-                        return Err(Error::conflict(address, revision, reason));
-                    }
-                    Request::Update(update) => Some(update(self.value.as_ref(), turn.limits())?),
-                }
-            }
-            _ => return Err(Error::refused(address, "a record can only be erased")),
-        };
-        turn.append(change::event(self.value.clone()));
-        turn.trim(revision);
-        turn.set_marks(Marks::DELETED.when(self.value.is_none()));
-        Ok(Handled::Done(Box::new(revision + 1)))
+    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
+        if order.action != Action::Erase {
+            return Err(Error::refused(turn.address(), "a record can only be erased"));
+        }
+        if self.value.is_some() {
+            self.store(None, turn);
+        }
+        Ok(())
     }
 }
 

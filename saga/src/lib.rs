@@ -30,7 +30,7 @@ pub use crate::plan::saga::{Saga, SagaOptions};
 pub use crate::plan::signal::Signal;
 pub use crate::plan::step::{StepContext, StepError, StepFn, UndoFn};
 pub use crate::run::handle::{Run, RunView, Started, Watch};
-pub use crate::run::kind::SagaKind;
+pub use crate::run::sagas::Sagas;
 pub use crate::run::target::{SagaTarget, SignalMessage, StartMessage};
 pub use crate::stored::outcome::{Cause, Failure, Outcome, Status, Trigger};
 pub use crate::stored::shape::{Role, Shape};

@@ -2,14 +2,15 @@
 
 use std::time::SystemTime;
 
-use redrive_core::host::{Input, Link};
+use redrive_core::host::Link;
 use redrive_core::message::{Audited, Content, Letter, Mail, Order};
 use redrive_core::rows::{self, Space};
-use redrive_core::store::{self, Epoch, KeyRange, Reader, Write};
+use redrive_core::scan::Scan;
+use redrive_core::store::{Epoch, KeyRange, Reader, Write};
 use redrive_core::wire;
 
-use super::{Action, Admin, PAGE, Source};
-use crate::{Address, Error, Family, Timestamp};
+use super::{Action, Admin, Source};
+use crate::{Address, Error, Family, StoreError, Timestamp};
 
 /// An action that an engine has carried out, or found it could not after it had been left for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,9 +60,11 @@ impl Admin {
         self.check_pauses(address, action).await?;
         let store = &*self.reader().await?;
         match (address.kind().family(), action) {
-            (_, RetryMessage(number) | DiscardMessage(number)) => {
-                check_failing(store, address, *number).await
-            }
+            (_, RetryMessage(number)) => check_failing(store, address, *number).await,
+            (_, DiscardMessage(number)) => match check_failing(store, address, *number).await {
+                Err(Error::Store(StoreError::Damaged { .. })) => Ok(()),
+                checked => checked,
+            },
             (Family::Timer, FireTimer(_) | Cancel | CancelTimer(_) | Pause | Resume) => {
                 redrive_timers::check_action(store, address, action.clone()).await
             }
@@ -100,30 +103,23 @@ impl Admin {
     /// The last `limit` actions, on `address` or on anything, the latest first.
     pub async fn actions(&self, address: Option<&Address>, limit: usize) -> Result<Vec<ActionRecord>, Error> {
         let (store, mut records) = (self.reader().await?, Vec::new());
-        let mut range = KeyRange::prefix(&rows::key(Space::Audit));
-        while records.len() < limit {
-            let page = store.rows(range.clone(), store::Order::Descending, PAGE).await?;
-            for row in page.items {
-                let Audited { time, address: target, action, reason, refusal } =
-                    wire::decode(&row.value, "the record of an action")?;
-                if address.is_none_or(|address| *address == target) {
-                    records.push(ActionRecord { time, address: target, action, reason, refusal });
-                }
-                range.end = row.key;
+        let mut rows = Scan::rows_backwards(&*store, KeyRange::prefix(&rows::key(Space::Audit)));
+        while records.len() < limit
+            && let Some(row) = rows.next().await?
+        {
+            let Audited { time, address: target, action, reason, refusal } =
+                wire::decode(&row.value, "the record of an action")?;
+            if address.is_none_or(|address| *address == target) {
+                records.push(ActionRecord { time, address: target, action, reason, refusal });
             }
-            if !page.more {
-                break;
-            }
-            tokio::task::yield_now().await;
         }
-        records.truncate(limit);
         Ok(records)
     }
 }
 
 /// Has the engine behind `link` carry out `order`.
 pub(super) async fn give(link: &Link, address: &Address, order: Order) -> Result<(), Error> {
-    link.host().await?.call(address, Input::Order(order), None).await.map(drop)
+    link.node().await?.order(address, order).await
 }
 
 async fn check_failing(store: &dyn Reader, address: &Address, number: u64) -> Result<(), Error> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use redrive_core::host::Note;
+use redrive_core::scan::Scan;
 use redrive_core::snapshot;
 use redrive_core::store::{Event, Head, Marks};
 
@@ -89,12 +90,7 @@ impl Admin {
         let store = self.reader().await?;
         let head = store.head(address).await?.ok_or_else(|| Error::not_found(address))?;
         let skipped = head.sequence.saturating_sub(events as u64).max(head.trimmed);
-        let (mut found, mut next) = (Vec::new(), skipped + 1);
-        while next <= head.sequence {
-            let page = store.events(address, next..=head.sequence, events).await?.items;
-            next = page.last().map_or(head.sequence, |event| event.sequence) + 1;
-            found.extend(page);
-        }
+        let found = Scan::events(&*store, address, skipped + 1..=head.sequence).take(events).await?;
         let snapshot = snapshot::load(&*store, address, SnapshotSelection::LATEST).await?;
         Ok(EntityDetail {
             summary: EntitySummary::new(address.clone(), &head),

@@ -5,10 +5,11 @@ use std::ops::ControlFlow;
 
 use redrive_core::query::id_range;
 use redrive_core::rows::{self, Space};
+use redrive_core::scan::Scan;
 use redrive_core::store::{Head, Key, KeyRange, Marks, Order, Reader};
 use redrive_saga::Summary;
 
-use super::{Admin, PAGE};
+use super::Admin;
 use crate::{Address, Error, Family, Kind, Status, Timestamp};
 
 /// What to list or count. The default lets everything pass, and each method narrows it.
@@ -104,21 +105,15 @@ impl Filter {
             if let Some(after) = after {
                 range = range.after(&Key::new().address(after));
             }
-            // Small at first, so that a short listing reads little more than it shows.
-            let mut page = 64;
-            while !range.is_empty() {
-                for (address, head) in store.next_heads(&mut range, mark, page).await? {
-                    if self.admits_age(head.created, head.updated)
-                        && status.is_none_or(|wanted| Summary::is_listed(&head, wanted))
-                        && !head.marks.contains(Marks::DELETED)
-                        && visit(address, head)?.is_break()
-                    {
-                        return Ok(());
-                    }
+            let mut heads = Scan::heads(store, range, mark);
+            while let Some((address, head)) = heads.next().await? {
+                if self.admits_age(head.created, head.updated)
+                    && status.is_none_or(|wanted| Summary::is_listed(&head, wanted))
+                    && !head.marks.contains(Marks::DELETED)
+                    && visit(address, head)?.is_break()
+                {
+                    return Ok(());
                 }
-                page = PAGE.min(page * 4);
-                // A store may answer without ever yielding, and the engine shares this runtime.
-                tokio::task::yield_now().await;
             }
         }
         Ok(())

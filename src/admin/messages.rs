@@ -2,10 +2,11 @@
 
 use redrive_core::message::{Content, Mail};
 use redrive_core::rows::{self, Space};
+use redrive_core::scan::Scan;
 use redrive_core::store::{KeyRange, Row};
 use redrive_core::wire;
 
-use super::{Admin, Filter, PAGE};
+use super::{Admin, Filter};
 use crate::{Address, Error, Payload, Timestamp};
 
 /// A message in its target's inbox.
@@ -56,6 +57,25 @@ impl PendingMessage {
         })
     }
 
+    /// Like [`decode`](Self::decode), but a message that is damaged shows as parked, so that an
+    /// operator finds it and can discard it.
+    fn of(row: &Row) -> Result<Self, Error> {
+        Self::decode(row).or_else(|damage| {
+            let (to, mut rest) = rows::owner_of(&row.key)?;
+            Ok(Self {
+                to,
+                number: rest.number()?,
+                from: None,
+                sent: Timestamp::default(),
+                subject: "damaged".to_owned(),
+                payload: None,
+                failures: 1,
+                error: Some(damage.to_string()),
+                parked: true,
+            })
+        })
+    }
+
     fn passes(&self, filter: &Filter) -> bool {
         filter.admits_owner(&self.to)
             && filter.admits_health(self.failures > 0)
@@ -80,10 +100,10 @@ impl Admin {
 
     /// How many messages pass `filter`.
     pub async fn count_messages(&self, filter: &Filter) -> Result<u64, Error> {
-        let (mut count, mut page) = (0, self.messages(filter, None, PAGE).await?);
-        while !page.is_empty() {
-            count += page.len() as u64;
-            page = self.messages(filter, page.last(), PAGE).await?;
+        let (store, mut count) = (self.reader().await?, 0);
+        let mut rows = Scan::rows(&*store, KeyRange::prefix(&rows::key(Space::Inbox)));
+        while let Some(row) = rows.next().await? {
+            count += u64::from(PendingMessage::of(&row)?.passes(filter));
         }
         Ok(count)
     }
@@ -95,18 +115,17 @@ impl Admin {
 
     async fn messages_in(
         &self,
-        mut range: KeyRange,
+        range: KeyRange,
         filter: &Filter,
         limit: usize,
     ) -> Result<Vec<PendingMessage>, Error> {
         let (store, mut messages) = (self.reader().await?, Vec::new());
-        while messages.len() < limit && !range.is_empty() {
-            for row in store.next_rows(&mut range, PAGE).await? {
-                messages.extend(Some(PendingMessage::decode(&row)?).filter(|message| message.passes(filter)));
-            }
-            tokio::task::yield_now().await;
+        let mut rows = Scan::rows(&*store, range);
+        while messages.len() < limit
+            && let Some(row) = rows.next().await?
+        {
+            messages.extend(Some(PendingMessage::of(&row)?).filter(|message| message.passes(filter)));
         }
-        messages.truncate(limit);
         Ok(messages)
     }
 }

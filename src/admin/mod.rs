@@ -121,7 +121,7 @@ impl Admin {
     /// Drop it soon: while it lives, the store cannot reuse space.
     pub async fn freeze(&self) -> Result<Arc<dyn Reader>, Error> {
         match &self.source {
-            Source::Engine(link) => Ok(link.host().await?.surroundings().store.freeze().await?),
+            Source::Engine(link) => Ok(link.node().await?.store().freeze().await?),
             Source::Socket(client) => Ok(Arc::new(client.freeze().await?)),
             Source::Store(store) => Ok(store.freeze().await?),
         }
@@ -130,7 +130,7 @@ impl Admin {
     /// Gives the store's unused space back. A running engine commits nothing meanwhile.
     pub async fn compact(&self) -> Result<(), Error> {
         match &self.source {
-            Source::Engine(link) => Ok(link.host().await?.surroundings().store.compact().await?),
+            Source::Engine(link) => Ok(link.node().await?.store().compact().await?),
             Source::Socket(client) => client.compact().await,
             Source::Store(store) => Ok(store.compact().await?),
         }
@@ -138,7 +138,7 @@ impl Admin {
 
     async fn reader(&self) -> Result<Arc<dyn Reader>, Error> {
         Ok(match &self.source {
-            Source::Engine(link) => link.host().await?.surroundings().store.clone(),
+            Source::Engine(link) => link.node().await?.shared_reader(),
             Source::Socket(client) => client.clone(),
             Source::Store(store) => store.clone(),
         })

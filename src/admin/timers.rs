@@ -2,10 +2,11 @@
 
 use redrive_core::message::Timer;
 use redrive_core::rows::{self, Space};
+use redrive_core::scan::Scan;
 use redrive_core::store::KeyRange;
 use redrive_core::wire;
 
-use super::{Admin, Filter, PAGE};
+use super::{Admin, Filter};
 use crate::{Address, Error, Family, Payload, TimerInfo, Timestamp};
 
 /// A timer that is set: an entity's, a run's next deadline, or a named timer's next tick.
@@ -53,20 +54,19 @@ impl Admin {
         if let Some(after) = after {
             range = range.after(&rows::due(after.due, &after.owner, &after.name));
         }
-        while timers.len() < limit && !range.is_empty() {
-            for row in store.next_rows(&mut range, PAGE).await? {
-                let (due, owner, name) = rows::parse_due(&row.key)?;
-                let key = rows::owned(Space::Timer, &owner).text(&name);
-                if timers.len() < limit
-                    && filter.admits_owner(&owner)
-                    && let Some(value) = store.row(&key).await?
-                {
-                    // One that was set again since the page was read comes up in its new place.
-                    let timer = Some(PendingTimer::decode(&key, &value)?).filter(|timer| timer.due == due);
-                    timers.extend(timer.filter(|timer| filter.admits_health(timer.failures > 0)));
-                }
+        let mut schedule = Scan::rows(&*store, range);
+        while timers.len() < limit
+            && let Some(row) = schedule.next().await?
+        {
+            let (due, owner, name) = rows::parse_due(&row.key)?;
+            let key = rows::owned(Space::Timer, &owner).text(&name);
+            if filter.admits_owner(&owner)
+                && let Some(value) = store.row(&key).await?
+            {
+                // One that was set again since the page was read comes up in its new place.
+                let timer = Some(PendingTimer::decode(&key, &value)?).filter(|timer| timer.due == due);
+                timers.extend(timer.filter(|timer| filter.admits_health(timer.failures > 0)));
             }
-            tokio::task::yield_now().await;
         }
         Ok(timers)
     }
@@ -74,14 +74,10 @@ impl Admin {
     /// How many timers pass `filter`.
     pub async fn count_timers(&self, filter: &Filter) -> Result<u64, Error> {
         let (store, mut count) = (self.reader().await?, 0);
-        let mut range = KeyRange::prefix(&rows::key(Space::Timer));
-        while !range.is_empty() {
-            for row in store.next_rows(&mut range, PAGE).await? {
-                let timer = PendingTimer::decode(&row.key, &row.value)?;
-                count +=
-                    u64::from(filter.admits_owner(&timer.owner) && filter.admits_health(timer.failures > 0));
-            }
-            tokio::task::yield_now().await;
+        let mut rows = Scan::rows(&*store, KeyRange::prefix(&rows::key(Space::Timer)));
+        while let Some(row) = rows.next().await? {
+            let timer = PendingTimer::decode(&row.key, &row.value)?;
+            count += u64::from(filter.admits_owner(&timer.owner) && filter.admits_health(timer.failures > 0));
         }
         Ok(count)
     }
@@ -89,11 +85,9 @@ impl Admin {
     /// The timers of `owner`, the earliest first.
     pub async fn timers_of(&self, owner: &Address) -> Result<Vec<PendingTimer>, Error> {
         let (store, mut timers) = (self.reader().await?, Vec::new());
-        let mut range = rows::all_owned(Space::Timer, owner);
-        while !range.is_empty() {
-            for row in store.next_rows(&mut range, PAGE).await? {
-                timers.push(PendingTimer::decode(&row.key, &row.value)?);
-            }
+        let mut rows = Scan::rows(&*store, rows::all_owned(Space::Timer, owner));
+        while let Some(row) = rows.next().await? {
+            timers.push(PendingTimer::decode(&row.key, &row.value)?);
         }
         timers.sort_by_key(|timer| timer.due);
         Ok(timers)

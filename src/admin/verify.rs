@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use parking_lot::Mutex;
 use redrive_core::host::Note;
 use redrive_core::message::{Answer, Audited, Timer};
 use redrive_core::rows::{self, Space};
+use redrive_core::scan::{Cursor, Damage, Scan};
 use redrive_core::snapshot::Snapshot;
 use redrive_core::store::{Head, KeyRange, LogFilter, Marks, Reader, Row, format_of, marker_key};
 use redrive_core::wire;
 use redrive_saga::Summary;
 use serde::de::IgnoredAny;
 
-use super::{Admin, PAGE, PendingMessage};
+use super::{Admin, PendingMessage};
 use crate::{Address, Codec, Error, Family, Offset, Payload, Progress, StoreError, TimerInfo};
 
 /// Past this, more findings tell an operator nothing new.
@@ -103,47 +105,50 @@ impl Verifier<'_> {
             .map(drop)
     }
 
-    async fn advance(&mut self, records: usize) {
-        (self.progress)(records);
-        tokio::task::yield_now().await;
+    /// The next page of a scan that goes past damage and leaves it in `passed`. Empty at the end.
+    async fn page<C: Cursor>(
+        &mut self,
+        place: &str,
+        scan: &mut Scan<'_, C>,
+        passed: &Mutex<Vec<Damage>>,
+    ) -> Result<Vec<C::Item>, Error> {
+        let page = scan.next_page().await;
+        for Damage::Row(error) | Damage::Stretch(error) in std::mem::take(&mut *passed.lock()) {
+            self.note(place, Err::<(), _>(error))?;
+        }
+        let page =
+            self.note(format_args!("{place}, past which nothing is checked"), page)?.unwrap_or_default();
+        (self.progress)(page.len());
+        Ok(page)
     }
 
     async fn streams(&mut self) -> Result<(), Error> {
-        let (mut range, mut limit) = (KeyRange::all(), PAGE);
-        while !range.is_empty() {
-            let page = self.store.next_heads(&mut range, None, limit).await;
-            // Smaller pages reach the sound entries that come before a damaged one.
-            if page.is_err() && limit > 1 {
-                limit /= 2;
-                continue;
-            }
-            let Some(heads) = self.note("the index of streams, which is not checked past this", page)? else {
-                break;
-            };
-            for (address, head) in &heads {
+        let passed = Mutex::new(Vec::new());
+        let on_damage = |damage| passed.lock().push(damage);
+        let mut scan = Scan::heads(self.store, KeyRange::all(), None).passing_damage(&on_damage);
+        while let heads @ [_, ..] = &self.page("the index of streams", &mut scan, &passed).await?[..] {
+            for (address, head) in heads {
                 self.found.streams += 1;
                 head.marks.bits().for_each(|bit| self.marked[usize::from(bit)] += 1);
                 let checked = self.stream(address, head).await;
                 self.note(address, checked)?;
             }
-            self.advance(heads.len()).await;
         }
         Ok(())
     }
 
     async fn stream(&mut self, address: &Address, head: &Head) -> Result<(), Error> {
-        let mut next = head.trimmed + 1;
-        while next <= head.sequence {
-            let events = self.store.events(address, next..=head.sequence, PAGE).await?.items;
-            require(!events.is_empty(), || format!("event {next} is missing"))?;
-            for event in events {
-                require(event.sequence == next && event.address == *address, || {
-                    format!("event {next} is missing")
-                })?;
-                check_payload(&event.data.payload, format_args!("event {next}"))?;
-                event.data.tags.into_iter().for_each(|tag| *self.tagged.entry(tag).or_default() += 1);
-                (next, self.found.events) = (next + 1, self.found.events + 1);
+        let sequences = head.trimmed + 1..=head.sequence;
+        let mut events = Scan::events(self.store, address, sequences.clone());
+        for number in sequences {
+            let event =
+                events.next().await?.filter(|event| event.sequence == number && event.address == *address);
+            let event = event.ok_or_else(|| StoreError::damaged(format!("event {number} is missing")))?;
+            check_payload(&event.data.payload, format_args!("event {number}"))?;
+            for tag in event.data.tags {
+                *self.tagged.entry(tag).or_default() += 1;
             }
+            self.found.events += 1;
         }
         let note = Note::of(head)?;
         match address.kind().family() {
@@ -178,15 +183,13 @@ impl Verifier<'_> {
     }
 
     async fn count_log(&mut self, tag: Option<String>) -> Result<u64, Error> {
-        let (filter, mut after, mut count) = (LogFilter { kind: None, tag }, Offset::START, 0);
-        loop {
-            let page = self.store.log(&filter, after, PAGE).await?;
-            (after, count) = (page.reached, count + page.events.len() as u64);
-            self.advance(page.events.len()).await;
-            if page.reached >= page.end {
-                return Ok(count);
-            }
+        let (mut log, mut count) = (Scan::log(self.store, LogFilter { kind: None, tag }, Offset::START), 0);
+        while !log.is_done() {
+            let events = log.next_page().await?.len();
+            (self.progress)(events);
+            count += events as u64;
         }
+        Ok(count)
     }
 
     async fn marks(&mut self) -> Result<(), Error> {
@@ -200,34 +203,26 @@ impl Verifier<'_> {
     }
 
     async fn count_marked(&mut self, mark: Marks) -> Result<u64, Error> {
-        let (mut range, mut count) = (KeyRange::all(), 0);
-        while !range.is_empty() {
-            for (address, head) in self.store.next_heads(&mut range, Some(mark), PAGE).await? {
-                require(head.marks.contains(mark), || format!("it lists {address}, which lacks the flag"))?;
-                count += 1;
-            }
-            self.advance(0).await;
+        let (mut heads, mut count) = (Scan::heads(self.store, KeyRange::all(), Some(mark)), 0);
+        while let Some((address, head)) = heads.next().await? {
+            require(head.marks.contains(mark), || format!("it lists {address}, which lacks the flag"))?;
+            count += 1;
         }
         Ok(count)
     }
 
     async fn rows(&mut self) -> Result<(), Error> {
-        let (mut range, mut limit) = (KeyRange::all(), PAGE);
-        while !range.is_empty() {
-            let page = self.store.next_rows(&mut range, limit).await;
-            if page.is_err() && limit > 1 {
-                limit /= 2;
-                continue;
-            }
-            let Some(page) = self.note("the rows, which are not checked past this", page)? else { break };
-            for row in &page {
+        let passed = Mutex::new(Vec::new());
+        let on_damage = |damage| passed.lock().push(damage);
+        let mut scan = Scan::rows(self.store, KeyRange::all()).passing_damage(&on_damage);
+        while let rows @ [_, ..] = &self.page("the rows", &mut scan, &passed).await?[..] {
+            for row in rows {
                 self.found.rows += 1;
                 if let Err(error) = self.row(row).await {
                     let place = owner(row).map_or("a row".to_owned(), |owner| owner.to_string());
                     self.note(place, Err::<(), _>(error))?;
                 }
             }
-            self.advance(page.len()).await;
         }
         Ok(())
     }

@@ -8,12 +8,11 @@ use redrive::admin::Admin;
 use redrive::internal::core::host::{Behavior, Factory, Note, Recover, Recovery, replay};
 use redrive::internal::core::message::{Content, Letter, Mail, Timer};
 use redrive::internal::core::rows::{self, Space};
+use redrive::internal::core::scan::Scan;
 use redrive::internal::core::{panic, wire};
 use redrive::internal::saga::{Definition, check_fit};
 use redrive::store::{Event, Head, KeyRange, Marks, Reader, Row};
 use redrive::{Address, Builder, Error, Family, Kind, Payload, Record, SnapshotSelection, TimerInfo};
-
-const PAGE: usize = 1024;
 
 type RecordCheck = fn(&Payload) -> Result<(), Error>;
 
@@ -99,18 +98,17 @@ fn problem(result: Result<(), Error>) -> Result<Option<String>, Error> {
 
 impl Checker {
     async fn streams(&mut self) -> Result<Vec<Misfit>, Error> {
-        let (mut range, mut misfits) = (KeyRange::all(), Vec::new());
-        while !range.is_empty() {
-            for (address, head) in self.store.next_heads(&mut range, None, PAGE).await? {
-                let problem = match address.kind().family() {
-                    Family::Saga => self.run(&address).await?,
-                    Family::Entity | Family::State => problem(self.entity(&address, &head).await)?,
-                    Family::Record => problem(self.record(&address, &head).await)?,
-                    Family::Timer => problem(self.named_timer(&address).await)?,
-                    _ => None,
-                };
-                misfits.extend(problem.map(|problem| Misfit { address, problem }));
-            }
+        let (store, mut misfits) = (self.store.clone(), Vec::new());
+        let mut heads = Scan::heads(&*store, KeyRange::all(), None);
+        while let Some((address, head)) = heads.next().await? {
+            let problem = match address.kind().family() {
+                Family::Saga => self.run(&address).await?,
+                Family::Entity | Family::State => problem(self.entity(&address, &head).await)?,
+                Family::Record => problem(self.record(&address, &head).await)?,
+                Family::Timer => problem(self.named_timer(&address).await)?,
+                _ => None,
+            };
+            misfits.extend(problem.map(|problem| Misfit { address, problem }));
         }
         Ok(misfits)
     }
@@ -151,14 +149,12 @@ impl Checker {
         what: &str,
         check: fn(&Self, &Address, &[u8]) -> Result<(), Error>,
     ) -> Result<Vec<Misfit>, Error> {
-        let (mut range, mut misfits) = (KeyRange::prefix(&rows::key(space)), Vec::new());
-        while !range.is_empty() {
-            for Row { key, value } in self.store.next_rows(&mut range, PAGE).await? {
-                let (address, _) = rows::owner_of(&key)?;
-                let problem = problem(check(self, &address, &value))?;
-                misfits
-                    .extend(problem.map(|problem| Misfit { address, problem: format!("{what}: {problem}") }));
-            }
+        let (mut rows, mut misfits) =
+            (Scan::rows(&*self.store, KeyRange::prefix(&rows::key(space))), Vec::new());
+        while let Some(Row { key, value }) = rows.next().await? {
+            let (address, _) = rows::owner_of(&key)?;
+            let problem = problem(check(self, &address, &value))?;
+            misfits.extend(problem.map(|problem| Misfit { address, problem: format!("{what}: {problem}") }));
         }
         Ok(misfits)
     }

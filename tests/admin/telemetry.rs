@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 use redrive::admin::{Action, Admin};
-use redrive::{Codec, MemoryStore, Payload, Plan, Saga, Status, StepError};
-use redrive_testkit::Rig;
+use redrive::{Codec, MemoryStore, Payload, Plan, Role, Saga, Status, StepError, StoreError};
+use redrive_testkit::{Fault, Operation, Rig};
 use tracing::Level;
 
 use crate::shop::{APPROVAL, Approval, Command, Order, Shop, place, reach, run, stock, stop, tell};
@@ -19,7 +19,9 @@ const SECRET: &str = "4111-1111";
 #[derive(Default)]
 struct Keys {
     seen: Mutex<BTreeSet<Key>>,
+    described: Mutex<BTreeSet<String>>,
     stuck: Arc<AtomicU64>,
+    queue: Arc<AtomicU64>,
 }
 
 impl Keys {
@@ -28,23 +30,43 @@ impl Keys {
         handle
     }
 
+    fn describe(&self, name: &KeyName) {
+        self.described.lock().unwrap().insert(name.as_str().to_owned());
+    }
+
+    fn queue(&self) -> f64 {
+        f64::from_bits(self.queue.load(Ordering::SeqCst))
+    }
+
     fn stuck(&self) -> f64 {
         f64::from_bits(self.stuck.load(Ordering::SeqCst))
     }
 }
 
 impl Recorder for Keys {
-    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_counter(&self, name: KeyName, _: Option<Unit>, _: SharedString) {
+        self.describe(&name);
+    }
+
+    fn describe_gauge(&self, name: KeyName, _: Option<Unit>, _: SharedString) {
+        self.describe(&name);
+    }
+
+    fn describe_histogram(&self, name: KeyName, _: Option<Unit>, _: SharedString) {
+        self.describe(&name);
+    }
 
     fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
         self.see(key, Counter::noop())
     }
 
     fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        let is_stuck = key.name() == "redrive_stuck_runs";
-        self.see(key, if is_stuck { Gauge::from_arc(self.stuck.clone()) } else { Gauge::noop() })
+        let gauge = match key.name() {
+            "redrive_stuck_runs" => Gauge::from_arc(self.stuck.clone()),
+            "redrive_commit_queue" => Gauge::from_arc(self.queue.clone()),
+            _ => Gauge::noop(),
+        };
+        self.see(key, gauge)
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
@@ -101,6 +123,7 @@ async fn every_metric_is_in_the_manual_and_no_label_holds_an_id() {
     }
     for name in names {
         assert!(include_str!("../../docs/operating.md").contains(&format!("`{name}`")), "{name}");
+        assert!(keys.described.lock().unwrap().contains(name), "{name} has no description");
     }
     for label in seen.iter().flat_map(Key::labels) {
         let is_id =
@@ -125,6 +148,41 @@ async fn the_gauge_of_stuck_runs_survives_a_restart_and_falls_when_one_is_mended
     engine.admin().act(&run("order-3"), Action::Retry, None).await.unwrap();
     reach(&engine, "order-3", Status::Completed).await;
     assert_eq!(keys.stuck(), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn counters_are_there_before_anything_is_counted() {
+    let keys = Keys::default();
+    let _guard = metrics::set_default_local_recorder(&keys);
+    Rig::default().open(Shop::default().builder()).await.unwrap();
+    let seen: BTreeSet<_> = keys.seen.lock().unwrap().iter().map(|key| key.name().to_owned()).collect();
+    let described = keys.described.lock().unwrap();
+    let counters = Vec::from_iter(described.iter().filter(|name| name.ends_with("_total")));
+    assert!(counters.len() > 4 && counters.iter().all(|name| seen.contains(*name)), "{counters:?}: {seen:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_commit_queue_shows_the_writes_behind_a_slow_commit_and_a_standby_shows_nothing() {
+    let (keys, rig, shop) = (Keys::default(), Rig::default(), Shop::default());
+    let _guard = metrics::set_default_local_recorder(&keys);
+    let engine = rig.open(shop.builder()).await.unwrap();
+    stock(&engine).await;
+    let hold = rig.store().hold_next_commit();
+    for number in 0..100 {
+        let run = engine.saga::<Shop>(format!("waits-{number}"));
+        tokio::spawn(async move { run.start(Order::of(1)).await });
+    }
+    rig.clock().settle().await;
+    assert_eq!((keys.queue(), keys.stuck()), (100.0, 1.0));
+
+    rig.store().set_policy(|operation| match operation {
+        Operation::Commit(_) => Some(Fault::Fail(StoreError::Fenced)),
+        _ => None,
+    });
+    hold.release();
+    engine.wait_for_role(Role::Standby).await.unwrap();
+    rig.clock().settle().await;
+    assert_eq!((keys.queue(), keys.stuck()), (0.0, 0.0));
 }
 
 #[tokio::test(start_paused = true)]

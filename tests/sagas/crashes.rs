@@ -1,5 +1,6 @@
 //! Crashes, shutdowns and storage errors, none of which is a failure of the saga.
 
+use redrive::StoreError;
 use redrive::admin::Action;
 use redrive::store::Read;
 use redrive_testkit::{CrashTest, Fault, Operation};
@@ -209,7 +210,7 @@ async fn a_storage_error_undoes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reload_after_a_storage_error_lets_the_old_attempt_end_first() {
+async fn a_step_goes_on_through_a_reload_and_its_result_is_taken() {
     let app = app(|plan| {
         plan.on_signal(GO, |_, _| {});
         four_steps(plan);
@@ -219,11 +220,74 @@ async fn a_reload_after_a_storage_error_lets_the_old_attempt_end_first() {
     app.start(0).await;
     app.rig.store().next_commits(1, Fault::io());
     assert!(matches!(app.run.signal(GO, 1).await, Err(Error::OutcomeUnknown(_))));
-    assert_says(app.run.view().await.unwrap_err(), &["waits for a running step"]);
+    assert_eq!(app.status().await, Status::Running);
     app.pass(MINUTE).await;
     app.completed().await;
-    let times = app.world.millis("s1");
-    assert!(times.len() == 2 && times[1] >= 60_000, "{times:?}");
+    assert_eq!(app.world.actions(), ["s1", "s2", "s3", "s4"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_commit_repeats_no_step_and_leaves_none_in_doubt() {
+    let faults = [Fault::io(), Fault::io_after_landing(), Fault::Reject];
+    for (fault, commit) in
+        faults.into_iter().flat_map(|fault| (0..3).map(move |commit| (fault.clone(), commit)))
+    {
+        let app = app(|plan| {
+            plan.work("s1").at_most_once();
+            plan.work("s2").at_most_once();
+        })
+        .await;
+        let mut commits = 0..;
+        app.rig.store().set_policy(move |operation| {
+            (matches!(operation, Operation::Commit(_)) && commits.next() == Some(commit))
+                .then(|| fault.clone())
+        });
+        while app.run.start(Data::of(0)).await.is_err() {}
+        app.completed().await;
+        assert_eq!(app.world.actions(), ["s1", "s2"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outcome_reaches_its_caller_though_the_last_commit_reports_an_error_and_the_run_is_forgotten() {
+    let app = App::<FLEETING>::new(|plan| _ = plan.work("s1")).await;
+    let step = app.world.hold("s1");
+    app.start(0).await;
+    let run = app.run.clone();
+    let waiting = tokio::spawn(async move { completed(&run).await });
+    app.pass(SECOND).await;
+    app.rig.store().next_commits(1, Fault::io_after_landing());
+    let reload = app.rig.store().hold_next_read();
+    step.release();
+    reload.reached(1).await;
+    app.rig.clock().jump_to(app.rig.clock().now() + HOUR * 2);
+    reload.release();
+    assert_eq!(waiting.await.unwrap().notes, ["s1"]);
+    app.pass(SECOND).await;
+    assert!(matches!(app.run.view().await, Err(Error::NotFound { .. })));
+}
+
+#[tokio::test(start_paused = true)]
+async fn whoever_awaits_a_run_that_can_no_longer_be_recovered_is_told() {
+    let app = app(|plan| _ = plan.wait("go", GO)).await;
+    app.start(0).await;
+    let run = app.run.clone();
+    let waiting = tokio::spawn(async move { run.outcome().await });
+    app.pass(SECOND).await;
+    app.rig.store().set_policy(|operation| {
+        matches!(operation, Operation::Read(Read::Events { .. }))
+            .then(|| Fault::Fail(StoreError::damaged("a bit")))
+    });
+    assert!(app.run.signal(GO, 1).await.is_err());
+    assert_says(waiting.await.unwrap().unwrap_err(), &["damaged"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_view_starts_no_step_that_a_cancel_beside_it_prevents() {
+    let app = app(four_steps).await;
+    let (_, view, _) = tokio::join!(app.run.start(Data::of(0)), app.run.view(), app.run.cancel());
+    assert_eq!(view.unwrap().status, Status::Compensated);
+    assert!(app.world.actions().is_empty());
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,9 +1,9 @@
 //! A named timer on the host: a stream of its latest state, and one timer of the host's.
 
-use redrive_core::host::{Behavior, Factory, Handled, Input, Recover, Recovery, Turn, no_reply};
-use redrive_core::message::Content;
+use redrive_core::host::{Behavior, Call, Factory, Question, Recover, Recovery, Turn};
+use redrive_core::message::{Content, Letter, Order};
 use redrive_core::store::{Event, EventData};
-use redrive_core::{Address, Codec, Error, Family, Kind, Payload};
+use redrive_core::{Address, Codec, Error, Family, Kind, Payload, Timestamp};
 
 use crate::handle::TimerInfo;
 use crate::named::{Change, Named, Occasion, TICK};
@@ -25,15 +25,31 @@ impl Factory for TimerKind {
     }
 }
 
-pub(crate) enum Request {
-    /// Is answered with an `Option<TimerInfo>`.
-    Get,
-    /// Is answered with whether the timer was set before.
-    Change(Change),
+impl Call for Change {
+    type To = Keeper;
+    /// Whether the timer was set before.
+    type Reply = bool;
+
+    fn decide(self, keeper: &mut Keeper, turn: &mut Turn<'_>) -> Result<bool, Error> {
+        let was_set = keeper.named.setting.is_some();
+        keeper.change(self, turn)?;
+        Ok(was_set)
+    }
+}
+
+pub(crate) struct Get(pub(crate) Address);
+
+impl Question for Get {
+    type To = Keeper;
+    type Reply = Option<TimerInfo>;
+
+    fn answer(self, keeper: &Keeper, _: u64) -> Result<Option<TimerInfo>, Error> {
+        Ok(TimerInfo::of(&self.0, &keeper.named))
+    }
 }
 
 #[derive(Default)]
-struct Keeper {
+pub(crate) struct Keeper {
     named: Named,
 }
 
@@ -49,26 +65,19 @@ impl Recover for Keeper {
 }
 
 impl Behavior for Keeper {
-    fn handle(&mut self, input: Input, turn: &mut Turn<'_>) -> Result<Handled, Error> {
-        let address = turn.address();
-        let change = match input {
-            Input::RecoveryCompleted | Input::Interrupted => return no_reply(),
-            Input::Timer { .. } => Change::Due,
-            Input::Letter(letter) => match letter.content {
-                Content::Answer(token, _) => Change::RunEnded(token),
-                _ => return Err(Error::refused(address, "a timer takes no messages")),
-            },
-            Input::Order(order) => Change::Operator(order.action),
-            Input::Local(request) => {
-                match *request.downcast().map_err(|_| Error::not_registered(address.kind()))? {
-                    Request::Get => return Ok(Handled::Done(Box::new(TimerInfo::of(address, &self.named)))),
-                    Request::Change(change) => change,
-                }
-            }
-        };
-        let was_set = self.named.setting.is_some();
-        self.change(change, turn)?;
-        Ok(Handled::Done(Box::new(was_set)))
+    fn receive(&mut self, letter: Letter, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match letter.content {
+            Content::Answer(token, _) => self.change(Change::RunEnded(token), turn),
+            _ => Err(Error::refused(turn.address(), "a timer takes no messages")),
+        }
+    }
+
+    fn timer_fired(&mut self, _: Timestamp, _: Option<Payload>, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.change(Change::Due, turn)
+    }
+
+    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.change(Change::Operator(order.action), turn)
     }
 }
 

@@ -2,10 +2,11 @@
 
 use redrive_core::host::Link;
 use redrive_core::message::{Action, Content, Letter, Message};
+use redrive_core::scan::Scan;
 use redrive_core::store::{Reader, StoreError};
 use redrive_core::{Address, Error, Limit, Timestamp, When, query};
 
-use crate::behavior::{Request, TimerKind};
+use crate::behavior::{Get, TimerKind};
 use crate::named::{Change, Named, Occasion};
 use crate::schedule::{Schedule, Timing};
 
@@ -92,13 +93,9 @@ impl Timers {
         Self { link }
     }
 
-    async fn ask<T: 'static>(&self, name: &str, request: Request) -> Result<T, Error> {
-        self.link.host().await?.ask(&TimerKind::kind().address(name), request, None).await
-    }
-
     /// Returns whether the timer was set before.
     async fn change(&self, name: &str, change: Change) -> Result<bool, Error> {
-        self.ask(name, Request::Change(change)).await
+        self.link.node().await?.call(&TimerKind::kind().address(name), change, None).await
     }
 
     /// Has `message` sent on `schedule`, in place of any timer of this name. It is on disk when
@@ -115,10 +112,10 @@ impl Timers {
     ) -> Result<(), Error> {
         let (schedule, message) = (schedule.into(), message.into());
         schedule.check()?;
-        let host = self.link.host().await?;
-        let letter = message.into_letter(host.limits())?;
-        host.check_address(&TimerKind::kind().address(name))?;
-        host.check_letter(&letter)?;
+        let node = self.link.node().await?;
+        let letter = message.into_letter(node.limits())?;
+        node.check_address(&TimerKind::kind().address(name))?;
+        node.check_letter(&letter)?;
         let recurring = matches!(schedule.0, Timing::Recurring(_));
         if recurring && letter.once.is_some() {
             return Err(Error::invalid(
@@ -128,7 +125,7 @@ impl Timers {
         }
         if matches!(letter.content, Content::Start { .. }) && (recurring || letter.to.id().is_empty()) {
             let base = if letter.to.id().is_empty() { name } else { letter.to.id() };
-            host.limits().check(
+            node.limits().check(
                 Limit::IdBytes,
                 base.len() + TICK_SUFFIX_BYTES,
                 "the id of a timer's run, with its instant,",
@@ -155,7 +152,8 @@ impl Timers {
 
     /// The timer of this name, unless it has fired, was cancelled or was never set.
     pub async fn get(&self, name: &str) -> Result<Option<TimerInfo>, Error> {
-        self.ask(name, Request::Get).await
+        let address = TimerKind::kind().address(name);
+        self.link.node().await?.ask(&address, Get(address.clone())).await
     }
 
     /// Up to `limit` timers whose names begin with `prefix` and come after `after`, by name.
@@ -165,12 +163,13 @@ impl Timers {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<TimerInfo>, Error> {
-        let (host, mut timers) = (self.link.host().await?, Vec::new());
-        let mut range = query::id_range(&TimerKind::kind(), prefix, after);
-        while timers.len() < limit && !range.is_empty() {
-            for (address, _) in host.reader().next_heads(&mut range, None, limit - timers.len()).await? {
-                timers.extend(TimerInfo::load(host.reader(), &address).await?);
-            }
+        let (node, mut timers) = (self.link.node().await?, Vec::new());
+        let range = query::id_range(&TimerKind::kind(), prefix, after);
+        let mut heads = Scan::heads(node.reader(), range, None);
+        while timers.len() < limit
+            && let Some((address, _)) = heads.next().await?
+        {
+            timers.extend(TimerInfo::load(node.reader(), &address).await?);
         }
         Ok(timers)
     }

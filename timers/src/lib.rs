@@ -1,4 +1,4 @@
-//! The scheduler, named timers and cron of redrive.
+//! The named timers and cron of redrive.
 //!
 //! Applications depend on the `redrive` crate instead of this one.
 
@@ -9,9 +9,7 @@ mod handle;
 mod named;
 mod runs;
 mod schedule;
-mod scheduler;
 
 pub use crate::behavior::TimerKind;
 pub use crate::handle::{TimerInfo, Timers, check_action};
 pub use crate::schedule::{Missed, Overlap, Schedule};
-pub use crate::scheduler::run_scheduler;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use redrive::admin::{Admin, Filter, PendingMessage, PendingTimer, ProjectionSummary, RunSummary};
-use redrive::{Health, Kind, Role, Status, TimerInfo};
+use redrive::{Error, Health, Kind, Role, Status, StoreError, TimerInfo};
 
 use super::listing::json_of;
 use super::{Cell, Listed, Sheet, Table, Tone};
@@ -16,6 +16,8 @@ const NAMED: usize = 10;
 
 pub struct Overview {
     health: Option<Health>,
+    /// What the engine has passed over, and what kept a listing from being read.
+    damaged: BTreeSet<String>,
     runs: BTreeMap<(Kind, Status), u64>,
     entities: BTreeMap<Kind, u64>,
     timers: u64,
@@ -31,7 +33,7 @@ pub struct Overview {
 pub fn engine_state(place: &Place, health: Option<&Health>) -> Cell {
     match (health, place) {
         (Some(health), _) if health.is_healthy() => Cell::state("engine running", Tone::Good),
-        (Some(health), _) if health.role == Role::Active => Cell::state("engine cannot write", Tone::Bad),
+        (Some(health), _) if health.role == Role::Active => Cell::state("engine is not serving", Tone::Bad),
         (Some(health), _) if health.role == Role::Opening => Cell::state("engine opening", Tone::Warning),
         (Some(_), _) => Cell::state("engine stopping", Tone::Warning),
         (None, Place::File(_)) => Cell::state("no engine running", Tone::Warning),
@@ -44,20 +46,40 @@ fn troubled<T: Listed>(items: &[T]) -> Table {
     Table::of(format!("Needs attention: {}{which}", T::PLURAL), items)
 }
 
+/// One damaged row must not hide the rest of the overview.
+fn unless_damaged<T: Default>(listing: Result<T, Error>, damaged: &mut BTreeSet<String>) -> Result<T, Error> {
+    match listing {
+        Err(Error::Store(StoreError::Damaged { detail })) => {
+            damaged.insert(format!("a count or a list here is left out: {detail}"));
+            Ok(T::default())
+        }
+        other => other,
+    }
+}
+
 impl Overview {
     pub async fn load(admin: &Admin) -> Result<Self> {
         let (all, troubled) = (Filter::default(), Filter::default().needing_attention());
+        let health = admin.health().await?;
+        let mut damaged = health.iter().flat_map(|health| health.damaged.clone()).collect();
         Ok(Self {
-            health: admin.health().await?,
-            runs: admin.count_runs(&all).await?,
-            entities: admin.count_entities(&all).await?,
-            timers: admin.count_timers(&all).await?,
-            messages: admin.count_messages(&all).await?,
-            troubled_runs: admin.runs(&troubled, None, NAMED).await?,
-            troubled_messages: admin.messages(&troubled, None, NAMED).await?,
-            troubled_timers: admin.timers(&troubled, None, NAMED).await?,
-            troubled_schedules: admin.named_timers(&troubled, None, NAMED).await?,
-            troubled_projections: admin.projections(&troubled, None, NAMED).await?,
+            runs: unless_damaged(admin.count_runs(&all).await, &mut damaged)?,
+            entities: unless_damaged(admin.count_entities(&all).await, &mut damaged)?,
+            timers: unless_damaged(admin.count_timers(&all).await, &mut damaged)?,
+            messages: unless_damaged(admin.count_messages(&all).await, &mut damaged)?,
+            troubled_runs: unless_damaged(admin.runs(&troubled, None, NAMED).await, &mut damaged)?,
+            troubled_messages: unless_damaged(admin.messages(&troubled, None, NAMED).await, &mut damaged)?,
+            troubled_timers: unless_damaged(admin.timers(&troubled, None, NAMED).await, &mut damaged)?,
+            troubled_schedules: unless_damaged(
+                admin.named_timers(&troubled, None, NAMED).await,
+                &mut damaged,
+            )?,
+            troubled_projections: unless_damaged(
+                admin.projections(&troubled, None, NAMED).await,
+                &mut damaged,
+            )?,
+            health,
+            damaged,
         })
     }
 
@@ -99,6 +121,11 @@ impl Overview {
                 ("messages waiting", Cell::new(self.messages)),
             ],
             tables: vec![
+                Table::plain(
+                    "Needs attention: damage (run `redrive verify`)",
+                    &["What"],
+                    self.damaged.iter().map(|what| vec![Cell::new(what).toned(Tone::Bad)]),
+                ),
                 troubled(&self.troubled_runs),
                 troubled(&self.troubled_messages),
                 troubled(&self.troubled_timers),
@@ -126,7 +153,8 @@ impl Overview {
             .with("messages", json_of(&self.troubled_messages))
             .with("timers", json_of(&self.troubled_timers))
             .with("schedules", json_of(&self.troubled_schedules))
-            .with("projections", json_of(&self.troubled_projections));
+            .with("projections", json_of(&self.troubled_projections))
+            .with("damage", &self.damaged);
         Object::default()
             .with("engine", engine)
             .with("runs", runs.collect::<Vec<_>>())

@@ -6,10 +6,8 @@ use std::sync::Arc;
 use super::effect::{Actions, Response, SideEffect};
 use super::retention::Expired;
 use super::{Context, Effect, Entity, EntityOptions};
-use crate::host::{
-    Behavior, Factory, Handled, Input, Lifecycle, Note, Passivation, Recover, Recovery, Turn, Value, no_reply,
-};
-use crate::message::{Answer, Content, ReplyTo};
+use crate::host::{Behavior, Call, Factory, Lifecycle, Note, Passivation, Question, Recover, Recovery, Turn};
+use crate::message::{Answer, Content, Letter, Order, ReplyTo};
 use crate::snapshot::Snapshot;
 use crate::store::{Event, Head, Marks};
 use crate::{Address, Error, Kind, Limit, Payload, Timestamp, panic};
@@ -45,10 +43,6 @@ impl<E: Entity> Factory for EntityKind<E> {
 
     fn passivation(&self) -> Passivation {
         self.options.passivation
-    }
-
-    fn tasks_outlive_reloads(&self) -> bool {
-        true
     }
 
     fn check_payload(&self, content: &Content) -> Result<(), Error> {
@@ -103,24 +97,49 @@ pub(super) struct Request<E: Entity> {
 }
 
 impl<E: Entity> Request<E> {
-    fn new(command: E::Command, awaited: bool) -> Self {
+    pub(super) fn new(command: E::Command, awaited: bool) -> Self {
         Self { command, reply_to: None, scheduled_for: None, awaited }
     }
 }
 
-/// Looks at the state and its sequence number.
-type Inspect<E> = Box<dyn FnOnce(&<E as Entity>::State, u64) -> Value + Send>;
+impl<E: Entity> Call for Request<E> {
+    type To = Instance<E>;
+    type Reply = Outcome<E>;
 
-/// What reaches an entity without being stored.
-pub(super) enum Local<E: Entity> {
-    Request(Request<E>),
-    Inspect(Inspect<E>),
-    PipePanicked(String),
+    fn decide(self, entity: &mut Instance<E>, turn: &mut Turn<'_>) -> Result<Outcome<E>, Error> {
+        entity.serve(self, turn)
+    }
 }
 
-impl<E: Entity> Local<E> {
-    pub(super) fn command(command: E::Command, awaited: bool) -> Self {
-        Self::Request(Request::new(command, awaited))
+/// The command that piped work returned, or the message of its panic.
+struct Piped<E: Entity>(Result<E::Command, String>);
+
+impl<E: Entity> Call for Piped<E> {
+    type To = Instance<E>;
+    type Reply = ();
+
+    fn decide(self, entity: &mut Instance<E>, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match self.0 {
+            Ok(command) => entity.serve(Request::new(command, false), turn).map(drop),
+            Err(message) => {
+                turn.taint();
+                Err(Error::panicked(&entity.address, message))
+            }
+        }
+    }
+}
+
+/// Looks at the state and its sequence number.
+pub(super) struct Inspect<E, F>(pub(super) F, pub(super) PhantomData<fn() -> E>);
+
+impl<E: Entity, T: Send + 'static, F: FnOnce(&E::State, u64) -> T + Send + 'static> Question
+    for Inspect<E, F>
+{
+    type To = Instance<E>;
+    type Reply = T;
+
+    fn answer(self, entity: &Instance<E>, sequence: u64) -> Result<T, Error> {
+        Ok(self.0(&entity.fold.state, sequence))
     }
 }
 
@@ -131,7 +150,7 @@ pub(super) enum Outcome<E: Entity> {
     Unhandled,
 }
 
-struct Instance<E: Entity> {
+pub(super) struct Instance<E: Entity> {
     entity: Arc<E>,
     address: Address,
     fold: Fold<E>,
@@ -164,42 +183,37 @@ impl<E: Entity> Recover for Instance<E> {
 }
 
 impl<E: Entity> Behavior for Instance<E> {
-    fn handle(&mut self, input: Input, turn: &mut Turn<'_>) -> Result<Handled, Error> {
-        let stored = |command: &Payload| {
-            self.fold.options.commands.read(command).map(|command| Request::new(command, false))
+    fn recovered(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let overdue = self.fold.options.snapshots.due(self.fold.base, turn.sequence());
+        let mut afterwards = overdue.map(|expired| self.snapshot(expired, turn)).unwrap_or_default();
+        let Effect { actions, .. } =
+            self.entity.recovery_completed(&self.context(turn, None), &self.fold.state);
+        // Stopping here would recover again for whatever woke the entity, without end.
+        afterwards.extend(self.carry_out(Actions { stop: false, ..actions }, turn)?);
+        self.afterwards = afterwards;
+        Ok(())
+    }
+
+    fn receive(&mut self, letter: Letter, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let Letter { content: Content::Command(command), reply_to, scheduled_for, .. } = letter else {
+            return Err(self.refuse());
         };
-        let request = match input {
-            Input::RecoveryCompleted => return self.recovery_completed(turn),
-            Input::Interrupted => return no_reply(),
-            Input::Local(value) => {
-                match *value.downcast().map_err(|_| Error::not_registered(self.address.kind()))? {
-                    Local::<E>::Request(request) => request,
-                    Local::Inspect(look) => {
-                        return Ok(Handled::Done(look(&self.fold.state, turn.sequence())));
-                    }
-                    Local::PipePanicked(message) => {
-                        turn.taint();
-                        return Err(Error::panicked(&self.address, message));
-                    }
-                }
-            }
-            Input::Timer { due, payload: Some(command) } => {
-                Request { scheduled_for: Some(due), ..stored(&command)? }
-            }
-            Input::Letter(letter) if matches!(letter.content, Content::Command(_)) => {
-                let command = letter
-                    .content
-                    .payload()
-                    .ok_or_else(|| Error::refused(&self.address, "the command is empty"))?;
-                Request {
-                    scheduled_for: letter.scheduled_for,
-                    reply_to: letter.reply_to.clone(),
-                    ..stored(command)?
-                }
-            }
-            _ => return Err(Error::refused(&self.address, "it takes only commands, and can be erased")),
-        };
-        self.serve(request, turn)
+        let request = Request { reply_to, scheduled_for, ..self.stored_request(&command)? };
+        self.serve(request, turn).map(drop)
+    }
+
+    fn timer_fired(
+        &mut self,
+        due: Timestamp,
+        command: Option<Payload>,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Error> {
+        let request = self.stored_request(&command.ok_or_else(|| self.refuse())?)?;
+        self.serve(Request { scheduled_for: Some(due), ..request }, turn).map(drop)
+    }
+
+    fn obey(&mut self, _: Order, _: &mut Turn<'_>) -> Result<(), Error> {
+        Err(self.refuse())
     }
 
     fn committed(&mut self) {
@@ -230,18 +244,15 @@ impl<E: Entity> Instance<E> {
         }
     }
 
-    fn recovery_completed(&mut self, turn: &mut Turn<'_>) -> Result<Handled, Error> {
-        let overdue = self.fold.options.snapshots.due(self.fold.base, turn.sequence());
-        let mut afterwards = overdue.map(|expired| self.snapshot(expired, turn)).unwrap_or_default();
-        let Effect { actions, .. } =
-            self.entity.recovery_completed(&self.context(turn, None), &self.fold.state);
-        // Stopping here would recover again for whatever woke the entity, without end.
-        afterwards.extend(self.carry_out(Actions { stop: false, ..actions }, turn)?);
-        self.afterwards = afterwards;
-        no_reply()
+    fn refuse(&self) -> Error {
+        Error::refused(&self.address, "it takes only commands, and can be erased")
     }
 
-    fn serve(&mut self, request: Request<E>, turn: &mut Turn<'_>) -> Result<Handled, Error> {
+    fn stored_request(&self, command: &Payload) -> Result<Request<E>, Error> {
+        Ok(Request::new(self.fold.options.commands.read(command)?, false))
+    }
+
+    fn serve(&mut self, request: Request<E>, turn: &mut Turn<'_>) -> Result<Outcome<E>, Error> {
         let Request { command, reply_to, scheduled_for, awaited } = request;
         let mut afterwards = Vec::new();
         let outcome = if let Some(answer) = turn.remembered() {
@@ -262,8 +273,8 @@ impl<E: Entity> Instance<E> {
                         turn.stashed() + 1,
                         format_args!("the stash of {}", self.address),
                     )?;
-                    let request = Request::<E> { command, reply_to, scheduled_for, awaited };
-                    return Ok(Handled::Stashed(Box::new(Local::Request(request))));
+                    turn.stash(Request::<E> { command, reply_to, scheduled_for, awaited });
+                    return Ok(Outcome::NoReply);
                 }
             }
         };
@@ -278,7 +289,7 @@ impl<E: Entity> Instance<E> {
             tracing::warn!(address = %self.address, "a command that nobody awaits was refused");
         }
         self.afterwards.extend(afterwards);
-        Ok(Handled::Done(Box::new(outcome)))
+        Ok(outcome)
     }
 
     fn write_answer(&self, outcome: &Outcome<E>, turn: &Turn<'_>) -> Result<Answer, Error> {
@@ -338,13 +349,10 @@ impl<E: Entity> Instance<E> {
         );
 
         // Work that begins at shutdown could only be cut off, or hold it up.
-        for work in if turn.is_closing() { Vec::new() } else { actions.pipes } {
-            turn.spawn(async {
-                let ended = panic::catch_async(work).await;
-                Box::new(
-                    ended.map_or_else(Local::<E>::PipePanicked, |command| Local::command(command, false)),
-                ) as Value
-            });
+        if !turn.is_closing() {
+            for work in actions.pipes {
+                turn.spawn(async { Piped::<E>(panic::catch_async(work).await) });
+            }
         }
         if !actions.side_effects.is_empty() {
             turn.commit_now();

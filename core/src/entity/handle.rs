@@ -4,9 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::behavior::{Fold, Local, Outcome};
+use super::behavior::{Fold, Inspect, Outcome, Request};
 use super::{Entity, EntityKind};
-use crate::host::{Host, Input, Link, replay};
+use crate::host::{Link, Node, replay};
 use crate::message::{Action, Content, Letter, Message, Order};
 use crate::snapshot::SnapshotSelection;
 use crate::{Address, Error, Limits};
@@ -33,10 +33,10 @@ impl<E: Entity> EntityHandle<E> {
         &self.address
     }
 
-    async fn host(&self) -> Result<Arc<Host>, Error> {
-        let host = self.link.host().await?;
-        host.factory::<EntityKind<E>>(self.address.kind())?;
-        Ok(host)
+    async fn node(&self) -> Result<Arc<Node>, Error> {
+        let node = self.link.node().await?;
+        node.factory::<EntityKind<E>>(self.address.kind())?;
+        Ok(node)
     }
 
     /// Sends a command, and returns its reply or refusal once its events are on disk.
@@ -60,7 +60,7 @@ impl<E: Entity> EntityHandle<E> {
         command: E::Command,
         once: Option<String>,
     ) -> Result<Result<E::Reply, E::Refusal>, Error> {
-        match self.host().await?.ask(&self.address, Local::<E>::command(command, true), once).await? {
+        match self.node().await?.call(&self.address, Request::<E>::new(command, true), once).await? {
             Outcome::<E>::Reply(reply) => Ok(Ok(reply)),
             Outcome::Refusal(refusal) => Ok(Err(refusal)),
             Outcome::NoReply => Err(Error::NoReply { address: self.address.clone() }),
@@ -71,7 +71,7 @@ impl<E: Entity> EntityHandle<E> {
     /// Puts a command in the mailbox, waiting only for room. Nothing is stored yet, so a crash can
     /// lose it; a refusal or a failure is logged.
     pub async fn tell(&self, command: E::Command) -> Result<(), Error> {
-        self.host().await?.tell(&self.address, Local::<E>::command(command, false)).await
+        self.node().await?.tell(&self.address, Request::<E>::new(command, false)).await
     }
 
     /// What `look` makes of the state and its sequence number, as of the commands sent before.
@@ -80,19 +80,18 @@ impl<E: Entity> EntityHandle<E> {
         &self,
         look: impl FnOnce(&E::State, u64) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let inspect = Local::<E>::Inspect(Box::new(|state, sequence| Box::new(look(state, sequence))));
-        self.host().await?.ask(&self.address, inspect, None).await
+        self.node().await?.ask(&self.address, Inspect::<E, _>(look, PhantomData)).await
     }
 
     /// The state as of event `sequence`, rebuilt from the latest snapshot that `snapshots` allows.
     /// The live entity is not affected.
     pub async fn state_at(&self, sequence: u64, snapshots: SnapshotSelection) -> Result<E::State, Error> {
-        let host = self.link.host().await?;
-        host.check_address(&self.address)?;
-        let mut fold = Fold::new(host.factory::<EntityKind<E>>(self.address.kind())?.options.clone());
+        let node = self.link.node().await?;
+        node.check_address(&self.address)?;
+        let mut fold = Fold::new(node.factory::<EntityKind<E>>(self.address.kind())?.options.clone());
         (fold.recovery.to_sequence, fold.recovery.snapshots) = (sequence, snapshots);
-        if let Some(head) = host.reader().head(&self.address).await? {
-            replay(host.reader(), &self.address, &head, &mut fold).await?;
+        if let Some(head) = node.reader().head(&self.address).await? {
+            replay(node.reader(), &self.address, &head, &mut fold).await?;
         }
         Ok(fold.state)
     }
@@ -101,7 +100,7 @@ impl<E: Entity> EntityHandle<E> {
     /// numbering goes on. It works even if the entity cannot be recovered.
     pub async fn erase(&self) -> Result<(), Error> {
         let order = Order { action: Action::Erase, reason: None };
-        self.link.host().await?.call(&self.address, Input::Order(order), None).await.map(drop)
+        self.link.node().await?.order(&self.address, order).await
     }
 }
 

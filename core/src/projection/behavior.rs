@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::consumer::{Consumed, Consumer, Inside, Outside};
 use super::{Progress, Projection, View};
-use crate::host::{Behavior, Factory, Handled, Input, Link, Note, Recover, Recovery, Turn, Value, no_reply};
-use crate::message::Action;
+use crate::host::{Behavior, Call, Factory, Link, Note, Recover, Recovery, Turn};
+use crate::message::{Action, Order};
 use crate::query::{Cursor, decoder};
 use crate::rows::{self, Space};
 use crate::store::{Event, Head, LogFilter, Marks, RowChange};
@@ -41,7 +41,7 @@ impl ProjectionKind {
         Self { link, address: address_of(name), filter, consumer: Arc::new(consumer) }
     }
 
-    /// Where its one instance lives. The engine wakes it at `open`.
+    /// Where its one instance lives.
     pub fn address(&self) -> &Address {
         &self.address
     }
@@ -49,18 +49,59 @@ impl ProjectionKind {
 
 impl Factory for ProjectionKind {
     fn create(&self, _: &Address) -> Box<dyn Behavior> {
-        Box::new(Follower { kind: self.clone(), progress: Progress::default(), busy: false })
+        Box::new(Follower { kind: self.clone(), progress: Progress::default(), page: PageInHand::None })
+    }
+
+    fn resident(&self) -> Option<Address> {
+        Some(self.address.clone())
     }
 }
 
 /// The next page, or why it could not be read.
 struct Fetched(Result<Vec<Event>, Error>);
 
-struct Follower {
+impl Call for Fetched {
+    type To = Follower;
+    type Reply = ();
+
+    fn decide(self, follower: &mut Follower, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match self.0 {
+            _ if turn.is_closing() => {}
+            Ok(page) => follower.consume(page, turn),
+            Err(error) => {
+                follower.record(Consumed { error: Some(error.to_string()), ..Consumed::default() }, turn)
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Call for Consumed {
+    type To = Follower;
+    type Reply = ();
+
+    fn decide(self, follower: &mut Follower, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match follower.page {
+            PageInHand::OfEarlierState => follower.page = PageInHand::None,
+            PageInHand::None | PageInHand::Own => follower.record(self, turn),
+        }
+        Ok(())
+    }
+}
+
+/// The page that is being fetched or consumed. There is one at a time, which keeps events in order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PageInHand {
+    None,
+    Own,
+    /// It was begun before a reload, as for a rebuild, so what comes of it is dropped.
+    OfEarlierState,
+}
+
+pub(super) struct Follower {
     kind: ProjectionKind,
     progress: Progress,
-    /// A page is being fetched or consumed.
-    busy: bool,
+    page: PageInHand,
 }
 
 impl Recover for Follower {
@@ -93,18 +134,18 @@ impl Follower {
                     .await;
             }
             // After a failure it does not wait for events: finding none is what clears the error.
-            Ok(cursor.next(&*link.host().await?, failures == 0).await?.unwrap_or_default())
+            Ok(cursor.next(&*link.node().await?, failures == 0).await?.unwrap_or_default())
         };
-        turn.wait_for(async { Box::new(Fetched(fetch.await)) as Value });
+        turn.wait_for(async { Fetched(fetch.await) });
     }
 
     fn consume(&self, page: Vec<Event>, turn: &mut Turn<'_>) {
         let kind = self.kind.clone();
         turn.spawn(async move {
-            Box::new(match kind.link.host().await {
-                Ok(host) => kind.consumer.consume(&host, &kind.address, page).await,
+            match kind.link.node().await {
+                Ok(node) => kind.consumer.consume(&node, &kind.address, page).await,
                 Err(_) => Consumed::default(),
-            }) as Value
+            }
         });
     }
 
@@ -115,57 +156,50 @@ impl Follower {
         }
         let earlier_failures = if consumed.reached.is_some() { 0 } else { progress.failures };
         progress.failures = if consumed.error.is_some() { earlier_failures.saturating_add(1) } else { 0 };
-        (progress.offset, progress.error) = (consumed.reached.unwrap_or(progress.offset), consumed.error);
-        consumed.rows.into_iter().for_each(|change| turn.change_row(change));
-        self.busy = false;
+        progress.offset = consumed.reached.unwrap_or(progress.offset);
+        progress.error = consumed.error;
+        for change in consumed.rows {
+            turn.change_row(change);
+        }
+        self.page = PageInHand::None;
+        self.save(turn);
     }
 }
 
 impl Behavior for Follower {
-    fn handle(&mut self, input: Input, turn: &mut Turn<'_>) -> Result<Handled, Error> {
-        match input {
-            Input::RecoveryCompleted | Input::Interrupted => {}
-            Input::Local(value) => match value
-                .downcast::<Fetched>()
-                .map(|fetched| fetched.0)
-                .map_err(|other| other.downcast::<Consumed>())
-            {
-                Ok(_) if turn.is_closing() => {}
-                Ok(Ok(page)) => self.consume(page, turn),
-                Ok(Err(error)) => {
-                    self.record(Consumed { error: Some(error.to_string()), ..Consumed::default() }, turn)
-                }
-                Err(Ok(consumed)) => self.record(*consumed, turn),
-                Err(Err(_)) => return Err(Error::not_registered(turn.address().kind())),
-            },
-            Input::Order(order) => {
-                match order.action {
-                    Action::Pause => self.progress.paused = true,
-                    Action::Resume => self.progress.paused = false,
-                    Action::Retry => self.progress.failures = 0,
-                    Action::Rebuild => {
-                        self.progress = Progress::default();
-                        turn.change_row(RowChange::DeleteRange(rows::all_owned(Space::View, turn.address())));
-                    }
-                    _ => {
-                        return Err(Error::refused(
-                            turn.address(),
-                            "it can only be paused, resumed, retried or rebuilt",
-                        ));
-                    }
-                }
-                // This drops the page in hand, which belongs to the old state.
-                turn.reload();
-            }
-            _ => return Err(Error::refused(turn.address(), "it takes no messages")),
+    fn recovered(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+        if turn.tasks() > 0 {
+            self.page = PageInHand::OfEarlierState;
         }
         self.save(turn);
-        no_reply()
+        Ok(())
+    }
+
+    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match order.action {
+            Action::Pause => self.progress.paused = true,
+            Action::Resume => self.progress.paused = false,
+            Action::Retry => self.progress.failures = 0,
+            Action::Rebuild => {
+                self.progress = Progress::default();
+                turn.change_row(RowChange::DeleteRange(rows::all_owned(Space::View, turn.address())));
+            }
+            _ => {
+                return Err(Error::refused(
+                    turn.address(),
+                    "it can only be paused, resumed, retried or rebuilt",
+                ));
+            }
+        }
+        // This drops the page in hand, which belongs to the old state.
+        turn.reload();
+        self.save(turn);
+        Ok(())
     }
 
     fn conclude(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
-        if !self.busy && !self.progress.paused && !turn.is_closing() {
-            self.busy = true;
+        if self.page == PageInHand::None && !self.progress.paused && !turn.is_closing() {
+            self.page = PageInHand::Own;
             self.fetch(turn);
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::BoxFuture;
 
 use super::{Projection, View};
-use crate::host::Host;
+use crate::host::Node;
 use crate::query::{self, Decoder};
 use crate::rows::{self, Space};
 use crate::store::{Event, Offset, RowChange};
@@ -24,7 +24,7 @@ pub(super) struct Consumed {
 pub(super) trait Consumer: Send + Sync + 'static {
     fn consume<'a>(
         &'a self,
-        host: &'a Host,
+        node: &'a Node,
         address: &'a Address,
         page: Vec<Event>,
     ) -> BoxFuture<'a, Consumed>;
@@ -42,11 +42,11 @@ fn at_event(stored: &Event, error: &str) -> String {
 pub(super) struct Outside<P: Projection>(pub(super) P, pub(super) Decoder<<P::Source as Entity>::Event>);
 
 impl<P: Projection> Consumer for Outside<P> {
-    fn consume<'a>(&'a self, host: &'a Host, _: &'a Address, page: Vec<Event>) -> BoxFuture<'a, Consumed> {
+    fn consume<'a>(&'a self, node: &'a Node, _: &'a Address, page: Vec<Event>) -> BoxFuture<'a, Consumed> {
         Box::pin(async move {
             let mut consumed = Consumed::default();
             // Ending early at shutdown gets the offset stored, so that nothing is repeated.
-            for stored in page.into_iter().take_while(|_| host.check_open().is_ok()) {
+            for stored in page.into_iter().take_while(|_| node.is_serving()) {
                 let handled = guarded(async {
                     for event in query::decode(&self.1, &stored)? {
                         self.0.handle(&event).await?;
@@ -81,7 +81,7 @@ impl<V: View> Inside<V> {
     /// The rows that `events` change, if they follow those that made the `earlier` changes.
     async fn fold(
         &self,
-        host: &Host,
+        node: &Node,
         address: &Address,
         events: &[Event],
         earlier: &Changes,
@@ -91,13 +91,13 @@ impl<V: View> Inside<V> {
         for stored in events {
             for event in query::decode(&self.1, stored)? {
                 for key in BTreeSet::from_iter(self.0.keys(&event)) {
-                    host.limits().check_id(&key, format_args!("a key of view {:?}", V::NAME))?;
+                    node.limits().check_id(&key, format_args!("a key of view {:?}", V::NAME))?;
                     let row = match touched.entry(key.clone()) {
                         Entry::Occupied(row) => row.into_mut(),
                         Entry::Vacant(row) => {
                             let bytes = match earlier.get(&key) {
                                 Some(changed) => changed.clone(),
-                                None => host.reader().row(&row_key(address, &key)).await?,
+                                None => node.reader().row(&row_key(address, &key)).await?,
                             };
                             let read = bytes.map(|bytes| read_row(&format, &bytes)).transpose();
                             row.insert(read.map_err(|error| in_row(&key, error))?)
@@ -109,7 +109,7 @@ impl<V: View> Inside<V> {
         }
         let mut changes = Changes::new();
         for (key, row) in touched {
-            let written = row.map(|row| format.write(&row, host.limits())).transpose();
+            let written = row.map(|row| format.write(&row, node.limits())).transpose();
             let written = written.map_err(|error| in_row(&key, error))?;
             changes.insert(key, written.map(|written| wire::encode(&written.payload)));
         }
@@ -120,7 +120,7 @@ impl<V: View> Inside<V> {
 impl<V: View> Consumer for Inside<V> {
     fn consume<'a>(
         &'a self,
-        host: &'a Host,
+        node: &'a Node,
         address: &'a Address,
         page: Vec<Event>,
     ) -> BoxFuture<'a, Consumed> {
@@ -132,7 +132,7 @@ impl<V: View> Consumer for Inside<V> {
             let (mut rest, mut stretch) = (&page[..], page.len());
             while !rest.is_empty() {
                 let (events, later) = rest.split_at(stretch.min(rest.len()));
-                match guarded(self.fold(host, address, events, &changes)).await {
+                match guarded(self.fold(node, address, events, &changes)).await {
                     Ok(changed) => {
                         changes.extend(changed);
                         consumed.reached = events.last().map(|last| last.offset);

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::behavior::address_of;
 use super::consumer::read_row;
 use super::{Progress, ProjectionKind, View};
-use crate::host::{Host, Input, Link, Note};
+use crate::host::{Link, Node, Note};
 use crate::message::{Action, Order};
 use crate::query::Cursor;
 use crate::rows::{self, Space};
+use crate::scan::Scan;
 use crate::store::KeyRange;
 use crate::{Address, Error};
 
@@ -32,38 +33,38 @@ impl ProjectionHandle {
     }
 
     /// Without this check, a view that was never registered would only look empty.
-    async fn host(&self) -> Result<Arc<Host>, Error> {
-        let host = self.link.host().await?;
-        host.factory::<ProjectionKind>(self.address.kind())?;
-        Ok(host)
+    async fn node(&self) -> Result<Arc<Node>, Error> {
+        let node = self.link.node().await?;
+        node.factory::<ProjectionKind>(self.address.kind())?;
+        Ok(node)
     }
 
     /// How far it has come, as stored.
     pub async fn progress(&self) -> Result<Progress, Error> {
-        let head = self.host().await?.reader().head(&self.address).await?;
+        let head = self.node().await?.reader().head(&self.address).await?;
         Ok(Progress::of(&Note::of(&head.unwrap_or_default())?)?)
     }
 
     /// Waits until it has handled every event that is stored now. While it is failing or paused,
     /// that may be never.
     pub async fn caught_up(&self) -> Result<(), Error> {
-        let host = self.link.host().await?;
-        let filter = &host.factory::<ProjectionKind>(self.address.kind())?.filter;
-        let end = host.reader().position().await?.offset;
+        let node = self.link.node().await?;
+        let filter = &node.factory::<ProjectionKind>(self.address.kind())?.filter;
+        let end = node.reader().position().await?.offset;
         loop {
-            let next_commit = host.next_commit();
-            let next = Cursor::log(filter.clone(), self.progress().await?.offset).next(&host, false).await?;
+            let next_commit = node.next_commit();
+            let next = Cursor::log(filter.clone(), self.progress().await?.offset).next(&node, false).await?;
             if next.iter().flatten().all(|event| event.offset > end) {
                 return Ok(());
             }
-            host.while_open(next_commit).await?;
+            node.while_serving(next_commit).await?;
         }
     }
 
     /// Starts it again from the first event. A view is emptied in the same commit.
     pub async fn rebuild(&self) -> Result<(), Error> {
         let order = Order { action: Action::Rebuild, reason: None };
-        self.host().await?.call(&self.address, Input::Order(order), None).await.map(drop)
+        self.node().await?.order(&self.address, order).await
     }
 }
 
@@ -86,9 +87,9 @@ impl<V: View> ViewHandle<V> {
 
     /// The row under `key`.
     pub async fn get(&self, key: &str) -> Result<Option<V::Row>, Error> {
-        let host = self.projection.host().await?;
-        host.limits().check_id(key, format_args!("a key of view {:?}", V::NAME))?;
-        let stored = host.reader().row(&rows::owned(Space::View, &self.projection.address).text(key)).await?;
+        let node = self.projection.node().await?;
+        node.limits().check_id(key, format_args!("a key of view {:?}", V::NAME))?;
+        let stored = node.reader().row(&rows::owned(Space::View, &self.projection.address).text(key)).await?;
         stored.map(|stored| read_row(&V::format(), &stored)).transpose()
     }
 
@@ -99,19 +100,16 @@ impl<V: View> ViewHandle<V> {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<(String, V::Row)>, Error> {
-        let (host, format) = (self.projection.host().await?, V::format());
+        let (node, format) = (self.projection.node().await?, V::format());
         let key = || rows::owned(Space::View, &self.projection.address);
         let mut range = KeyRange::prefix(&key().text_prefix(prefix));
         if let Some(after) = after {
             range = range.after(&key().text(after));
         }
-        let mut found = Vec::new();
-        while found.len() < limit && !range.is_empty() {
-            for row in host.reader().next_rows(&mut range, limit - found.len()).await? {
-                found.push((rows::owner_of(&row.key)?.1.text()?, read_row(&format, &row.value)?));
-            }
-        }
-        Ok(found)
+        let rows = Scan::rows(node.reader(), range).take(limit).await?;
+        rows.iter()
+            .map(|row| Ok((rows::owner_of(&row.key)?.1.text()?, read_row(&format, &row.value)?)))
+            .collect()
     }
 }
 

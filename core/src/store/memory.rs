@@ -1,7 +1,7 @@
 //! A store in memory: the plainest reading of the [`Store`] contract.
 
 use std::collections::BTreeMap;
-use std::future::ready;
+use std::future::{pending, ready};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Weak};
 
@@ -208,5 +208,28 @@ impl Store for MemoryStore {
     fn close(&self) -> StoreFuture<'_, ()> {
         *self.lease.lock() = None;
         Box::pin(ready(Ok(())))
+    }
+
+    fn attend(&self, epoch: Epoch) -> StoreFuture<'_, ()> {
+        let attendance = Attendance { store: self, epoch };
+        Box::pin(async move {
+            let _attendance = attendance;
+            pending().await
+        })
+    }
+}
+
+/// Lets the lease on `epoch` go when it is dropped.
+struct Attendance<'a> {
+    store: &'a MemoryStore,
+    epoch: Epoch,
+}
+
+impl Drop for Attendance<'_> {
+    fn drop(&mut self) {
+        let content = self.store.content.lock();
+        if content.position.epoch == self.epoch {
+            *self.store.lease.lock() = None;
+        }
     }
 }

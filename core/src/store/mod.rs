@@ -60,7 +60,7 @@ pub trait Store: Reader {
 
     /// For a store that processes share: keeps `epoch` alive for as long as it is awaited. It
     /// returns when a [visitor](Epoch::VISITOR) may have left rows, and fails when the epoch is
-    /// lost.
+    /// lost. An engine drops it to give the store up, so that another can have it.
     fn attend(&self, _epoch: Epoch) -> StoreFuture<'_, ()> {
         Box::pin(std::future::pending())
     }

@@ -6,7 +6,7 @@ use redrive_core::{Payload, doubling};
 
 use super::Decider;
 use crate::machine::Mode;
-use crate::plan::code::Code;
+use crate::plan::code::{Binding, Code};
 use crate::plan::retry::fraction;
 use crate::plan::step::Setback;
 use crate::stored::journal::{Entry, ThreadId};
@@ -20,7 +20,7 @@ impl Decider<'_> {
     pub(crate) fn attempt_ended(
         &mut self,
         id: ThreadId,
-        code: &Code,
+        binding: &Binding,
         result: Result<Option<Payload>, StepError>,
         closing: bool,
     ) {
@@ -28,7 +28,8 @@ impl Decider<'_> {
             Ok(output) => return self.record(Entry::Confirmed { thread: id, output }),
             Err(StepError(setback)) => setback,
         };
-        let (Some(work), Code::Step(code)) = (&self.thread(id).work, code) else { return };
+        let thread = self.thread(id);
+        let (Some(work), Code::Step(code)) = (&thread.work, binding.code(thread.at)) else { return };
         let retry = if work.undo.is_some() { code.undo_retry } else { code.retry };
         let draining = matches!(self.machine.mode, Mode::Draining(_));
         let (error, unknown, counted, delay) = match setback {
@@ -73,27 +74,26 @@ impl Decider<'_> {
         }
     }
 
-    /// Records that every step in flight was cut off, which frees it to be driven again. It counts
-    /// as a crash if an earlier engine began it, since one that shuts down records this itself.
-    pub(crate) fn interrupt_steps(&mut self) {
-        let machine = &*self.machine;
-        let flights = machine.threads.iter().filter(|(_, thread)| machine.is_step(thread)).filter_map(
-            |(id, thread)| {
-                let work = thread.work.as_ref()?;
-                Some((*id, work.flight? != self.stamp.writer, work.crashes.saturating_add(1)))
-            },
-        );
-        for (thread, crash, crashes) in flights.collect::<Vec<_>>() {
-            // A random delay parts a step that kills the process from those that ran beside it.
-            let retry_at = (crash && crashes >= DELAY_AFTER_CRASHES).then(|| {
-                let longest = doubling(
-                    Duration::from_secs(1),
-                    Duration::from_mins(1),
-                    crashes - DELAY_AFTER_CRASHES + 1,
-                );
-                self.now() + longest / 2 + fraction(longest / 2, (self.random)())
-            });
-            self.record(Entry::Interrupted { thread, crash, retry_at });
-        }
+    /// Records that the thread's attempt is known to have done nothing, which frees it to start again.
+    pub(crate) fn attempt_never_ran(&mut self, thread: ThreadId) {
+        self.record(Entry::AttemptFailed {
+            thread,
+            error: None,
+            unknown: false,
+            counted: false,
+            retry_at: None,
+        });
+    }
+
+    /// Records that the thread's attempt was cut off, which frees it to be driven again.
+    pub(crate) fn interrupt(&mut self, thread: ThreadId, crash: bool) {
+        let crashes = self.thread(thread).work.as_ref().map_or(0, |work| work.crashes).saturating_add(1);
+        // A random delay parts a step that kills the process from those that ran beside it.
+        let retry_at = (crash && crashes >= DELAY_AFTER_CRASHES).then(|| {
+            let longest =
+                doubling(Duration::from_secs(1), Duration::from_mins(1), crashes - DELAY_AFTER_CRASHES + 1);
+            self.now() + longest / 2 + fraction(longest / 2, (self.random)())
+        });
+        self.record(Entry::Interrupted { thread, crash, retry_at });
     }
 }

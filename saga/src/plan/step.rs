@@ -82,7 +82,7 @@ impl fmt::Debug for Key {
 #[derive(Debug)]
 pub struct StepError(pub(crate) Setback);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Setback {
     Unknown(String),
     /// The engine itself failed the step, which must not count against it.

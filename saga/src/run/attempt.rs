@@ -1,129 +1,150 @@
-//! Running one attempt of a step, and the permits that bound how many run at once.
+//! Running one attempt of a step, and keeping what became of it until that is on disk.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::BoxFuture;
-use redrive_core::host::Value;
-use redrive_core::{Payload, panic};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tracing::{Instrument, Span};
+use parking_lot::Mutex;
+use redrive_core::store::{Epoch, Marks, Reader, StoreError};
+use redrive_core::{Address, Payload, panic};
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, timeout};
 
 use crate::StepError;
-use crate::decide::{Launch, Permits};
-use crate::plan::code::StepCode;
+use crate::machine::Machine;
+use crate::plan::code;
 use crate::plan::step::Setback;
+use crate::run::telemetry::StepMetrics;
+use crate::stored::instance::Instance;
 use crate::stored::journal::ThreadId;
-use crate::stored::shape::NodeId;
 
-type Place = (ThreadId, NodeId);
-
-/// The engine's permit, and the step's own if it has a `max_concurrent`.
-pub(crate) struct Permit {
-    _permits: (Option<OwnedSemaphorePermit>, Option<OwnedSemaphorePermit>),
-}
-
-/// A permit that was waited for.
-pub(crate) struct Granted(Place, Permit);
-
-pub(crate) struct Ended {
+/// Tells one attempt from every other of any run with this address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct AttemptId {
+    uid: [u8; 16],
     pub(crate) thread: ThreadId,
-    pub(crate) node: NodeId,
-    pub(crate) result: Result<Option<Payload>, StepError>,
+    instance: Instance,
+    undo: bool,
+    number: u32,
+    pub(crate) epoch: Epoch,
 }
 
-/// One run's permits.
-pub(crate) struct Gate {
-    engine: Arc<Semaphore>,
-    /// Nothing new may start.
-    pub(crate) shut: bool,
-    held: BTreeMap<Place, Permit>,
-    queued: BTreeSet<Place>,
-    /// Waits that have yet to be handed to the host.
-    pub(crate) waits: Vec<BoxFuture<'static, Value>>,
+impl AttemptId {
+    /// The attempt at a step or its undo that `thread` has in flight.
+    pub(crate) fn in_flight(machine: &Machine, thread: ThreadId) -> Option<Self> {
+        let work = machine.threads.get(&thread).filter(|thread| machine.is_step(thread))?.work.as_ref()?;
+        Some(Self {
+            uid: machine.identity.uid,
+            thread,
+            instance: work.instance,
+            undo: work.undo.is_some(),
+            number: work.attempts,
+            epoch: work.flight?,
+        })
+    }
 }
 
-impl Gate {
-    pub(crate) fn new(engine: Arc<Semaphore>) -> Self {
-        Self { engine, shut: false, held: BTreeMap::new(), queued: BTreeSet::new(), waits: Vec::new() }
-    }
+/// What became of an attempt.
+pub(crate) enum Fate {
+    /// It was dropped before its code ran, as when the commit of its start failed.
+    NeverRan,
+    /// It was dropped while its code ran.
+    CutOff,
+    Ended(Result<Option<Payload>, StepError>),
+}
 
-    pub(crate) fn grant(&mut self, Granted(place, permit): Granted) {
-        self.queued.remove(&place);
-        self.held.insert(place, permit);
-    }
+/// An attempt that this process has launched.
+pub(crate) struct Attempt {
+    pub(crate) id: AttemptId,
+    pub(crate) fate: SetOnce<Fate>,
+}
 
-    /// Gives back permits that came too late to be of use.
-    pub(crate) fn release_unused(&mut self) {
-        self.held.clear();
-    }
+/// Gives an attempt its fate if it is dropped without one.
+struct Running {
+    attempt: Arc<Attempt>,
+    has_begun: bool,
+}
 
-    /// The task that runs `launch` under its permit.
-    pub(crate) fn task(
-        &mut self,
-        launch: Launch,
-        saga: &'static str,
-        step: &str,
-        run: &Span,
-    ) -> impl Future<Output = Value> + use<> {
-        let Launch { thread, node, undo, number, attempt, timeout } = launch;
-        let permit = self.held.remove(&(thread, node));
-        let span = tracing::info_span!(parent: run, "attempt", step, undo, number);
-        if number > 1 {
-            metrics::counter!("redrive_step_retries_total", "saga" => saga).increment(1);
+impl Drop for Running {
+    fn drop(&mut self) {
+        if !self.attempt.fate.initialized() {
+            let _ = self.attempt.fate.set(if self.has_begun { Fate::CutOff } else { Fate::NeverRan });
         }
-        let task = async move {
-            let began = tokio::time::Instant::now();
-            // Caught outside the timeout, since dropping the attempt runs the user's code too.
-            let result = panic::catch_async(async move {
-                let Some(limit) = timeout else { return Ok(attempt.await) };
-                let ended = tokio::time::timeout(limit, attempt).await;
-                ended.map_err(|_| format!("it timed out after {limit:?}"))
-            });
-            let result = result.await.unwrap_or_else(|message| Err(format!("it panicked: {message}")));
-            drop(permit);
-            let result = result.unwrap_or_else(|error| Err(StepError(Setback::Unknown(error))));
-            let outcome = match &result {
-                Ok(_) => "confirmed",
-                Err(StepError(Setback::Rejected { .. })) => "rejected",
-                Err(StepError(Setback::RetryAfter(_))) => "deferred",
-                Err(_) => "unknown",
+    }
+}
+
+async fn within(limit: Option<Duration>, code: code::Attempt) -> Result<Option<Payload>, StepError> {
+    let unknown = |message| Err(StepError(Setback::Unknown(message)));
+    // Caught outside the timeout, since dropping the attempt runs the user's code too.
+    let limited = panic::catch_async(async move {
+        let Some(limit) = limit else { return code.await };
+        let ended = Box::pin(timeout(limit, code)).await;
+        ended.unwrap_or_else(|_| unknown(format!("it timed out after {limit:?}")))
+    });
+    limited.await.unwrap_or_else(|message| unknown(format!("it panicked: {message}")))
+}
+
+impl Attempt {
+    pub(crate) fn new(id: AttemptId) -> Arc<Self> {
+        Arc::new(Self { id, fate: SetOnce::new() })
+    }
+
+    /// Whether its run still waits to hear of it.
+    pub(crate) fn is_current(&self, machine: &Machine) -> bool {
+        AttemptId::in_flight(machine, self.id.thread) == Some(self.id)
+    }
+
+    /// Runs `code` for at most `limit`, and ends once the attempt has its fate.
+    pub(crate) fn run(
+        self: &Arc<Self>,
+        code: code::Attempt,
+        limit: Option<Duration>,
+        metrics: Arc<StepMetrics>,
+    ) -> impl Future<Output = ()> + use<> {
+        let running = Running { attempt: self.clone(), has_begun: false };
+        async move {
+            let mut running = running;
+            running.has_begun = true;
+            let began = Instant::now();
+            let result = within(limit, code).await;
+            let _ = running.attempt.fate.set(Fate::Ended(result));
+            if let Some(Fate::Ended(result)) = running.attempt.fate.get() {
+                metrics.record(result, began.elapsed());
+            }
+        }
+    }
+}
+
+/// The attempts of runs whose state was thrown away before their fates were stored. The next state
+/// takes them, so that a failed commit or a lost lease repeats no step that has ended.
+#[derive(Default)]
+pub(crate) struct Unstored(Mutex<HashMap<Address, Vec<Arc<Attempt>>>>);
+
+impl Unstored {
+    pub(crate) fn keep(&self, address: &Address, attempts: Vec<Arc<Attempt>>) {
+        if !attempts.is_empty() {
+            self.0.lock().entry(address.clone()).or_default().extend(attempts);
+        }
+    }
+
+    pub(crate) fn take(&self, address: &Address) -> Vec<Arc<Attempt>> {
+        let mut by_run = self.0.lock();
+        if by_run.is_empty() { Vec::new() } else { by_run.remove(address).unwrap_or_default() }
+    }
+
+    /// Drops those of runs that will not be woken for them, since another engine has gone on.
+    pub(crate) async fn forget_settled(&self, store: &dyn Reader) -> Result<(), StoreError> {
+        let mut runs = Vec::from_iter(self.0.lock().keys().cloned());
+        runs.sort();
+        for address in runs {
+            let is_unconfirmed = match store.head(&address).await {
+                Err(StoreError::Damaged { .. }) => false,
+                head => head?.is_some_and(|head| head.marks.contains(Marks::UNCONFIRMED)),
             };
-            tracing::debug!(outcome, "the attempt ended");
-            metrics::histogram!("redrive_step_seconds", "saga" => saga, "outcome" => outcome)
-                .record(began.elapsed());
-            Box::new(Ended { thread, node, result }) as Value
-        };
-        task.instrument(span)
-    }
-}
-
-impl Permits for Gate {
-    fn acquire(&mut self, thread: ThreadId, node: NodeId, code: &StepCode) -> bool {
-        let place = (thread, node);
-        if self.shut || self.queued.contains(&place) {
-            return false;
+            if !is_unconfirmed {
+                self.take(&address);
+            }
         }
-        if self.held.contains_key(&place) {
-            return true;
-        }
-        let own = code.permits.clone().map(Semaphore::try_acquire_owned).transpose();
-        if let Ok(own) = own
-            && let Ok(shared) = self.engine.clone().try_acquire_owned()
-        {
-            self.held.insert(place, Permit { _permits: (own, Some(shared)) });
-            return true;
-        }
-        let (own, engine) = (code.permits.clone(), self.engine.clone());
-        self.queued.insert(place);
-        // The step's own permit comes first, so that a throttled step holds none of the engine's.
-        self.waits.push(Box::pin(async move {
-            let own = match own {
-                Some(own) => own.acquire_owned().await.ok(),
-                None => None,
-            };
-            Box::new(Granted(place, Permit { _permits: (own, engine.acquire_owned().await.ok()) })) as Value
-        }));
-        false
+        Ok(())
     }
 }

@@ -3,13 +3,13 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use redrive_core::host::{Host, Link};
+use redrive_core::host::{Link, Node, Tenure};
 use redrive_core::{Address, Error, Storable};
 
 use crate::plan::saga::kind_of;
-use crate::run::driver::Request;
+use crate::run::driver::calls::{Cancel, GoOnInGrace, Look, SendSignal, Start};
 use crate::run::watchers::{Report, Subscription};
-use crate::{Outcome, Saga, SagaKind, Signal, Status};
+use crate::{Outcome, Saga, Sagas, Signal, Status};
 
 /// What [`Run::start`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,18 +61,18 @@ impl<S: Saga> Run<S> {
         &self.address
     }
 
-    async fn host(&self) -> Result<Arc<Host>, Error> {
-        let host = self.link.host().await?;
-        host.factory::<SagaKind>(self.address.kind())?;
-        Ok(host)
+    async fn node(&self) -> Result<Arc<Node>, Error> {
+        let node = self.link.node().await?;
+        node.factory::<Sagas>(self.address.kind())?;
+        Ok(node)
     }
 
     /// Starts the run, which is on disk when this returns. It is safe to repeat: with an equal
     /// input it returns [`Started::Existing`], and with another [`Error::Conflict`].
     pub async fn start(&self, input: S::Input) -> Result<Started, Error> {
-        let host = self.host().await?;
-        let input = S::options().input.write_with_copy(&input, host.limits())?;
-        host.ask(&self.address, Request::Start(input), None).await
+        let node = self.node().await?;
+        let input = S::options().input.write_with_copy(&input, node.limits())?;
+        node.call(&self.address, Start(input), None).await
     }
 
     /// Gives the run a signal, which is on disk when this returns and is kept until the run reads
@@ -94,21 +94,21 @@ impl<S: Saga> Run<S> {
     }
 
     async fn send<T: Storable>(&self, signal: Signal<T>, value: T, key: Option<String>) -> Result<(), Error> {
-        let host = self.link.host().await?;
-        let value = (signal.format)().write(&value, host.limits())?.payload;
-        host.ask(&self.address, Request::Signal(signal.name(), value), key).await
+        let node = self.link.node().await?;
+        let value = (signal.format)().write(&value, node.limits())?.payload;
+        node.call(&self.address, SendSignal { signal: signal.name().to_owned(), value }, key).await
     }
 
     /// Has the run undone. Attempts in flight end first, and undos are never interrupted. It is
     /// refused for a child, after a point of no return, and once the run has completed. A paused
     /// run is undone when it is resumed, and needs attention until then.
     pub async fn cancel(&self) -> Result<(), Error> {
-        self.link.host().await?.ask(&self.address, Request::Cancel, None).await
+        self.link.node().await?.call(&self.address, Cancel, None).await
     }
 
     /// Where the run stands now.
     pub async fn view(&self) -> Result<RunView<S::Data>, Error> {
-        view::<S>(&self.link.host().await?.ask(&self.address, Request::View, None).await?)
+        view::<S>(&self.link.node().await?.ask(&self.address, Look).await?)
     }
 
     /// Waits until the run has finished, or is stuck or blocked. If the engine shuts down first,
@@ -133,19 +133,25 @@ impl<S: Saga> Run<S> {
     }
 
     async fn follow(&self, every_change: bool) -> Result<Watch<S>, Error> {
-        let host = self.link.host().await?;
+        let node = self.link.node().await?;
+        let tenure = node.tenure_of(&self.address)?;
         // Subscribed before the first look, so that no change falls between the two.
-        let subscription =
-            host.factory::<SagaKind>(self.address.kind())?.0.watchers.subscribe(&self.address, every_change);
-        let first: Report = host.ask(&self.address, Request::View, None).await?;
+        let subscription = node
+            .factory::<Sagas>(self.address.kind())?
+            .shared
+            .watchers
+            .subscribe(&self.address, every_change);
+        let first = match subscription.found_going {
+            true if !every_change => None,
+            _ => Some(Arc::new(node.ask(&self.address, Look).await?)),
+        };
         Ok(Watch {
-            _link: self.link.clone(),
-            host,
+            run: self.clone(),
+            tenure,
             subscription,
-            seen: first.sequence,
-            first: Some(Arc::new(first)),
+            seen: first.as_ref().map_or(0, |first| first.sequence),
+            first,
             ended: false,
-            saga: PhantomData,
         })
     }
 }
@@ -170,23 +176,45 @@ impl<S> Clone for Run<S> {
 /// The changes of one run. It holds only the latest, so a slow reader skips some and costs the
 /// engine nothing.
 pub struct Watch<S> {
-    _link: Link,
-    host: Arc<Host>,
+    run: Run<S>,
+    /// Changes are heard of only for as long as this runs the run.
+    tenure: Arc<Tenure>,
     subscription: Subscription,
     first: Option<Arc<Report>>,
     seen: u64,
     ended: bool,
-    saga: PhantomData<fn() -> S>,
 }
 
 impl<S: Saga> Watch<S> {
     async fn next_report(&mut self) -> Result<Arc<Report>, Error> {
         let report = match self.first.take() {
             Some(first) => first,
-            None => self.host.while_open(self.subscription.after(self.seen)).await?,
+            None => match self.tenure.while_serving(self.subscription.after(self.seen)).await {
+                Ok(news) => news?,
+                Err(Error::ShuttingDown) => Arc::new(Box::pin(self.next_report_in_grace()).await?),
+                Err(error) => return Err(error),
+            },
         };
         self.seen = report.sequence;
         Ok(report)
+    }
+
+    /// During a shutdown, a running step can follow another run for as long as that needs only its
+    /// steps. Timers and messages wait for the next `open`.
+    async fn next_report_in_grace(&self) -> Result<Report, Error> {
+        let (node, address) = (self.run.link.node().await?, &self.run.address);
+        node.call(address, GoOnInGrace, None).await?;
+        loop {
+            let next_commit = node.next_commit();
+            let report = node.ask(address, Look).await?;
+            if report.sequence > self.seen {
+                return Ok(report);
+            }
+            if !report.has_step_in_flight {
+                return Err(Error::ShuttingDown);
+            }
+            self.tenure.within_grace(next_commit).await?;
+        }
     }
 
     /// The next view, or `None` after the one that shows the run finished, or after an error.

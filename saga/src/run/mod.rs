@@ -2,7 +2,10 @@
 
 pub(crate) mod attempt;
 pub(crate) mod driver;
+pub(crate) mod gate;
 pub(crate) mod handle;
-pub(crate) mod kind;
+pub(crate) mod runtime;
+pub(crate) mod sagas;
 pub(crate) mod target;
+pub(crate) mod telemetry;
 pub(crate) mod watchers;

@@ -3,11 +3,12 @@
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
-use redrive_core::{Address, Payload};
+use redrive_core::{Address, Error, Payload};
 use tokio::sync::Notify;
 
 use crate::machine::Machine;
@@ -18,6 +19,7 @@ pub(crate) struct Report {
     pub(crate) sequence: u64,
     pub(crate) status: Status,
     pub(crate) paused: bool,
+    pub(crate) has_step_in_flight: bool,
     pub(crate) unread_signals: Vec<(String, usize)>,
     pub(crate) position: Vec<String>,
     pub(crate) data: Payload,
@@ -30,6 +32,7 @@ impl Report {
             sequence,
             status: machine.status(),
             paused: machine.is_paused(),
+            has_step_in_flight: machine.has_step_in_flight(),
             unread_signals: machine.unread_counts(),
             position: machine.position(),
             data: machine.root_data().clone(),
@@ -38,45 +41,101 @@ impl Report {
     }
 }
 
-/// Where one subscriber's latest report waits for it.
-#[derive(Default)]
+type News = Result<Arc<Report>, Error>;
+
+/// Where one subscriber's latest news waits for it.
 struct Slot {
-    latest: Mutex<Option<Arc<Report>>>,
+    latest: Mutex<Option<News>>,
     filled: Notify,
     /// Whether it wants every change, not only an outcome.
-    eager: bool,
+    is_eager: bool,
 }
 
 #[derive(Default)]
-struct Slots {
-    by_run: Mutex<HashMap<Address, Vec<Arc<Slot>>>>,
-    /// How many are eager. While none is, most commits need not take the lock.
+struct Watched {
+    /// The run is in memory and has no outcome on disk, so its next one is sure to be published.
+    is_going: bool,
+    slots: Vec<Arc<Slot>>,
+}
+
+#[derive(Default)]
+struct Table {
+    by_run: Mutex<HashMap<Address, Watched>>,
+    /// How many slots are eager. While none is, most commits need not take the lock.
     eager: AtomicUsize,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Watchers(Arc<Slots>);
+pub(crate) struct Watchers(Arc<Table>);
 
 impl Watchers {
-    pub(crate) fn subscribe(&self, address: &Address, eager: bool) -> Subscription {
-        let slot = Arc::new(Slot { eager, ..Slot::default() });
-        if eager {
-            self.0.eager.fetch_add(1, Ordering::SeqCst);
+    /// Changes what is kept for one run, and keeps nothing that says nothing.
+    fn update<T>(&self, address: &Address, change: impl FnOnce(&mut Watched) -> T) -> T {
+        let mut by_run = self.0.by_run.lock();
+        let mut entry = match by_run.entry(address.clone()) {
+            Entry::Occupied(entry) => entry,
+            Entry::Vacant(entry) => entry.insert_entry(Watched::default()),
+        };
+        let result = change(entry.get_mut());
+        if !entry.get().is_going && entry.get().slots.is_empty() {
+            entry.remove();
         }
-        self.0.by_run.lock().entry(address.clone()).or_default().push(slot.clone());
-        Subscription { slot, watchers: self.clone(), address: address.clone() }
+        result
     }
 
-    pub(crate) fn publish(&self, address: &Address, has_outcome: bool, report: impl FnOnce() -> Report) {
-        if !has_outcome && self.0.eager.load(Ordering::SeqCst) == 0 {
-            return;
+    pub(crate) fn subscribe(&self, address: &Address, is_eager: bool) -> Subscription {
+        let slot = Arc::new(Slot { latest: Mutex::default(), filled: Notify::new(), is_eager });
+        if is_eager {
+            self.0.eager.fetch_add(1, Ordering::SeqCst);
         }
-        let slots = self.0.by_run.lock().get(address).cloned().unwrap_or_default();
-        let report = LazyCell::new(|| Arc::new(report()));
-        for slot in slots.iter().filter(|slot| has_outcome || slot.eager) {
-            *slot.latest.lock() = Some(Arc::clone(&report));
-            slot.filled.notify_one();
+        let found_going = self.update(address, |watched| {
+            watched.slots.push(slot.clone());
+            watched.is_going
+        });
+        Subscription { slot, watchers: self.clone(), address: address.clone(), found_going }
+    }
+
+    pub(crate) fn set_going(&self, address: &Address, is_going: bool) {
+        self.update(address, |watched| watched.is_going = is_going);
+    }
+
+    /// Another engine may take the runs further from here.
+    pub(crate) fn forget_going(&self) {
+        self.0.by_run.lock().retain(|_, watched| {
+            watched.is_going = false;
+            !watched.slots.is_empty()
+        });
+    }
+
+    pub(crate) fn publish_change(&self, address: &Address, report: impl FnOnce() -> Report) {
+        if self.0.eager.load(Ordering::SeqCst) > 0 {
+            let slots = self.update(address, |watched| watched.slots.clone());
+            fill(slots.iter().filter(|slot| slot.is_eager), || Ok(Arc::new(report())));
         }
+    }
+
+    pub(crate) fn publish_outcome(&self, address: &Address, report: impl FnOnce() -> Report) {
+        self.publish_end(address, || Ok(Arc::new(report())));
+    }
+
+    pub(crate) fn fail(&self, address: &Address, error: &Error) {
+        self.publish_end(address, || Err(error.clone()));
+    }
+
+    fn publish_end(&self, address: &Address, news: impl FnOnce() -> News) {
+        let slots = self.update(address, |watched| {
+            watched.is_going = false;
+            watched.slots.clone()
+        });
+        fill(slots.iter(), news);
+    }
+}
+
+fn fill<'a>(slots: impl Iterator<Item = &'a Arc<Slot>>, news: impl FnOnce() -> News) {
+    let news = LazyCell::new(news);
+    for slot in slots {
+        *slot.latest.lock() = Some(news.clone());
+        slot.filled.notify_one();
     }
 }
 
@@ -84,14 +143,19 @@ pub(crate) struct Subscription {
     slot: Arc<Slot>,
     watchers: Watchers,
     address: Address,
+    /// The run was going when this began, so no outcome can have been missed.
+    pub(crate) found_going: bool,
 }
 
 impl Subscription {
     /// The next report that is later than the one at `sequence`.
-    pub(crate) async fn after(&mut self, sequence: u64) -> Arc<Report> {
+    pub(crate) async fn after(&mut self, sequence: u64) -> News {
         loop {
-            if let Some(report) = self.slot.latest.lock().take().filter(|report| report.sequence > sequence) {
-                return report;
+            let news = self.slot.latest.lock().take();
+            match news {
+                Some(Ok(report)) if report.sequence <= sequence => {}
+                Some(news) => return news,
+                None => {}
             }
             self.slot.filled.notified().await;
         }
@@ -100,14 +164,10 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        if self.slot.eager {
+        if self.slot.is_eager {
             self.watchers.0.eager.fetch_sub(1, Ordering::SeqCst);
         }
-        let mut by_run = self.watchers.0.by_run.lock();
-        let Some(slots) = by_run.get_mut(&self.address) else { return };
-        slots.retain(|slot| !Arc::ptr_eq(slot, &self.slot));
-        if slots.is_empty() {
-            by_run.remove(&self.address);
-        }
+        self.watchers
+            .update(&self.address, |watched| watched.slots.retain(|slot| !Arc::ptr_eq(slot, &self.slot)));
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use redrive_core::rows::{self, Space};
+use redrive_core::scan::Scan;
 use redrive_core::store::{KeyRange, KeyReader, Reader, RowChange, StoreError};
 use redrive_core::{Kind, wire};
 use serde::{Deserialize, Serialize};
@@ -263,22 +264,19 @@ impl StoredShape {
             Some(name) => rows::key(Space::Shape).text(name),
             None => rows::key(Space::Shape),
         };
-        let (mut range, mut shapes) = (KeyRange::prefix(&prefix), BTreeMap::<_, BTreeMap<_, _>>::new());
-        while !range.is_empty() {
-            for row in store.next_rows(&mut range, 256).await? {
-                if row.key == *redrive_core::store::marker_key() {
-                    continue;
-                }
-                let mut key = KeyReader::new(&row.key[1..]);
-                let (name, number) = (key.text()?, key.number()? as u32);
-                let stored: Self = wire::decode(&row.value, "a plan's shape")?;
-                if !stored.shape.is_sound() {
-                    return Err(StoreError::damaged(format!(
-                        "shape {number} of saga {name:?} is not a plan"
-                    )));
-                }
-                shapes.entry(name).or_default().insert(number, stored);
+        let mut shapes = BTreeMap::<_, BTreeMap<_, _>>::new();
+        let mut rows = Scan::rows(store, KeyRange::prefix(&prefix));
+        while let Some(row) = rows.next().await? {
+            if row.key == *redrive_core::store::marker_key() {
+                continue;
             }
+            let mut key = KeyReader::new(&row.key[1..]);
+            let (name, number) = (key.text()?, key.number()? as u32);
+            let stored: Self = wire::decode(&row.value, "a plan's shape")?;
+            if !stored.shape.is_sound() {
+                return Err(StoreError::damaged(format!("shape {number} of saga {name:?} is not a plan")));
+            }
+            shapes.entry(name).or_default().insert(number, stored);
         }
         Ok(shapes)
     }

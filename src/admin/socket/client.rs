@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::place;
-use super::protocol::{Fault, Request, VERSION, frame, receive, send};
+use super::protocol::{FIRST_VERSION, Fault, Request, VERSION, frame, receive, send};
 use crate::{Address, Error, Health, StoreError};
 
 /// The system accepts connections even for a process that is suspended.
@@ -24,12 +24,14 @@ pub(in crate::admin) struct Client {
     stream: Mutex<Option<UnixStream>>,
     /// A frozen view lives and dies with its one connection.
     frozen: bool,
+    /// The version of the protocol that the engine speaks.
+    version: u32,
 }
 
-async fn greet(socket: &Path) -> io::Result<UnixStream> {
+async fn greet(socket: &Path) -> io::Result<(UnixStream, u32)> {
     let mut stream = place::connect(socket).await?;
     match timeout(GREETING_PATIENCE, receive::<u32>(&mut stream)).await?? {
-        VERSION => Ok(stream),
+        version @ FIRST_VERSION..=VERSION => Ok((stream, version)),
         _ => Err(ErrorKind::InvalidData.into()),
     }
 }
@@ -56,7 +58,9 @@ impl Client {
         // Opening the file says best what is wrong with its path.
         let Some(socket) = place::beside(file).ok().filter(|socket| socket.exists()) else { return Ok(None) };
         match greet(&socket).await {
-            Ok(stream) => Ok(Some(Self { socket, stream: Mutex::new(Some(stream)), frozen: false })),
+            Ok((stream, version)) => {
+                Ok(Some(Self { socket, stream: Mutex::new(Some(stream)), frozen: false, version }))
+            }
             Err(cause) if is_hung_up(&cause) => Ok(None),
             Err(cause) => Err(unreachable(&socket, &cause).into()),
         }
@@ -69,7 +73,7 @@ impl Client {
             let mut stream = match slot.take() {
                 Some(stream) => stream,
                 None if self.frozen => return Err(ErrorKind::BrokenPipe.into()),
-                None => greet(&self.socket).await?,
+                None => greet(&self.socket).await?.0,
             };
             send(&mut stream, &frame(&request)).await?;
             let answer = receive(&mut stream).await?;
@@ -80,12 +84,16 @@ impl Client {
     }
 
     pub(in crate::admin) async fn health(&self) -> Result<Health, Error> {
-        let (role, problem) = self.exchange(Request::Health).await??;
-        Ok(Health { role, problem })
+        if self.version == FIRST_VERSION {
+            let (role, problem) = self.exchange(Request::Health).await??;
+            return Ok(Health { role, problem, damaged: Vec::new() });
+        }
+        let (role, problem, damaged) = self.exchange(Request::Health).await??;
+        Ok(Health { role, problem, damaged })
     }
 
     pub(in crate::admin) async fn freeze(&self) -> Result<Self, Error> {
-        let client = Self { socket: self.socket.clone(), stream: Mutex::default(), frozen: false };
+        let client = Self { socket: self.socket.clone(), stream: Mutex::default(), frozen: false, ..*self };
         client.exchange::<()>(Request::Freeze).await??;
         Ok(Self { frozen: true, ..client })
     }

@@ -14,7 +14,9 @@ use tokio::net::UnixStream;
 use crate::{Address, Error, StoreError};
 
 /// Rises with any change to a type that travels.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
+/// A client also speaks to release 1, whose answer about its health has no list of damage.
+pub(super) const FIRST_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {

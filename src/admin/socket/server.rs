@@ -122,8 +122,8 @@ impl Session {
                 frame(&given.map_err(|error| Fault::of_order(address, error)))
             }
             Request::Health => {
-                let Health { role, problem } = Health::of(&self.link);
-                frame(&Ok::<_, Fault>((role, problem)))
+                let Health { role, problem, damaged } = Health::of(&self.link);
+                frame(&Ok::<_, Fault>((role, problem, damaged)))
             }
             Request::Compact => frame(&self.store.compact().await.map_err(Fault::Store)),
         }

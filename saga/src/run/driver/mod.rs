@@ -1,20 +1,24 @@
 //! A run on the host: it hands each input to the decider, and what was decided to the commit.
 
+mod attempts;
+pub(crate) mod calls;
 mod inputs;
 mod reload;
 
 use std::sync::Arc;
 
-use redrive_core::host::{Behavior, Handled, Input, Turn, Value, no_reply};
-use redrive_core::store::Marks;
+use redrive_core::host::{Behavior, Lifecycle, Turn};
+use redrive_core::message::{Letter, Order};
+use redrive_core::store::{Marks, StoreError};
 use redrive_core::{Address, Error, Payload, Timestamp};
 use tracing::Span;
 
-pub(crate) use self::inputs::Request;
+use self::calls::Continue;
 use crate::decide::{Blocked, Decided, Decider, Halt};
 use crate::machine::{Journal, Machine, Stamp};
-use crate::run::attempt::Gate;
-use crate::run::kind::Runtime;
+use crate::run::attempt::Attempt;
+use crate::run::gate::Gate;
+use crate::run::runtime::Runtime;
 use crate::run::watchers::Report;
 use crate::stored::journal::{self, Entry, Identity};
 use crate::{Definition, Status};
@@ -31,31 +35,46 @@ pub(crate) struct Driver {
     /// How an attempt ended. It is stored with the decision that follows from it, in the same
     /// commit, which nearly halves a run's events.
     held_back: Vec<Entry>,
+    /// Those that this process launched, until their fates are on disk.
+    attempts: Vec<Arc<Attempt>>,
     /// Something has happened since the run was last advanced.
-    stirred: bool,
-    /// The sequence number of its last decision, and of the last that watchers heard of.
+    must_advance: bool,
+    /// It has been advanced since the last commit, so that commit holds all that the machine does.
+    has_concluded: bool,
+    /// It starts steps during a shutdown's grace period.
+    goes_on_in_grace: bool,
+    /// The sequence number of its last decision.
     sequence: u64,
-    published: u64,
-    was_stuck: bool,
+    published: Published,
     /// What a recovery would read: events since the round began, and bytes.
     events: u64,
     snapshot_bytes: usize,
     bytes_since_snapshot: usize,
 }
 
+/// What the rest of the node has been told of the run.
+#[derive(Default)]
+struct Published {
+    sequence: u64,
+    is_stuck: bool,
+    is_going: bool,
+}
+
 impl Driver {
     pub(crate) fn new(runtime: Arc<Runtime>, address: Address) -> Self {
         Self {
             journal: Journal::new(runtime.shapes.clone()),
-            gate: Gate::new(runtime.steps.clone()),
+            gate: Gate::new(runtime.shared.steps.clone()),
             runtime,
             address,
             span: None,
             held_back: Vec::new(),
-            stirred: false,
+            attempts: Vec::new(),
+            must_advance: false,
+            has_concluded: false,
+            goes_on_in_grace: false,
             sequence: 0,
-            published: 0,
-            was_stuck: false,
+            published: Published::default(),
             events: 0,
             snapshot_bytes: 0,
             bytes_since_snapshot: 0,
@@ -87,15 +106,15 @@ impl Driver {
         turn: &mut Turn<'_>,
         decision: impl FnOnce(&mut Decider<'_>, &Runtime, &mut Gate) -> Result<T, Error>,
     ) -> Result<(T, Vec<Entry>), Error> {
-        let host = turn.host();
+        let surroundings = turn.surroundings();
         let mut decider = Decider {
             machine: self.journal.machine.as_deref_mut().ok_or_else(|| Error::not_found(&self.address))?,
             address: &self.address,
             next_shape: self.runtime.current.as_ref().map(|(definition, _)| &definition.plan.shape),
             stamp: stamp(turn),
             sent: turn.sent(),
-            limits: host.limits(),
-            random: &|| host.surroundings().entropy.random(),
+            limits: &surroundings.limits,
+            random: &|| surroundings.entropy.random(),
             decided: Decided::default(),
         };
         let result = decision(&mut decider, &self.runtime, &mut self.gate)?;
@@ -104,14 +123,12 @@ impl Driver {
             turn.taint();
             return Err(error.into());
         }
-        letters.into_iter().for_each(|letter| turn.send(letter));
+        self.must_advance = true;
+        for letter in letters {
+            turn.send(letter);
+        }
         for launch in launches {
-            let (saga, shape) = (self.definition()?.0.name, self.machine()?.shape.clone());
-            let span = self.span.get_or_insert_with(
-                || tracing::info_span!(parent: None, "run", saga, id = self.address.id()),
-            );
-            let step = &shape.node(launch.node).name;
-            turn.spawn(self.gate.task(launch, saga, step, span));
+            self.launch(launch, turn)?;
         }
         if forget {
             self.journal.machine = None;
@@ -128,7 +145,9 @@ impl Driver {
     }
 
     fn append(&mut self, mut entries: Vec<Entry>, turn: &mut Turn<'_>) {
-        entries.splice(..0, self.held_back.drain(..));
+        if !self.held_back.is_empty() {
+            entries.splice(..0, self.held_back.drain(..));
+        }
         if entries.is_empty() {
             return;
         }
@@ -137,8 +156,8 @@ impl Driver {
             self.drop_snapshots(turn);
         }
         let event = journal::encode(&entries);
-        (self.events, self.bytes_since_snapshot) =
-            (self.events + 1, self.bytes_since_snapshot + event.size());
+        self.events += 1;
+        self.bytes_since_snapshot += event.size();
         turn.append(event);
         self.sequence = turn.sequence();
     }
@@ -152,7 +171,8 @@ impl Driver {
         turn: &mut Turn<'_>,
     ) -> Result<(), Error> {
         let (definition, shape) = self.definition()?;
-        (identity.uid, identity.shape) = (turn.random().to_be_bytes(), *shape);
+        identity.uid = turn.random().to_be_bytes();
+        identity.shape = *shape;
         identity.deadline = definition.deadline.map(|deadline| turn.now() + deadline);
         let entry = Entry::Started {
             data: Some(data).filter(|data| *data != identity.input),
@@ -161,6 +181,7 @@ impl Driver {
         };
         self.journal.apply(&entry, stamp(turn))?;
         self.events = 0;
+        self.must_advance = true;
         self.append(vec![entry], turn);
         Ok(())
     }
@@ -186,7 +207,7 @@ impl Driver {
     }
 
     fn advance(&mut self, turn: &mut Turn<'_>) -> Result<Halt, Error> {
-        self.gate.shut = turn.is_closing();
+        self.gate.shut = turn.is_closing() && !self.goes_on_in_grace;
         let halt = self.decide(turn, |decider, runtime, gate| {
             let advanced = match (&runtime.current, runtime.bindings.get(&decider.machine.identity.shape)) {
                 _ if decider.machine.finished_at().is_some() => Ok(Halt::Settled),
@@ -199,9 +220,9 @@ impl Driver {
             let (halt, blocked) =
                 advanced.map_or_else(|Blocked(reason)| (Halt::Settled, Some(reason)), |halt| (halt, None));
             if blocked != decider.machine.blocked {
-                blocked.as_ref().inspect(
-                    |reason| tracing::error!(address = %decider.address, reason, "the run is blocked"),
-                );
+                if let Some(reason) = &blocked {
+                    tracing::error!(address = %decider.address, reason, "the run is blocked");
+                }
                 decider.record(Entry::Blocked(blocked));
             }
             decider.report_trouble();
@@ -219,37 +240,54 @@ impl Driver {
             Halt::Restart => self.restart(turn)?,
             Halt::Unfinished => {}
         }
-        turn.wait_for(async { Box::new(Request::Continue) as Value });
+        turn.wait_for(async { Continue });
         Ok(halt)
     }
 }
 
 fn stamp(turn: &Turn<'_>) -> Stamp {
-    Stamp { time: turn.now(), writer: turn.host().epoch() }
+    Stamp { time: turn.now(), writer: turn.epoch() }
 }
 
 impl Behavior for Driver {
-    fn handle(&mut self, input: Input, turn: &mut Turn<'_>) -> Result<Handled, Error> {
-        match input {
-            Input::Local(value) => return self.local(value, turn),
-            Input::RecoveryCompleted | Input::Interrupted if self.journal.machine.is_none() => {}
-            // Concluding then drives those steps again, and sets the timer if it is missing.
-            Input::RecoveryCompleted => {
-                (self.sequence, self.was_stuck) =
-                    (turn.sequence(), self.machine()?.status() == Status::Stuck);
-                self.act(turn, |decider| decider.interrupt_steps())?;
+    /// Concluding then drives the interrupted steps again, and sets the timer if it is missing.
+    fn recovered(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.sequence = turn.sequence();
+        if let Some(machine) = self.journal.machine.as_deref() {
+            self.must_advance = true;
+            self.published.is_stuck = machine.status() == Status::Stuck;
+            self.runtime.shared.stuck.set(&self.address, self.published.is_stuck);
+            // Its last commit may have landed and reported an error, and this one may forget the run.
+            if machine.finished_at().is_some() {
+                self.publish();
             }
-            Input::Interrupted => self.act(turn, |decider| decider.interrupt_steps())?,
-            Input::Timer { due, .. } => self.timer_fired(due, turn)?,
-            Input::Letter(letter) => self.receive(*letter, turn)?,
-            Input::Order(order) => self.obey(order, turn)?,
         }
-        self.stirred = true;
-        no_reply()
+        self.resume_flights(turn)
+    }
+
+    fn receive(&mut self, letter: Letter, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.take_letter(letter, turn)
+    }
+
+    fn timer_fired(&mut self, due: Timestamp, _: Option<Payload>, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.take_timer(due, turn)
+    }
+
+    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.take_order(order, turn)
+    }
+
+    fn tasks_cut_off(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.goes_on_in_grace = false;
+        self.cut_off_flights(turn)
+    }
+
+    fn awaits_conclusion(&self) -> bool {
+        self.must_advance && self.journal.machine.is_some()
     }
 
     fn conclude(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
-        if !std::mem::take(&mut self.stirred) || self.journal.machine.is_none() {
+        if !self.awaits_conclusion() {
             return Ok(());
         }
         let halt = self.advance(turn)?;
@@ -264,27 +302,70 @@ impl Behavior for Driver {
             Some(due) => turn.set_timer(WAKE.to_owned(), due, None),
             None => turn.cancel_timer(WAKE.to_owned()),
         }
-        if busy { Ok(()) } else { self.snapshot_if_due(turn) }
+        if !busy {
+            self.snapshot_if_due(turn)?;
+        }
+        self.must_advance = false;
+        self.has_concluded = true;
+        Ok(())
     }
 
     fn committed(&mut self) {
-        let Some(machine) = self.journal.machine.as_deref().filter(|_| self.published != self.sequence)
-        else {
-            return;
-        };
-        self.published = self.sequence;
-        let status = machine.status();
-        if std::mem::replace(&mut self.was_stuck, status == Status::Stuck) != self.was_stuck {
-            machine.stuck().inspect(
-                |failure| tracing::error!(address = %self.address, step = failure.step, "the run is stuck"),
-            );
-            metrics::gauge!("redrive_stuck_runs").increment(if self.was_stuck { 1.0 } else { -1.0 });
+        if std::mem::take(&mut self.has_concluded) {
+            self.forget_stored_attempts();
+            self.publish();
         }
-        let has_outcome = status.is_finished() || matches!(status, Status::Stuck | Status::Blocked);
-        self.runtime.watchers.publish(&self.address, has_outcome, || Report::of(machine, self.sequence));
     }
 
-    fn pinned(&self) -> bool {
+    /// Whoever waits for a run that cannot be rebuilt would otherwise wait for ever.
+    fn notify(&mut self, event: Lifecycle) {
+        if let Lifecycle::RecoveryFailed(
+            error @ (Error::Recovery { .. } | Error::Store(StoreError::Damaged { .. })),
+        ) = event
+        {
+            self.runtime.shared.watchers.fail(&self.address, &error);
+        }
+    }
+
+    fn is_pinned(&self) -> bool {
         self.is_costly_to_reload()
+    }
+}
+
+impl Driver {
+    /// Tells the watchers and the metrics of the state, all of which is on disk.
+    fn publish(&mut self) {
+        let Some(machine) = self.journal.machine.as_deref() else { return };
+        if std::mem::replace(&mut self.published.sequence, self.sequence) == self.sequence {
+            return;
+        }
+        let (status, shared) = (machine.status(), &self.runtime.shared);
+        let is_stuck = status == Status::Stuck;
+        if std::mem::replace(&mut self.published.is_stuck, is_stuck) != is_stuck {
+            shared.stuck.set(&self.address, is_stuck);
+            if let Some(failure) = machine.stuck() {
+                tracing::error!(address = %self.address, step = failure.step, "the run is stuck");
+            }
+        }
+        let report = || Report::of(machine, self.sequence);
+        if status.is_finished() || matches!(status, Status::Stuck | Status::Blocked) {
+            self.published.is_going = false;
+            return shared.watchers.publish_outcome(&self.address, report);
+        }
+        if !self.published.is_going && !self.attempts.is_empty() {
+            self.published.is_going = true;
+            shared.watchers.set_going(&self.address, true);
+        }
+        shared.watchers.publish_change(&self.address, report);
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let shared = &self.runtime.shared;
+        shared.unstored.keep(&self.address, std::mem::take(&mut self.attempts));
+        if self.published.is_going {
+            shared.watchers.set_going(&self.address, false);
+        }
     }
 }

@@ -27,7 +27,8 @@ impl Driver {
         {
             let snapshot = machine.to_snapshot();
             self.drop_snapshots(turn);
-            (self.snapshot_bytes, self.bytes_since_snapshot) = (snapshot.bytes().len(), 0);
+            self.snapshot_bytes = snapshot.bytes().len();
+            self.bytes_since_snapshot = 0;
             turn.save_snapshot(FOLD_VERSION, snapshot);
         }
         Ok(())
@@ -66,8 +67,8 @@ impl Recover for Driver {
     }
 
     fn replay(&mut self, event: &Event) -> Result<(), Error> {
-        (self.events, self.bytes_since_snapshot) =
-            (self.events + 1, self.bytes_since_snapshot + event.data.size());
+        self.events += 1;
+        self.bytes_since_snapshot += event.data.size();
         self.journal.replay(event)
     }
 }

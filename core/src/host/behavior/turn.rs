@@ -1,16 +1,14 @@
 //! One decision: what a behaviour may see, and what it asks to have stored and done.
 
-use super::tasks::Task;
-use super::timers::Timers;
-use super::{Host, Value};
+use super::{AnyCall, Call, Catalog, Surroundings, Task, Timers};
 use crate::message::{Answer, Letter, Timer};
 use crate::snapshot::{self, Snapshot};
-use crate::store::{EventData, Marks, RowChange};
+use crate::store::{Epoch, EventData, Marks, RowChange};
 use crate::{Address, Error, Limits, Payload, Timestamp};
 
 /// What follows a decision, from the mildest to the most drastic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Flow {
+pub(in crate::host) enum Flow {
     #[default]
     Continue,
     /// Commit before the next input is decided.
@@ -24,47 +22,65 @@ pub(super) enum Flow {
 }
 
 #[derive(Default)]
-pub(super) struct Decision {
-    pub(super) events: Vec<EventData>,
-    pub(super) rows: Vec<RowChange>,
-    pub(super) timers: Vec<(String, Option<Timer>)>,
-    pub(super) letters: Vec<Letter>,
-    pub(super) tasks: Vec<Task>,
-    pub(super) waits: Vec<Task>,
-    pub(super) trim: u64,
-    pub(super) marks: Option<Marks>,
-    pub(super) detail: Option<Vec<u8>>,
-    pub(super) answer: Option<Answer>,
-    pub(super) saves_snapshot: bool,
-    pub(super) unstash: bool,
-    pub(super) tainted: bool,
-    pub(super) flow: Flow,
+pub(in crate::host) struct Decision {
+    pub(in crate::host) events: Vec<EventData>,
+    pub(in crate::host) rows: Vec<RowChange>,
+    pub(in crate::host) timers: Vec<(String, Option<Timer>)>,
+    pub(in crate::host) letters: Vec<Letter>,
+    pub(in crate::host) tasks: Vec<Task>,
+    pub(in crate::host) waits: Vec<Task>,
+    pub(in crate::host) trim: u64,
+    pub(in crate::host) marks: Option<Marks>,
+    pub(in crate::host) detail: Option<Vec<u8>>,
+    pub(in crate::host) answer: Option<Answer>,
+    pub(in crate::host) saves_snapshot: bool,
+    pub(in crate::host) stashed: Option<Box<dyn AnyCall>>,
+    pub(in crate::host) unstash: bool,
+    pub(in crate::host) tainted: bool,
+    pub(in crate::host) flow: Flow,
+}
+
+/// What is known of an input's key.
+pub(in crate::host) enum Once {
+    /// It has no key.
+    Unkeyed,
+    /// No earlier input had this key.
+    First,
+    /// An earlier one had, and got this answer.
+    Repeat(Answer),
 }
 
 /// A behaviour's view of the world during one decision. All that it asks for lands in one commit.
 pub struct Turn<'a> {
-    pub(super) host: &'a Host,
-    pub(super) address: &'a Address,
-    pub(super) now: Timestamp,
-    pub(super) sent: Timestamp,
-    pub(super) sequence: u64,
-    pub(super) timers: &'a Timers,
-    pub(super) stashed: usize,
-    pub(super) tasks: usize,
-    /// Whether the input has a key, and if so the answer that the key was given before.
-    pub(super) once: Option<Option<Answer>>,
-    pub(super) decision: Decision,
+    pub(in crate::host) surroundings: &'a Surroundings,
+    pub(in crate::host) catalog: &'a Catalog,
+    pub(in crate::host) epoch: Epoch,
+    pub(in crate::host) is_closing: bool,
+    pub(in crate::host) address: &'a Address,
+    pub(in crate::host) now: Timestamp,
+    pub(in crate::host) sent: Timestamp,
+    pub(in crate::host) sequence: u64,
+    pub(in crate::host) timers: &'a Timers,
+    pub(in crate::host) stashed: usize,
+    pub(in crate::host) tasks: usize,
+    pub(in crate::host) once: Once,
+    pub(in crate::host) decision: Decision,
 }
 
 impl<'a> Turn<'a> {
-    /// The host, for its settings.
-    pub fn host(&self) -> &'a Host {
-        self.host
+    /// The clock, randomness and the limits.
+    pub fn surroundings(&self) -> &'a Surroundings {
+        self.surroundings
+    }
+
+    /// The writer id of the decision's events.
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
     }
 
     /// The limits.
     pub fn limits(&self) -> &'a Limits {
-        self.host.limits()
+        &self.surroundings.limits
     }
 
     /// Whose decision this is.
@@ -84,12 +100,12 @@ impl<'a> Turn<'a> {
 
     /// Random bits.
     pub fn random(&self) -> u128 {
-        self.host.surroundings.entropy.random()
+        self.surroundings.entropy.random()
     }
 
     /// Whether the host is shutting down, so that no new work should start.
     pub fn is_closing(&self) -> bool {
-        self.host.is_closing()
+        self.is_closing
     }
 
     /// The number of the last event, with those that are decided and not yet stored.
@@ -102,7 +118,8 @@ impl<'a> Turn<'a> {
         self.stashed
     }
 
-    /// How many tasks were [spawned](Self::spawn) by earlier decisions, and have not ended.
+    /// How many tasks were [spawned](Self::spawn) by earlier decisions, also before a reload, and
+    /// have results that are yet to be decided on.
     pub(crate) fn tasks(&self) -> usize {
         self.tasks
     }
@@ -159,7 +176,7 @@ impl<'a> Turn<'a> {
         self.decision.timers.push((name, None));
     }
 
-    /// Sends a letter that the engine made, or that has passed [`Host::check_letter`].
+    /// Sends a letter that the engine made, or that has passed [`Node::check_letter`](crate::host::Node::check_letter).
     pub fn send(&mut self, mut letter: Letter) {
         if letter.to.id().is_empty() {
             letter.to = letter.to.kind().address(&uuid::Uuid::from_u128(self.random()).to_string());
@@ -169,19 +186,22 @@ impl<'a> Turn<'a> {
 
     /// Sends a letter of the application's, unless it could never be delivered.
     pub(crate) fn send_checked(&mut self, letter: Letter) -> Result<(), Error> {
-        self.host.check_letter(&letter)?;
+        self.surroundings.check_letter(self.catalog, &letter)?;
         self.send(letter);
         Ok(())
     }
 
     /// Whether the input has a key, so that its answer should be [`remember`](Self::remember)ed.
     pub(crate) fn has_key(&self) -> bool {
-        self.once.is_some()
+        !matches!(self.once, Once::Unkeyed)
     }
 
     /// The answer that an earlier input with the same key got.
     pub fn remembered(&self) -> Option<&Answer> {
-        self.once.as_ref()?.as_ref()
+        match &self.once {
+            Once::Repeat(answer) => Some(answer),
+            Once::Unkeyed | Once::First => None,
+        }
     }
 
     /// Stores the answer for the input's key, if it has one.
@@ -189,17 +209,21 @@ impl<'a> Turn<'a> {
         self.decision.answer = Some(answer);
     }
 
-    /// Runs `work` after the commit, and gives its result back as an [`Input::Local`]. A reload
-    /// waits for it and drops the result; shutdown gives it the grace period.
-    ///
-    /// [`Input::Local`]: super::Input::Local
-    pub fn spawn(&mut self, work: impl Future<Output = Value> + Send + 'static) {
-        self.decision.tasks.push(Box::pin(work));
+    /// Runs `work` after the commit, and makes the call that it returns. It goes on through a
+    /// reload, so the call may meet a rebuilt state. Shutdown gives it the grace period.
+    pub fn spawn<C: Call<Reply = ()>>(&mut self, work: impl Future<Output = C> + Send + 'static) {
+        self.decision.tasks.push(super::call::task(work));
     }
 
-    /// Like [`spawn`](Self::spawn), for a wait that can be dropped at any moment.
-    pub fn wait_for(&mut self, wait: impl Future<Output = Value> + Send + 'static) {
-        self.decision.waits.push(Box::pin(wait));
+    /// Like [`spawn`](Self::spawn), for a wait that belongs to this state and is dropped with it.
+    pub fn wait_for<C: Call<Reply = ()>>(&mut self, wait: impl Future<Output = C> + Send + 'static) {
+        self.decision.waits.push(super::call::task(wait));
+    }
+
+    /// Sets the input aside, unanswered. It comes back as `call` after
+    /// [`unstash_all`](Self::unstash_all), so that must have the reply that its sender waits for.
+    pub(crate) fn stash(&mut self, call: impl Call) {
+        self.decision.stashed = Some(Box::new(call));
     }
 
     /// Puts the stash back at the front of the queue.

@@ -1,17 +1,16 @@
 //! Rebuilding a state from the store: a snapshot, then the events after it.
 //!
 //! These are the middle two of recovery's four phases. The activation takes a permit before
-//! them, and delivers `RecoveryCompleted` after. Calls that come meanwhile wait in the mailbox.
+//! them, and calls `Behavior::recovered` after. Calls that come meanwhile wait in the mailbox.
 
 use std::time::Duration;
 
 use super::replay_filter::Filter;
 use super::{Note, ReplayFilter};
+use crate::scan::Scan;
 use crate::snapshot::{self, Snapshot, SnapshotSelection};
 use crate::store::{Event, Head, Reader};
 use crate::{Address, Error, panic};
-
-const PAGE: usize = 1024;
 
 /// How a state is rebuilt.
 #[derive(Clone, Copy, Debug)]
@@ -125,20 +124,18 @@ pub async fn replay(
         replayed += 1;
         attempt(address, "event", event.sequence, || target.replay(&event))
     };
-    while next <= last {
-        let page = store.events(address, next..=last, PAGE).await?;
-        for event in page.items {
+    let mut events = Scan::events(store, address, next..=last);
+    while !events.is_done() {
+        for event in events.next_page().await? {
             // Before the filter, because what a repair drops is no gap.
             if event.sequence > next {
                 return Err(missing(next));
             }
             next = next.max(event.sequence + 1);
-            filter.push(event).map_err(|fault| Error::recovery(address, fault))?.map_or(Ok(()), &mut fold)?;
+            if let Some(passed) = filter.push(event).map_err(|fault| Error::recovery(address, fault))? {
+                fold(passed)?;
+            }
         }
-        if !page.more {
-            break;
-        }
-        tokio::task::yield_now().await;
     }
     filter.finish().try_for_each(&mut fold)?;
     if next <= last {

@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::task::AbortHandle;
 
-use super::activation::Activation;
-use super::mailbox::{Call, Mailbox, Nudge};
-use super::{Factory, Host, Passivation};
-use crate::{Address, Error, Limit};
+use super::Activation;
+use super::mailbox::{Mailbox, Ticket, Wake};
+use super::pending::Pending;
+use crate::host::behavior::{Factory, Passivation};
+use crate::host::shared::{Term, telemetry};
+use crate::{Address, Error, Kind, Limit};
 
-pub(super) struct Registry {
+pub(in crate::host) struct Registry {
+    pub(super) term: Arc<Term>,
     pub(super) factory: Option<Arc<dyn Factory>>,
     pub(super) passivation: Passivation,
-    pub(super) tasks_outlive_reloads: bool,
     state: Mutex<State>,
 }
 
@@ -35,12 +36,16 @@ impl State {
     }
 
     fn retire(&mut self, address: &Address) -> Option<Arc<Mailbox>> {
-        let (_, mailbox) = self.active.get(address)?;
-        let mut queue = mailbox.lock();
-        queue.retired = queue.is_unused();
-        let retired = queue.retired;
-        drop(queue);
-        retired.then(|| self.active.remove(address)).flatten().map(|(_, mailbox)| mailbox)
+        let (address, (number, mailbox)) = self.active.remove_entry(address)?;
+        let mut contents = mailbox.lock();
+        let is_in_use = contents.is_called() || contents.waiting > 0;
+        contents.retired |= !is_in_use;
+        drop(contents);
+        if is_in_use {
+            self.active.insert(address, (number, mailbox));
+            return None;
+        }
+        Some(mailbox)
     }
 }
 
@@ -55,79 +60,78 @@ impl Drop for Waiting {
 }
 
 impl Registry {
-    pub(super) fn new(factory: Option<Arc<dyn Factory>>) -> Self {
+    pub(in crate::host) fn new(term: Arc<Term>, kind: &Kind) -> Self {
+        let factory = term.resources.catalog.factory(kind).cloned();
         let passivation = factory.as_ref().map_or(Passivation::AT_ONCE, |factory| factory.passivation());
-        let tasks_outlive_reloads = factory.as_ref().is_some_and(|factory| factory.tasks_outlive_reloads());
-        Self { factory, passivation, tasks_outlive_reloads, state: Mutex::default() }
+        Self { term, factory, passivation, state: Mutex::default() }
     }
 
     /// Lets `fill` at the mailbox of `address`, and starts its activation if there is none.
     fn deliver<T>(
         self: &Arc<Self>,
-        host: &Arc<Host>,
         address: &Address,
         fill: impl FnOnce(&Arc<Mailbox>) -> T,
     ) -> Result<T, Error> {
         let mut state = self.state.lock();
-        // Under the lock, so that shutdown either sees this mailbox or has already refused it.
-        host.check_open()?;
+        // Under the lock, so that the tenure's end either sees this mailbox or has already refused it.
+        self.term.admit()?;
         if let Some((_, mailbox)) = state.active.get(address) {
             let filled = fill(mailbox);
             mailbox.bell.notify_one();
             return Ok(filled);
         }
-        let mailbox = Arc::new(Mailbox::new(host.limits().get(Limit::Mailbox)));
+        let resources = &self.term.resources;
+        let mailbox = Arc::new(Mailbox::new(resources.surroundings.limits.get(Limit::Mailbox)));
         let filled = fill(&mailbox);
         let number = state.next_number();
         state.active.insert(address.clone(), (number, mailbox.clone()));
-        let activation = Activation::new(host.clone(), self.clone(), address.clone(), mailbox.clone());
-        let tracked = host.activations.track_future(activation.run());
+        let activation = Activation::new(self.clone(), address.clone(), mailbox.clone());
+        let tracked = self.term.activations.track_future(activation.run());
         drop(state);
-        let task = host.runtime.spawn(tracked).abort_handle();
-        let mut queue = mailbox.lock();
+        let task = resources.runtime.spawn(tracked).abort_handle();
+        let mut contents = mailbox.lock();
         if mailbox.room.is_closed() {
             task.abort();
         }
-        queue.task = Some(task);
+        contents.task = Some(task);
         Ok(filled)
     }
 
-    pub(super) async fn call(
+    /// Puts `call` in the mailbox of `address`, waiting for room.
+    pub(in crate::host) async fn enqueue(
         self: &Arc<Self>,
-        host: &Arc<Host>,
         address: &Address,
-        call: Call,
+        call: Pending,
     ) -> Result<(), Error> {
-        let full = self.deliver(host, address, |mailbox| {
-            let mut queue = mailbox.lock();
+        let full = self.deliver(address, |mailbox| {
+            let mut contents = mailbox.lock();
             if let Ok(room) = mailbox.room.try_acquire() {
                 room.forget();
-                queue.calls.push_back(call);
+                contents.calls.push_back(call);
                 return None;
             }
-            queue.waiting += 1;
+            contents.waiting += 1;
             Some((Waiting(mailbox.clone()), call))
         })?;
         if let Some((waiting, call)) = full {
-            metrics::counter!("redrive_mailbox_waits_total").increment(1);
+            telemetry::count_mailbox_wait();
             let room = waiting.0.room.acquire().await;
-            let mut queue = waiting.0.lock();
+            let mut contents = waiting.0.lock();
             match room {
-                Ok(room) if !queue.retired => room.forget(),
-                _ => return host.check_open().and(Err(Error::ShuttingDown)),
+                Ok(room) if !contents.retired => room.forget(),
+                _ => return Err(self.term.refusal()),
             }
-            queue.calls.push_back(call);
+            contents.calls.push_back(call);
         }
         Ok(())
     }
 
-    pub(super) fn nudge(self: &Arc<Self>, host: &Arc<Host>, address: &Address, nudge: Nudge) {
-        // A closing host refuses; the rows stay, and the next one finds them.
-        let _ = self.deliver(host, address, |mailbox| {
-            let mut queue = mailbox.lock();
-            queue.nudged = true;
-            queue.mail |= nudge.mail;
-            queue.tickets.extend(nudge.ticket);
+    pub(in crate::host) fn wake(self: &Arc<Self>, address: &Address, wake: Wake, ticket: Option<Ticket>) {
+        // A tenure that is closing refuses. The rows stay, and the next one finds them.
+        let _ = self.deliver(address, |mailbox| {
+            let mut contents = mailbox.lock();
+            contents.wake(wake);
+            contents.tickets.extend(ticket);
         });
     }
 
@@ -137,7 +141,7 @@ impl Registry {
     }
 
     /// Notes that `address` is idle, and retires the longest idle if there are too many.
-    pub(super) fn rest(&self, address: &Address) -> u64 {
+    pub(super) fn begin_rest(&self, address: &Address) -> u64 {
         let mut state = self.state.lock();
         let number = state.next_number();
         state.resting.insert(number, address.clone());
@@ -151,8 +155,8 @@ impl Registry {
         number
     }
 
-    /// Ends the rest that [`rest`](Self::rest) numbered. Only then may the mailbox be emptied.
-    pub(super) fn resume(&self, number: u64) {
+    /// Ends the rest that [`begin_rest`](Self::begin_rest) numbered. Only then may the mailbox be emptied.
+    pub(super) fn end_rest(&self, number: u64) {
         self.state.lock().resting.remove(&number);
     }
 
@@ -160,15 +164,20 @@ impl Registry {
         self.state.lock().active.values().cloned().collect::<BTreeMap<_, _>>().into_values()
     }
 
-    pub(super) fn rouse_all(&self) {
-        self.mailboxes().for_each(|mailbox| mailbox.bell.notify_one());
+    /// Has every activation look at the tenure's stage.
+    pub(in crate::host) fn ring_all(&self) {
+        for mailbox in self.mailboxes() {
+            mailbox.bell.notify_one();
+        }
     }
 
-    pub(super) fn abort_all(&self, refusal: &Error) {
+    pub(in crate::host) fn abort_all(&self) {
         for mailbox in self.mailboxes() {
-            mailbox.close(refusal);
+            mailbox.close(&self.term.refusal());
             let task = mailbox.lock().task.take();
-            task.inspect(AbortHandle::abort);
+            if let Some(task) = task {
+                task.abort();
+            }
         }
     }
 }

@@ -27,7 +27,7 @@ impl Note {
         if head.note.is_empty() { Ok(Self::default()) } else { wire::decode(&head.note, "a head's note") }
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub(in crate::host) fn encode(&self) -> Vec<u8> {
         if *self == Self::default() { Vec::new() } else { wire::encode(self) }
     }
 }

@@ -1,52 +1,24 @@
-//! One owner's timers, and the alarm that tells the scheduler of new ones.
+//! One owner's timers.
 //!
 //! The owner alone decides whether a timer is live and due, from this table, which includes what
 //! it has decided and not yet committed. The scheduler only wakes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-
 use crate::message::Timer;
 use crate::rows::{self, Space};
-use crate::store::{Reader, RowChange, StoreError};
+use crate::store::{Row, RowChange, StoreError};
 use crate::{Address, Timestamp, wire};
-
-/// Tells the scheduler the earliest instant that a timer has been set for since it last asked.
-#[derive(Debug, Default)]
-pub struct Alarm {
-    earliest: Mutex<Option<Timestamp>>,
-    rung: Notify,
-}
-
-impl Alarm {
-    pub(super) fn set(&self, due: Timestamp) {
-        let mut earliest = self.earliest.lock();
-        *earliest = Some(earliest.map_or(due, |earliest| earliest.min(due)));
-        self.rung.notify_one();
-    }
-
-    /// The earliest instant, if any timer has been set.
-    pub fn take(&self) -> Option<Timestamp> {
-        self.earliest.lock().take()
-    }
-
-    /// Ends when [`take`](Self::take) may have something.
-    pub async fn rung(&self) {
-        self.rung.notified().await;
-    }
-}
 
 /// Names one setting of a timer. Setting the name again makes a new id.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct TimerId {
-    pub(super) name: String,
+pub(in crate::host) struct TimerId {
+    pub(in crate::host) name: String,
     serial: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Timers {
+pub(in crate::host) struct Timers {
     live: BTreeMap<String, (u64, Timer)>,
     /// Those that are not being handled or stashed, in the order of their next tries.
     armed: BTreeSet<(Timestamp, String)>,
@@ -54,14 +26,10 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    pub(super) async fn load(store: &dyn Reader, owner: &Address) -> Result<Self, StoreError> {
-        let (mut timers, mut range) = (Self::default(), rows::all_owned(Space::Timer, owner));
-        while !range.is_empty() {
-            for row in store.next_rows(&mut range, 1024).await? {
-                timers.insert(rows::owner_of(&row.key)?.1.text()?, wire::decode(&row.value, "a timer")?);
-            }
-        }
-        Ok(timers)
+    /// Takes in a timer as it is stored.
+    pub(in crate::host) fn restore(&mut self, row: &Row) -> Result<(), StoreError> {
+        self.insert(rows::owner_of(&row.key)?.1.text()?, wire::decode(&row.value, "a timer")?);
+        Ok(())
     }
 
     fn insert(&mut self, name: String, timer: Timer) {
@@ -70,44 +38,44 @@ impl Timers {
         self.live.insert(name, (self.serial, timer));
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(in crate::host) fn is_empty(&self) -> bool {
         self.live.is_empty()
     }
 
-    pub(super) fn names(&self) -> Vec<String> {
+    pub(in crate::host) fn names(&self) -> Vec<String> {
         self.live.keys().cloned().collect()
     }
 
-    pub(super) fn id(&self, name: &str) -> Option<TimerId> {
+    pub(in crate::host) fn id(&self, name: &str) -> Option<TimerId> {
         self.live.get(name).map(|(serial, _)| TimerId { name: name.to_owned(), serial: *serial })
     }
 
-    pub(super) fn named(&self, name: &str) -> Option<&Timer> {
+    pub(in crate::host) fn named(&self, name: &str) -> Option<&Timer> {
         self.live.get(name).map(|(_, timer)| timer)
     }
 
     /// The timer, unless it has been cancelled or replaced.
-    pub(super) fn get(&self, id: &TimerId) -> Option<&Timer> {
+    pub(in crate::host) fn get(&self, id: &TimerId) -> Option<&Timer> {
         self.live.get(&id.name).filter(|(serial, _)| *serial == id.serial).map(|(_, timer)| timer)
     }
 
-    pub(super) fn earliest(&self) -> Option<Timestamp> {
+    pub(in crate::host) fn earliest(&self) -> Option<Timestamp> {
         self.armed.first().map(|(next_try, _)| *next_try)
     }
 
     /// Like [`earliest`](Self::earliest), counting those that are being handled or are stashed.
-    pub(super) fn earliest_live(&self) -> Option<Timestamp> {
+    pub(in crate::host) fn earliest_live(&self) -> Option<Timestamp> {
         self.live.values().map(|(_, timer)| timer.next_try()).min()
     }
 
     /// Hands out the next timer that is due. It stays live until it is [`set`](Self::set).
-    pub(super) fn take_due(&mut self, now: Timestamp) -> Option<TimerId> {
+    pub(in crate::host) fn take_due(&mut self, now: Timestamp) -> Option<TimerId> {
         self.earliest().filter(|earliest| *earliest <= now)?;
         self.armed.pop_first().and_then(|(_, name)| self.id(&name))
     }
 
     /// Sets, replaces or removes a timer, and adds the rows that say so.
-    pub(super) fn set(
+    pub(in crate::host) fn set(
         &mut self,
         owner: &Address,
         name: String,

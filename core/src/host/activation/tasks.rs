@@ -1,39 +1,38 @@
-//! The async work that an activation has going, whose results come back as inputs.
+//! The async work that an activation has going, whose results come back as calls.
 
 use std::future::pending;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use tokio::task::JoinSet;
 
-use super::Value;
+use crate::host::behavior::{AnyCall, Task};
+use crate::host::shared::Term;
 use crate::panic;
 
-pub(super) type Task = BoxFuture<'static, Value>;
-
-/// The set is made on first use, since most activations never need one.
+/// Dropping it drops the work. The set is made on first use, since most activations never need one.
 #[derive(Default)]
-pub(super) struct Tasks(Option<JoinSet<Value>>);
+pub(super) struct Tasks(Option<JoinSet<Box<dyn AnyCall>>>);
 
 impl Tasks {
-    pub(super) fn spawn_all(&mut self, tasks: Vec<Task>) {
+    pub(super) fn spawn_all(&mut self, tasks: Vec<Task>, term: &Term) {
         for task in tasks {
-            self.0.get_or_insert_default().spawn(task);
+            self.0.get_or_insert_default().spawn(term.own(task));
         }
     }
 
     /// Like [`spawn_all`](Self::spawn_all), except that a lone task is first given one poll here,
     /// and its result returned if that is enough. A short step then needs no task of its own.
-    pub(super) fn start_all(&mut self, mut tasks: Vec<Task>) -> Option<Value> {
+    pub(super) fn start_all(&mut self, mut tasks: Vec<Task>, term: &Term) -> Option<Box<dyn AnyCall>> {
         if let [task] = tasks.as_mut_slice()
             && self.is_empty()
         {
-            match panic::catch(|| task.now_or_never()) {
+            match panic::catch(|| term.own(task).now_or_never()) {
                 Ok(None) => {}
-                ended => return ended.ok().flatten(),
+                Ok(Some(result)) => return Some(result),
+                Err(_) => return None,
             }
         }
-        self.spawn_all(tasks);
+        self.spawn_all(tasks, term);
         None
     }
 
@@ -46,18 +45,14 @@ impl Tasks {
     }
 
     /// The result of the next task to end: `None` if it panicked. With no tasks, it never ends.
-    pub(super) async fn next(&mut self) -> Option<Value> {
+    pub(super) async fn next(&mut self) -> Option<Box<dyn AnyCall>> {
         match &mut self.0 {
             Some(set) if !set.is_empty() => set.join_next().await?.ok(),
             _ => pending().await,
         }
     }
 
-    pub(super) fn finished(&mut self) -> impl Iterator<Item = Value> {
+    pub(super) fn finished(&mut self) -> impl Iterator<Item = Box<dyn AnyCall>> {
         std::iter::from_fn(|| self.0.as_mut()?.try_join_next()).flatten()
-    }
-
-    pub(super) fn abort(&mut self) {
-        self.0 = None;
     }
 }

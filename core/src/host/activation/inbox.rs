@@ -1,11 +1,14 @@
 //! Pulling an address's stored messages, and holding back those behind one that fails.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use crate::host::shared::{Term, telemetry};
 use crate::message::{Mail, Trouble};
 use crate::rows::{self, Space};
-use crate::store::{Epoch, Order, Reader, StoreError};
+use crate::scan::{Damage, Scan};
+use crate::store::{Epoch, StoreError};
 use crate::{Address, Error, Limit, Timestamp, doubling, wire};
 
 const PULL: usize = 256;
@@ -22,7 +25,7 @@ pub(super) fn next_trouble(earlier: Option<&Trouble>, error: &Error, now: Timest
 #[derive(Default)]
 pub(super) struct Inbox {
     /// There may be rows that have not been looked at.
-    pub(super) unread: bool,
+    unread: bool,
     /// The last key that was looked at.
     after: Option<Vec<u8>>,
     /// Keys that were pulled and are not yet settled, such as those in the stash.
@@ -30,10 +33,23 @@ pub(super) struct Inbox {
     /// Senders with a failing message, and its key: their later ones must wait.
     held: BTreeMap<Address, Vec<u8>>,
     /// When the first of the failing messages is to be tried again.
-    pub(super) retry_at: Option<Timestamp>,
+    retry_at: Option<Timestamp>,
 }
 
 impl Inbox {
+    /// Notes that rows may have been added.
+    pub(super) fn expect_more(&mut self) {
+        self.unread = true;
+    }
+
+    pub(super) fn has_unread(&self) -> bool {
+        self.unread
+    }
+
+    pub(super) fn retry_at(&self) -> Option<Timestamp> {
+        self.retry_at
+    }
+
     /// Looks at every row again at the next pull.
     pub(super) fn rewind(&mut self) {
         *self = Self { unread: true, taken: std::mem::take(&mut self.taken), ..Self::default() };
@@ -47,13 +63,14 @@ impl Inbox {
         self.unread || self.retry_at.is_some() || !self.taken.is_empty()
     }
 
+    /// The next messages that are free to be handled. One that is damaged is passed over, and listed.
     pub(super) async fn pull(
         &mut self,
-        store: &dyn Reader,
+        term: &Term,
         owner: &Address,
-        epoch: Epoch,
-        now: Timestamp,
     ) -> Result<Vec<(Vec<u8>, Mail)>, StoreError> {
+        let (resources, epoch) = (&term.resources, term.epoch);
+        let now = resources.surroundings.clock.now();
         if self.retry_at.is_some_and(|retry_at| retry_at <= now) {
             self.rewind();
         }
@@ -62,11 +79,29 @@ impl Inbox {
             return Ok(pulled);
         }
         let range = rows::all_owned(Space::Inbox, owner).after(self.after.as_deref().unwrap_or_default());
-        let page = store.rows(range, Order::Ascending, PULL).await?;
-        self.unread = page.more;
-        for row in page.items {
-            let mail: Mail = wire::decode(&row.value, "a message")?;
+        let unreadable = OnceLock::new();
+        let on_damage = |damage| {
+            if let Damage::Stretch(error) = &damage {
+                unreadable.get_or_init(|| error.clone());
+            }
+            resources.monitor.note_damage(format_args!("the inbox of {owner}"), damage);
+        };
+        let mut rows = Scan::rows(resources.reader(), range).first_page(PULL).passing_damage(&on_damage);
+        let page = rows.next_page().await?;
+        // Any number of messages may be missing, so the owner must not go on as if it had none.
+        if let Some(error) = unreadable.get() {
+            return Err(error.clone());
+        }
+        self.unread = !rows.is_done();
+        for row in page {
             self.after = Some(row.key.clone());
+            let mail: Mail = match wire::decode(&row.value, "a message") {
+                Ok(mail) => mail,
+                Err(error) => {
+                    on_damage(Damage::Row(error));
+                    continue;
+                }
+            };
             match &mail.trouble {
                 _ if self.holds(&row.key, &mail) || self.taken.contains(&row.key) => {}
                 Some(trouble) if trouble.parked_by.map_or(trouble.retry_at > now, |by| by == epoch) => {
@@ -109,7 +144,7 @@ impl Inbox {
         // A full stash is no fault of the message, and empties without an operator.
         if trouble.failures >= PARK_AFTER && !matches!(error, Error::Limit { limit: Limit::Stash, .. }) {
             trouble.parked_by = Some(epoch);
-            metrics::counter!("redrive_messages_parked_total").increment(1);
+            telemetry::count_parked_message();
         }
         mail.trouble = Some(trouble);
         self.hold(key, mail);

@@ -1,0 +1,103 @@
+//! Operators' orders. Those on timers, messages and erasure need no code, so the host carries
+//! them out, even where recovery fails.
+
+use super::batch::{Batch, Found};
+use super::pending::{Input, Origin, Pending};
+use crate::host::behavior::{Decision, Flow};
+use crate::message::{Action, Mail, Order};
+use crate::rows::{self, Space};
+use crate::store::{Key, Marks, RowChange};
+use crate::{Error, Family, wire};
+
+impl Batch<'_> {
+    /// The row that must be read before `pending` can be decided on.
+    pub(super) fn lookup(&self, pending: &Pending) -> Option<Key> {
+        if let Input::Order(order) = &pending.input
+            && let Action::RetryMessage(number) | Action::DiscardMessage(number) = order.action
+        {
+            return Some(self.message_key(number));
+        }
+        let key = pending.once.as_ref().filter(|_| self.live.note.has_keys)?;
+        Some(rows::owned(Space::Once, self.address).text(key))
+    }
+
+    fn message_key(&self, number: u64) -> Key {
+        rows::owned(Space::Inbox, self.address).number(number)
+    }
+
+    pub(super) fn obey(&mut self, order: Order, found: Found) -> Result<Decision, Error> {
+        let address = self.address;
+        let no_timer = |name| Error::refused(address, format!("it has no timer {name:?}; it may have fired"));
+        let is_entity = matches!(address.kind().family(), Family::Entity | Family::State);
+        let mut decision = Decision::default();
+        match &order.action {
+            Action::Erase if is_entity => self.erase(),
+            // A named timer decides for itself, since its overlap rule may forbid a tick.
+            Action::FireTimer(name) if address.kind().family() != Family::Timer => {
+                let timers = &self.live.timers;
+                let (id, timer) = timers.id(name).zip(timers.named(name)).ok_or_else(|| no_timer(name))?;
+                self.queue.push_front(Pending::of_timer(id, timer));
+            }
+            Action::CancelTimer(name) if is_entity => {
+                self.live.timers.named(name).ok_or_else(|| no_timer(name))?;
+                self.set_timer(name.clone(), None);
+            }
+            Action::RetryMessage(number) => self.retry_message(*number, found)?,
+            Action::DiscardMessage(number) => self.discard_message(*number, found)?,
+            _ => decision = self.tell(|behavior, turn| behavior.obey(order.clone(), turn))?,
+        }
+        self.audit(&order, None);
+        Ok(decision)
+    }
+
+    /// The failing message that an order names, without the record of its failures.
+    fn failing_message(&self, number: u64, found: Found) -> Result<Mail, Error> {
+        let key = self.message_key(number);
+        // One that was handled in this very batch is still in the store.
+        let is_deletion = |change: &RowChange| matches!(change, RowChange::Delete(gone) if **gone == *key);
+        let was_handled = self.commit.write.rows.iter().any(is_deletion);
+        let mail: Option<Mail> = found?.map(|row| wire::decode(&row, "a message")).transpose()?;
+        match mail {
+            Some(mail) if mail.trouble.is_some() && !was_handled => Ok(Mail { trouble: None, ..mail }),
+            _ => {
+                let reason = format!("it has no failing message {number}; it may have been handled");
+                Err(Error::refused(self.address, reason))
+            }
+        }
+    }
+
+    fn retry_message(&mut self, number: u64, found: Found) -> Result<(), Error> {
+        let (mail, key) = (self.failing_message(number, found)?, Vec::from(self.message_key(number)));
+        let is_this = |pending: &Pending| matches!(&pending.origin, Origin::Inbox { key: queued, .. } if *queued == key);
+        if !self.queue.iter().any(is_this) {
+            self.change_row(RowChange::Put(key, wire::encode(&mail)));
+        }
+        self.release.rewind_inbox = true;
+        Ok(())
+    }
+
+    fn discard_message(&mut self, number: u64, found: Found) -> Result<(), Error> {
+        let key = self.message_key(number).into();
+        match self.failing_message(number, found) {
+            Ok(mail) => self.consume(
+                key,
+                mail,
+                Some(Error::refused(self.address, "an operator discarded the message")),
+            ),
+            // It is damaged, so there is no telling who waits for its answer.
+            Err(Error::Store(_)) => self.change_row(RowChange::Delete(key)),
+            Err(refusal) => return Err(refusal),
+        }
+        self.release.rewind_inbox = true;
+        Ok(())
+    }
+
+    fn erase(&mut self) {
+        if self.sequence() > 0 || !self.live.timers.is_empty() || self.note.has_keys {
+            self.clear();
+            self.note.erased = self.sequence();
+            self.marks = Marks::DELETED;
+            self.release.flow = Flow::Stop;
+        }
+    }
+}

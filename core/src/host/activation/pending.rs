@@ -1,0 +1,103 @@
+//! An input that waits to be decided on, and where it came from.
+
+use tokio::sync::oneshot;
+
+use crate::host::behavior::{AnyCall, AnyQuestion, AnyReply, TimerId};
+use crate::message::{Content, Letter, Mail, Order, Timer};
+use crate::{Error, Payload, Timestamp};
+
+pub(in crate::host) type Responder = oneshot::Sender<Result<AnyReply, Error>>;
+
+pub(in crate::host) enum Input {
+    Recovered,
+    Call(Box<dyn AnyCall>),
+    Question(Box<dyn AnyQuestion>),
+    Order(Box<Order>),
+    Letter(Box<Letter>),
+    Timer { due: Timestamp, payload: Option<Box<Payload>> },
+    TasksCutOff,
+}
+
+/// Where an input came from, which says how it is settled.
+pub(super) enum Origin {
+    /// Someone who awaits the reply, or who does not.
+    Caller(Option<Responder>),
+    /// The activation itself, or one of the state's waits.
+    Host,
+    Task,
+    Inbox {
+        key: Vec<u8>,
+        mail: Box<Mail>,
+    },
+    Timer(TimerId),
+}
+
+pub(in crate::host) struct Pending {
+    pub(super) origin: Origin,
+    pub(super) input: Input,
+    /// Of the inputs that share this key, the behaviour acts on the first.
+    pub(super) once: Option<String>,
+}
+
+impl Pending {
+    pub(in crate::host) fn of_caller(
+        input: Input,
+        once: Option<String>,
+        responder: Option<Responder>,
+    ) -> Self {
+        Self { origin: Origin::Caller(responder), input, once }
+    }
+
+    pub(super) fn of_host(input: Input) -> Self {
+        Self { origin: Origin::Host, input, once: None }
+    }
+
+    pub(super) fn of_task(result: Box<dyn AnyCall>) -> Self {
+        Self { origin: Origin::Task, input: Input::Call(result), once: None }
+    }
+
+    pub(super) fn of_wait(result: Box<dyn AnyCall>) -> Self {
+        Self::of_host(Input::Call(result))
+    }
+
+    pub(super) fn of_inbox(key: Vec<u8>, mail: Mail) -> Self {
+        let input = match &mail.letter.content {
+            Content::Order(order) => Input::Order(Box::new(order.clone())),
+            _ => Input::Letter(Box::new(mail.letter.clone())),
+        };
+        Self { once: mail.letter.once.clone(), input, origin: Origin::Inbox { key, mail: Box::new(mail) } }
+    }
+
+    pub(super) fn of_timer(id: TimerId, timer: &Timer) -> Self {
+        let input = Input::Timer { due: timer.due, payload: timer.payload.clone().map(Box::new) };
+        Self { origin: Origin::Timer(id), input, once: None }
+    }
+
+    pub(super) fn is_from_caller(&self) -> bool {
+        matches!(self.origin, Origin::Caller(_))
+    }
+
+    pub(super) fn is_from_task(&self) -> bool {
+        matches!(self.origin, Origin::Task)
+    }
+
+    pub(super) fn is_from_outside(&self) -> bool {
+        !matches!(self.origin, Origin::Host | Origin::Task)
+    }
+
+    /// Messages and timers are read from the store again, and waits belong to the old state.
+    pub(super) fn outlives_reload(&self) -> bool {
+        matches!(self.origin, Origin::Caller(_) | Origin::Task) || matches!(self.input, Input::TasksCutOff)
+    }
+
+    /// Only callers need telling: a message or a timer is still in the store.
+    pub(super) fn abandon(self, error: &Error) {
+        match self.origin {
+            Origin::Caller(Some(responder)) => drop(responder.send(Err(error.clone()))),
+            Origin::Caller(None) | Origin::Task => {
+                tracing::warn!(%error, "an input that nobody awaits is lost")
+            }
+            Origin::Host | Origin::Inbox { .. } | Origin::Timer(_) => {}
+        }
+    }
+}

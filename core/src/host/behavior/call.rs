@@ -1,0 +1,81 @@
+//! The typed inputs of a behaviour, and the one place where their types are erased and found again.
+
+use std::any::Any;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::{Behavior, Turn};
+use crate::{Address, Error};
+
+/// What a handle, or a task that has ended, asks one type of behaviour to decide on.
+pub trait Call: Send + 'static {
+    /// Whom it is for.
+    type To: Behavior;
+    /// What the caller gets, after the commit.
+    type Reply: Send + 'static;
+
+    /// Decides on the call.
+    fn decide(self, to: &mut Self::To, turn: &mut Turn<'_>) -> Result<Self::Reply, Error>;
+}
+
+/// A look at a behaviour. It gets no [`Turn`], so it can store and start nothing.
+pub trait Question: Send + 'static {
+    /// Whom it is for.
+    type To: Behavior;
+    /// What the caller gets, once all that the answer shows is on disk.
+    type Reply: Send + 'static;
+
+    /// Answers from the state as of event number `sequence`.
+    fn answer(self, to: &Self::To, sequence: u64) -> Result<Self::Reply, Error>;
+}
+
+pub(in crate::host) type AnyReply = Box<dyn Any + Send>;
+
+pub(in crate::host) trait AnyCall: Send {
+    fn decide(self: Box<Self>, to: &mut dyn Behavior, turn: &mut Turn<'_>) -> Result<AnyReply, Error>;
+}
+
+pub(in crate::host) trait AnyQuestion: Send {
+    fn answer(
+        self: Box<Self>,
+        to: &dyn Behavior,
+        address: &Address,
+        sequence: u64,
+    ) -> Result<AnyReply, Error>;
+}
+
+/// Async work whose result is a call.
+pub(in crate::host) type Task = BoxFuture<'static, Box<dyn AnyCall>>;
+
+/// Two Rust types can share a `NAME`, and only one of them can be registered.
+fn other_type(address: &Address) -> Error {
+    Error::not_registered(address.kind())
+}
+
+impl<C: Call> AnyCall for C {
+    fn decide(self: Box<Self>, to: &mut dyn Behavior, turn: &mut Turn<'_>) -> Result<AnyReply, Error> {
+        let to = (to as &mut dyn Any).downcast_mut().ok_or_else(|| other_type(turn.address()))?;
+        Ok(Box::new(Call::decide(*self, to, turn)?))
+    }
+}
+
+impl<Q: Question> AnyQuestion for Q {
+    fn answer(
+        self: Box<Self>,
+        to: &dyn Behavior,
+        address: &Address,
+        sequence: u64,
+    ) -> Result<AnyReply, Error> {
+        let to = (to as &dyn Any).downcast_ref().ok_or_else(|| other_type(address))?;
+        Ok(Box::new(Question::answer(*self, to, sequence)?))
+    }
+}
+
+pub(super) fn task<C: Call>(work: impl Future<Output = C> + Send + 'static) -> Task {
+    Box::pin(work.map(|call| Box::new(call) as Box<dyn AnyCall>))
+}
+
+pub(in crate::host) fn unerase<T: 'static>(reply: AnyReply, address: &Address) -> Result<T, Error> {
+    reply.downcast().map(|reply| *reply).map_err(|_| other_type(address))
+}

@@ -1,0 +1,94 @@
+//! The code that a node has, by type.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+
+use super::Behavior;
+use crate::message::Content;
+use crate::store::{Epoch, Store};
+use crate::{Address, Error, Family, Kind};
+
+/// When an idle activation leaves memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Passivation {
+    /// After this long with nothing to do. `Duration::MAX` means never.
+    pub idle: Duration,
+    /// Sooner, least recently used first, when the type has more than this many in memory.
+    pub most_active: usize,
+}
+
+impl Passivation {
+    /// As soon as there is nothing to do.
+    pub const AT_ONCE: Self = Self { idle: Duration::ZERO, most_active: usize::MAX };
+}
+
+/// Makes the behaviours of one type, or of a whole family. It lives as long as the node, so it
+/// holds whatever they share.
+pub trait Factory: Any + Send + Sync {
+    /// A behaviour in its empty state.
+    fn create(&self, address: &Address) -> Box<dyn Behavior>;
+
+    /// When its behaviours leave memory.
+    fn passivation(&self) -> Passivation {
+        Passivation::AT_ONCE
+    }
+
+    /// For a family's factory: whether the application has registered `kind`.
+    fn has_code_for(&self, _kind: &Kind) -> bool {
+        false
+    }
+
+    /// Fails if this type could not decode what `content` holds.
+    fn check_payload(&self, _content: &Content) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Runs at the start of each tenure, before any behaviour is made. Returns the addresses that
+    /// must have had a turn before the node takes calls.
+    fn begin_tenure<'a>(
+        &'a self,
+        _store: &'a dyn Store,
+        _epoch: Epoch,
+    ) -> BoxFuture<'a, Result<Vec<Address>, Error>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
+
+    /// Runs when a tenure has ended.
+    fn end_tenure(&self) {}
+
+    /// An address that always has work, and so is woken at the start of each tenure.
+    fn resident(&self) -> Option<Address> {
+        None
+    }
+}
+
+/// The code that a node has.
+#[derive(Default)]
+pub struct Catalog {
+    /// For each type that has a factory of its own.
+    pub types: BTreeMap<Kind, Arc<dyn Factory>>,
+    /// For any other type of these families.
+    pub families: BTreeMap<Family, Arc<dyn Factory>>,
+}
+
+impl Catalog {
+    pub(in crate::host) fn factory(&self, kind: &Kind) -> Option<&Arc<dyn Factory>> {
+        self.types.get(kind).or_else(|| self.families.get(&kind.family()))
+    }
+
+    /// The factory of `kind`, if the application has registered that type.
+    pub(in crate::host) fn registered(&self, kind: &Kind) -> Option<&Arc<dyn Factory>> {
+        let of_family = || self.families.get(&kind.family()).filter(|family| family.has_code_for(kind));
+        self.types.get(kind).or_else(of_family)
+    }
+
+    pub(in crate::host) fn factories(&self) -> impl Iterator<Item = &Arc<dyn Factory>> {
+        self.families.values().chain(self.types.values())
+    }
+}
+
+crate::opaque_debug!(Catalog);

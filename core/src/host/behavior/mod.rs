@@ -1,0 +1,110 @@
+//! What the host asks of each thing that lives on it.
+
+mod call;
+mod catalog;
+mod note;
+mod recovery;
+mod replay_filter;
+mod surroundings;
+mod timers;
+mod turn;
+
+use std::any::Any;
+
+pub(super) use self::call::{AnyCall, AnyQuestion, AnyReply, Task, unerase};
+pub use self::call::{Call, Question};
+pub use self::catalog::{Catalog, Factory, Passivation};
+pub use self::note::Note;
+pub use self::recovery::{Recover, Recovery, replay};
+pub use self::replay_filter::ReplayFilter;
+pub use self::surroundings::{Interceptor, Surroundings};
+pub(super) use self::timers::{TimerId, Timers};
+pub use self::turn::Turn;
+pub(super) use self::turn::{Decision, Flow, Once};
+use crate::message::{Letter, Order};
+use crate::{Error, Payload, Timestamp};
+
+/// Something that happened to an entity, for its optional hook.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's docs explain its fields")]
+pub enum Lifecycle {
+    /// The state is rebuilt as of `sequence`, for which `replayed` events were read.
+    #[non_exhaustive]
+    RecoveryCompleted { sequence: u64, replayed: u64 },
+    /// The state could not be rebuilt.
+    RecoveryFailed(Error),
+    /// A write's fate is unknown, or the store rejected it. The entity is about to recover.
+    WriteFailed(Error),
+    /// The snapshot at `sequence` is on disk.
+    #[non_exhaustive]
+    SnapshotSaved { sequence: u64 },
+    /// The state could not be stored as a snapshot. Nothing was deleted.
+    SnapshotFailed(Error),
+    /// Retention has deleted the events up to `sequence`.
+    #[non_exhaustive]
+    EventsDeleted { sequence: u64 },
+    /// Retention has deleted the snapshots up to `sequence`.
+    #[non_exhaustive]
+    SnapshotsDeleted { sequence: u64 },
+    /// The entity is leaving memory: it is idle, it stopped itself, or the engine is closing.
+    Stopped,
+}
+
+/// One address's state and rules. Every method is synchronous, and does no I/O.
+///
+/// The methods that take a [`Turn`] are decisions, as is each [`Call`]. After an error, what a
+/// decision did to its turn is dropped, and it must have left the state as it was or have called
+/// [`Turn::taint`].
+pub trait Behavior: Recover + Any {
+    /// The state is rebuilt. This is always the first decision.
+    fn recovered(&mut self, _turn: &mut Turn<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A stored message. Its row is removed in the commit of this decision.
+    fn receive(&mut self, _letter: Letter, turn: &mut Turn<'_>) -> Result<(), Error> {
+        Err(Error::refused(turn.address(), "it takes no messages"))
+    }
+
+    /// One of its timers, which was set for `due` and is removed in the commit of this decision. An
+    /// operator may have fired it early.
+    fn timer_fired(
+        &mut self,
+        _due: Timestamp,
+        _payload: Option<Payload>,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Error> {
+        Err(Error::refused(turn.address(), "it sets no timers"))
+    }
+
+    /// An operator's order, other than those which the host carries out itself.
+    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error>;
+
+    /// The grace period of a shutdown is over, and its tasks have been dropped.
+    fn tasks_cut_off(&mut self, _turn: &mut Turn<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Adds to a commit, after all of its inputs.
+    fn conclude(&mut self, _turn: &mut Turn<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Whether it leaves a part of its inputs' effects to [`conclude`](Self::conclude), so that a
+    /// [`Question`] is answered only after that.
+    fn awaits_conclusion(&self) -> bool {
+        false
+    }
+
+    /// Everything decided so far is on disk.
+    fn committed(&mut self) {}
+
+    /// Reports something that needs no decision.
+    fn notify(&mut self, _event: Lifecycle) {}
+
+    /// Whether it should stay in memory though it has nothing to do.
+    fn is_pinned(&self) -> bool {
+        false
+    }
+}

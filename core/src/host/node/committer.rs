@@ -1,0 +1,107 @@
+//! Group commit: takes every write that is queued, commits once, and never waits to fill a group.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{sleep, timeout};
+
+use super::Node;
+use crate::host::activation::Wake;
+use crate::host::shared::{Stage, Submitted, store_backoff};
+use crate::host::tenure::Tenure;
+use crate::store::{StoreError, Verdicts};
+use crate::{Error, panic};
+
+/// A group stops growing here, which bounds the memory and the time of one transaction.
+const GROUP_BYTES: usize = 16 << 20;
+
+struct Committer {
+    node: Arc<Node>,
+    queue: UnboundedReceiver<Submitted>,
+    /// Failed commits in a row.
+    failures: u32,
+}
+
+/// Runs until it is dropped.
+pub(super) async fn run(node: Arc<Node>, queue: UnboundedReceiver<Submitted>) {
+    let mut committer = Committer { node, queue, failures: 0 };
+    loop {
+        let group = committer.next_group().await;
+        let size = group.len();
+        if let Ok(tenure) = committer.node.tenure() {
+            // A group that is dropped tells its writers that its fate is unknown.
+            let commit = panic::catch_async(committer.commit(&tenure, group));
+            match tenure.term.before(Stage::Ended, commit).await {
+                Ok(Ok(())) => {}
+                Ok(Err(message)) => tenure.die("the committer", &message),
+                Err(_) => committer.failures = 0,
+            }
+        }
+        committer.node.resources.commits.note_answered(size);
+        if committer.failures > 0 {
+            sleep(store_backoff(committer.failures)).await;
+        }
+    }
+}
+
+impl Committer {
+    async fn next_group(&mut self) -> Vec<Submitted> {
+        let first = if self.failures == 0 {
+            self.queue.recv().await
+        } else {
+            // With nothing to write, an empty commit finds out whether the store is back.
+            timeout(store_backoff(u32::MAX), self.queue.recv()).await.ok().flatten()
+        };
+        let mut group = Vec::with_capacity(self.queue.len() + 1);
+        group.extend(first);
+        let mut bytes = 0;
+        while bytes < GROUP_BYTES
+            && let Ok(next) = self.queue.try_recv()
+        {
+            bytes += next.commit.bytes;
+            group.push(next);
+        }
+        group
+    }
+
+    async fn commit(&mut self, tenure: &Tenure, mut group: Vec<Submitted>) {
+        let epoch = tenure.term.epoch;
+        // What an earlier tenure decided rests on a state that may since have changed.
+        group.retain(|submitted| submitted.epoch == epoch);
+        let writes = group.iter_mut().map(|submitted| std::mem::take(&mut submitted.commit.write)).collect();
+        let result = self.node.resources.monitor.commit(epoch, writes).await;
+        match &result {
+            Ok(_) if self.failures > 0 => tracing::info!("the store works again"),
+            Ok(_) => {}
+            Err(error) => {
+                tracing::error!(%error, "a commit failed");
+                let _ = tenure.term.first_failure.set(error.clone().into());
+            }
+        }
+        let is_fenced = result == Err(StoreError::Fenced);
+        self.failures = if result.is_ok() || is_fenced { 0 } else { self.failures.saturating_add(1) };
+        self.answer(group, &result);
+        if is_fenced {
+            tenure.end(Error::Standby);
+        }
+    }
+
+    /// Recipients are woken even after a failure, since the group may have landed.
+    fn answer(&self, group: Vec<Submitted>, result: &Result<Verdicts, StoreError>) {
+        for (index, Submitted { commit, done, .. }) in group.into_iter().enumerate() {
+            let _ = done.send(match result {
+                Ok(verdicts) => {
+                    verdicts.get(index).cloned().unwrap_or(Err(StoreError::Closed)).map_err(Error::Store)
+                }
+                Err(StoreError::Fenced) => Err(Error::Standby),
+                Err(error) => Err(Error::OutcomeUnknown(error.clone())),
+            });
+            for recipient in &commit.recipients {
+                if let Ok(tenure) = self.node.tenure_of(recipient) {
+                    tenure.wake(recipient, Wake::ForMessages, None);
+                }
+            }
+        }
+        self.node.committed.notify_waiters();
+    }
+}

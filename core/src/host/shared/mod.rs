@@ -1,0 +1,42 @@
+//! What all activations use: the node's [`Resources`], and their tenure's [`Term`].
+
+mod alarm;
+mod commit_queue;
+mod monitor;
+pub(super) mod telemetry;
+mod term;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+pub(super) use self::alarm::Alarm;
+pub(super) use self::commit_queue::{Commit, CommitQueue, Submitted};
+pub(super) use self::monitor::Monitor;
+pub(super) use self::term::{Stage, Term};
+use super::behavior::{Catalog, Surroundings};
+use crate::doubling;
+use crate::store::Reader;
+
+/// The pause after `failures` failures of the store in a row.
+pub(super) fn store_backoff(failures: u32) -> Duration {
+    doubling(Duration::from_millis(20), Duration::from_secs(2), failures)
+}
+
+/// The part of a node that its activations use. It outlives every tenure.
+pub(super) struct Resources {
+    pub(super) surroundings: Surroundings,
+    pub(super) catalog: Catalog,
+    pub(super) monitor: Arc<Monitor>,
+    pub(super) commits: CommitQueue,
+    /// One permit for each recovery that may run at once.
+    pub(super) recoveries: Semaphore,
+    pub(super) runtime: tokio::runtime::Handle,
+}
+
+impl Resources {
+    pub(super) fn reader(&self) -> &dyn Reader {
+        &*self.monitor
+    }
+}

@@ -1,0 +1,137 @@
+//! Launching a run's attempts, and recording what becomes of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use redrive_core::Error;
+use redrive_core::host::{Call, Turn};
+use tracing::Instrument;
+
+use super::Driver;
+use crate::StepError;
+use crate::decide::Launch;
+use crate::run::attempt::{Attempt, AttemptId, Fate};
+
+/// An attempt has its fate. The state that hears this may not be the one that launched it.
+struct Over(Arc<Attempt>);
+
+impl Call for Over {
+    type To = Driver;
+    type Reply = ();
+
+    fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<(), Error> {
+        run.record_fate(&self.0, turn)
+    }
+}
+
+impl Driver {
+    pub(super) fn launch(&mut self, launch: Launch, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let Launch { thread, node, undo, number, attempt: code, timeout } = launch;
+        let permit = self.gate.take(thread, node);
+        let saga = self.definition()?.0.name;
+        let machine = self.journal.machine.as_deref().ok_or_else(|| Error::not_found(&self.address))?;
+        let Some(id) = AttemptId::in_flight(machine, thread) else { return Ok(()) };
+        let run = self
+            .span
+            .get_or_insert_with(|| tracing::info_span!(parent: None, "run", saga, id = self.address.id()));
+        let span =
+            tracing::info_span!(parent: &*run, "attempt", step = machine.shape.node(node).name, undo, number);
+        if number > 1 {
+            self.runtime.metrics.count_retry();
+        }
+        let attempt = Attempt::new(id);
+        self.attempts.push(attempt.clone());
+        let running = attempt.run(code, timeout, self.runtime.metrics.clone());
+        let task = async move {
+            running.await;
+            drop(permit);
+            Over(attempt)
+        };
+        turn.spawn(task.instrument(span));
+        Ok(())
+    }
+
+    /// Records what became of `attempt`, if it has a fate and the run still waits to hear that.
+    fn record_fate(&mut self, attempt: &Attempt, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let is_current = self.machine().is_ok_and(|machine| attempt.is_current(machine));
+        let Some(fate) = attempt.fate.get().filter(|_| is_current) else { return Ok(()) };
+        let (thread, closing) = (attempt.id.thread, turn.is_closing());
+        let ((), entries) = self.decide_unstored(turn, |decider, runtime, _| {
+            match (fate, runtime.bindings.get(&decider.machine.identity.shape)) {
+                (Fate::Ended(result), Some(Ok(binding))) => {
+                    let result = result.as_ref().cloned().map_err(|error| StepError(error.0.clone()));
+                    decider.attempt_ended(thread, binding, result, closing);
+                }
+                (Fate::NeverRan, _) => decider.attempt_never_ran(thread),
+                (Fate::CutOff | Fate::Ended(_), _) => decider.interrupt(thread, false),
+            }
+            Ok(())
+        })?;
+        // Only one waits, so that no event holds many outputs.
+        self.append(Vec::new(), turn);
+        self.held_back = entries;
+        Ok(())
+    }
+
+    /// Each attempt that the state has in flight, with what this process knows of it.
+    fn flights(&self) -> Vec<(AttemptId, Option<Arc<Attempt>>)> {
+        let Ok(machine) = self.machine() else { return Vec::new() };
+        let current = self.attempts.iter().filter(|attempt| attempt.is_current(machine));
+        let known: BTreeMap<_, _> = current.map(|attempt| (attempt.id.thread, attempt)).collect();
+        let ids = machine.threads.keys().filter_map(|thread| AttemptId::in_flight(machine, *thread));
+        ids.map(|id| (id, known.get(&id.thread).copied().cloned())).collect()
+    }
+
+    /// After a recovery, settles the attempts in flight, other than those that are still running.
+    pub(super) fn resume_flights(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.attempts = self.runtime.shared.unstored.take(&self.address);
+        // An attempt whose start did not land can share its id with the one that replaces it.
+        let machine = self.journal.machine.as_deref();
+        self.attempts.retain(|attempt| machine.is_some_and(|machine| attempt.is_current(machine)));
+        let mut unknown = Vec::new();
+        for (id, attempt) in self.flights() {
+            match attempt {
+                Some(attempt) if attempt.fate.initialized() => self.record_fate(&attempt, turn)?,
+                // Its tenure has dropped it, and it has not noticed yet. A step never runs twice at once.
+                Some(attempt) if id.epoch != turn.epoch() => turn.spawn(async {
+                    attempt.fate.wait().await;
+                    Over(attempt)
+                }),
+                Some(_) => {}
+                None => unknown.push(id),
+            }
+        }
+        self.interrupt(&unknown, turn)
+    }
+
+    /// At the end of a shutdown's grace period, settles every attempt in flight.
+    pub(super) fn cut_off_flights(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let mut running = Vec::new();
+        for (id, attempt) in self.flights() {
+            match attempt {
+                Some(attempt) if attempt.fate.initialized() => self.record_fate(&attempt, turn)?,
+                _ => running.push(id),
+            }
+        }
+        self.interrupt(&running, turn)
+    }
+
+    /// An engine that shuts down records this itself, so an attempt of an earlier one saw a crash.
+    fn interrupt(&mut self, attempts: &[AttemptId], turn: &mut Turn<'_>) -> Result<(), Error> {
+        if attempts.is_empty() {
+            return Ok(());
+        }
+        let epoch = turn.epoch();
+        self.act(turn, |decider| {
+            for id in attempts {
+                decider.interrupt(id.thread, id.epoch != epoch);
+            }
+        })
+    }
+
+    /// Lets go of the attempts whose fates are on disk.
+    pub(super) fn forget_stored_attempts(&mut self) {
+        let Some(machine) = self.journal.machine.as_deref() else { return self.attempts.clear() };
+        self.attempts.retain(|attempt| !attempt.fate.initialized() || attempt.is_current(machine));
+    }
+}

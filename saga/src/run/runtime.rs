@@ -1,0 +1,55 @@
+//! What a run has besides its own state: its type's code, and what all runs on the node share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use redrive_core::{Error, Family, Kind};
+use tokio::sync::Semaphore;
+
+use crate::Definition;
+use crate::plan::code::Binding;
+use crate::run::attempt::Unstored;
+use crate::run::telemetry::{StepMetrics, StuckRuns};
+use crate::run::watchers::Watchers;
+use crate::stored::shape::Shapes;
+
+/// What the runs of every type share. It lasts as long as the node.
+pub(crate) struct Shared {
+    pub(crate) steps: Arc<Semaphore>,
+    pub(crate) watchers: Watchers,
+    pub(crate) unstored: Unstored,
+    pub(crate) stuck: StuckRuns,
+}
+
+/// One saga type in one tenure: its definition, joined to the shapes that are stored.
+pub(crate) struct Runtime {
+    /// The definition and the number of its shape, unless the type is not registered.
+    pub(crate) current: Option<(Arc<Definition>, u32)>,
+    pub(crate) shapes: Arc<Shapes>,
+    /// For each shape, its code or why this build has none.
+    pub(crate) bindings: BTreeMap<u32, Result<Binding, String>>,
+    pub(crate) metrics: Arc<StepMetrics>,
+    pub(crate) shared: Arc<Shared>,
+}
+
+impl Runtime {
+    pub(crate) fn new(
+        name: &str,
+        current: Option<(Arc<Definition>, u32)>,
+        shapes: Shapes,
+        shared: Arc<Shared>,
+    ) -> Self {
+        let definition = current.as_ref().map(|(definition, _)| definition);
+        let bind = |shape| match definition {
+            Some(definition) => definition.plan.library.bind(shape),
+            None => Err(Error::not_registered(&Kind::new(Family::Saga, name)).to_string()),
+        };
+        Self {
+            bindings: shapes.iter().map(|(number, shape)| (*number, bind(shape))).collect(),
+            metrics: Arc::new(StepMetrics::new(definition.map_or("", |definition| definition.name))),
+            current,
+            shapes: Arc::new(shapes),
+            shared,
+        }
+    }
+}

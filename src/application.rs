@@ -1,0 +1,55 @@
+//! The types that an application registers, and the catalog that they make with the engine's own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use redrive_core::host::{Catalog, Factory};
+use redrive_core::{Limits, ProjectionKind};
+use redrive_durable_state::RecordKind;
+use redrive_saga::{Definition, Sagas};
+use redrive_timers::TimerKind;
+
+use crate::{Error, Family, Kind};
+
+/// Everything that an application registered.
+#[derive(Default)]
+pub struct Application {
+    pub sagas: Vec<Arc<Definition>>,
+    pub factories: BTreeMap<Kind, Arc<dyn Factory>>,
+}
+
+impl Application {
+    pub(crate) fn has(&self, kind: &Kind) -> bool {
+        self.factories.contains_key(kind) || self.sagas.iter().any(|saga| saga.kind() == *kind)
+    }
+
+    pub(crate) fn claim(&self, kind: &Kind) -> Result<(), Error> {
+        if self.has(kind) {
+            return Err(Error::invalid(
+                format!("registration of {kind}"),
+                "the name is registered twice; give each type its own `NAME`",
+            ));
+        }
+        kind.check()
+    }
+
+    pub(crate) fn add(&mut self, kind: Kind, factory: impl Factory) -> Result<(), Error> {
+        self.claim(&kind)?;
+        self.factories.insert(kind, Arc::new(factory));
+        Ok(())
+    }
+
+    pub(crate) fn add_projection(&mut self, projection: ProjectionKind) -> Result<(), Error> {
+        self.add(projection.address().kind().clone(), projection)
+    }
+
+    pub(crate) fn into_catalog(self, limits: &Limits) -> Catalog {
+        let mut catalog = Catalog { types: self.factories, families: BTreeMap::new() };
+        catalog.types.insert(TimerKind::kind(), Arc::new(TimerKind));
+        catalog.families.insert(Family::Record, Arc::new(RecordKind));
+        catalog.families.insert(Family::Saga, Arc::new(Sagas::new(self.sagas, limits)));
+        catalog
+    }
+}
+
+redrive_core::opaque_debug!(Application);
