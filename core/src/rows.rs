@@ -1,6 +1,6 @@
 //! The keys of the engine's rows.
 
-use crate::message::{Letter, Mail};
+use crate::message::{EncodedMessage, StoredMessage};
 use crate::store::{Key, KeyRange, KeyReader, RowChange, StoreError};
 use crate::{Address, Timestamp, wire};
 
@@ -8,7 +8,7 @@ use crate::{Address, Timestamp, wire};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Space {
-    /// Target and offset, to a [`Mail`].
+    /// Target and offset, to a [`StoredMessage`].
     Inbox = 1,
     /// Owner and name, to a [`Timer`](crate::message::Timer).
     Timer = 2,
@@ -62,8 +62,8 @@ pub fn parse_due(key: &[u8]) -> Result<(Timestamp, Address, String), StoreError>
     Ok((reader.time()?, reader.address()?, reader.text()?))
 }
 
-/// Puts `letter` at the end of its target's inbox.
-pub fn post(from: Option<Address>, sent: Timestamp, letter: Letter) -> RowChange {
-    let inbox = owned(Space::Inbox, &letter.to).into();
-    RowChange::Append(inbox, wire::encode(&Mail { from, sent, letter, trouble: None }))
+/// Puts `message` at the end of its target's inbox.
+pub fn post(from: Option<Address>, sent: Timestamp, message: EncodedMessage) -> RowChange {
+    let inbox = owned(Space::Inbox, &message.to).into();
+    RowChange::Append(inbox, wire::encode(&StoredMessage { from, sent, message, trouble: None }))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use redrive_core::host::{Behavior, Call, Factory, Link, Question, Recover, Recovery, Turn};
-use redrive_core::message::{Action, Order};
+use redrive_core::message::{Action, Instruction};
 use redrive_core::query::{self, Query};
 use redrive_core::store::{Event, Marks};
 use redrive_core::{
@@ -107,8 +107,8 @@ impl<R: Record> Records<R> {
 
     /// Deletes the value at whatever revision it is, and notes that in the audit log.
     pub async fn erase(&self, id: &str) -> Result<(), Error> {
-        let order = Order { action: Action::Erase, reason: None };
-        self.link.node().await?.order(&self.kind.address(id), order).await
+        let instruction = Instruction { action: Action::Erase, reason: None };
+        self.link.node().await?.instruction(&self.kind.address(id), instruction).await
     }
 
     /// Up to `limit` ids that have a value, begin with `prefix` and come after `after`.
@@ -209,8 +209,8 @@ impl Slot {
 }
 
 impl Behavior for Slot {
-    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
-        if order.action != Action::Erase {
+    fn obey(&mut self, instruction: Instruction, turn: &mut Turn<'_>) -> Result<(), Error> {
+        if instruction.action != Action::Erase {
             return Err(Error::refused(turn.address(), "a record can only be erased"));
         }
         if self.value.is_some() {

@@ -17,8 +17,8 @@ mod run;
 mod stored;
 
 pub use crate::inspect::fit::check_fit;
+pub use crate::inspect::instructions::{check_instruction, check_pauses};
 pub use crate::inspect::narrator::Narrator;
-pub use crate::inspect::orders::{check_order, check_pauses};
 pub use crate::inspect::{HistoryEntry, NodeState, PlanNode, RunDetail, inspect};
 pub use crate::plan::builder::{
     AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, Plan, StepBuilder, WaitBuilder,
@@ -33,5 +33,5 @@ pub use crate::run::handle::{Run, RunView, Started, Watch};
 pub use crate::run::sagas::Sagas;
 pub use crate::run::target::{SagaTarget, SignalMessage, StartMessage};
 pub use crate::stored::outcome::{Cause, Failure, Outcome, Status, Trigger};
-pub use crate::stored::shape::{Role, Shape};
+pub use crate::stored::shape::{NodeRole, Shape};
 pub use crate::stored::summary::Summary;

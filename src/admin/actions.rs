@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use redrive_core::host::Link;
-use redrive_core::message::{Audited, Content, Letter, Mail, Order};
+use redrive_core::message::{Audited, Body, EncodedMessage, Instruction, StoredMessage};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::Scan;
 use redrive_core::store::{Epoch, KeyRange, Reader, Write};
@@ -35,14 +35,14 @@ impl Admin {
     /// stored, and takes effect when an engine finds it.
     pub async fn act(&self, address: &Address, action: Action, reason: Option<&str>) -> Result<(), Error> {
         self.check_pauses(address, &action).await?;
-        let order = Order { action, reason: reason.map(str::to_owned) };
+        let instruction = Instruction { action, reason: reason.map(str::to_owned) };
         match &self.source {
-            Source::Engine(link) => give(link, address, order).await,
-            Source::Socket(client) => client.order(address, order).await,
+            Source::Engine(link) => give(link, address, instruction).await,
+            Source::Socket(client) => client.instruction(address, instruction).await,
             Source::Store(store) => {
-                self.check(address, &order.action).await?;
-                let letter = Letter::new(address.clone(), Content::Order(order));
-                let write = Write::rows(vec![rows::post(None, SystemTime::now().into(), letter)]);
+                self.check(address, &instruction.action).await?;
+                let message = EncodedMessage::new(address.clone(), Body::Instruction(instruction));
+                let write = Write::rows(vec![rows::post(None, SystemTime::now().into(), message)]);
                 let verdicts =
                     store.commit(Epoch::VISITOR, vec![write]).await.map_err(Error::OutcomeUnknown)?;
                 Ok(verdicts.into_iter().collect::<Result<(), _>>()?)
@@ -74,8 +74,12 @@ impl Admin {
                 timer.map(drop).ok_or_else(gone)
             }
             (Family::Saga, _) => {
-                redrive_saga::check_order(store, address, Order { action: action.clone(), reason: None })
-                    .await
+                redrive_saga::check_instruction(
+                    store,
+                    address,
+                    Instruction { action: action.clone(), reason: None },
+                )
+                .await
             }
             (Family::Projection, Pause | Resume | Retry | Rebuild)
             | (Family::Entity | Family::State | Family::Record, Erase) => {
@@ -117,15 +121,15 @@ impl Admin {
     }
 }
 
-/// Has the engine behind `link` carry out `order`.
-pub(super) async fn give(link: &Link, address: &Address, order: Order) -> Result<(), Error> {
-    link.node().await?.order(address, order).await
+/// Has the engine behind `link` carry out `instruction`.
+pub(super) async fn give(link: &Link, address: &Address, instruction: Instruction) -> Result<(), Error> {
+    link.node().await?.instruction(address, instruction).await
 }
 
 async fn check_failing(store: &dyn Reader, address: &Address, number: u64) -> Result<(), Error> {
     let row = store.row(&rows::owned(Space::Inbox, address).number(number)).await?;
-    let mail = row.map(|row| wire::decode::<Mail>(&row, "a message")).transpose()?;
-    mail.and_then(|mail| mail.trouble).map(drop).ok_or_else(|| {
+    let stored = row.map(|row| wire::decode::<StoredMessage>(&row, "a message")).transpose()?;
+    stored.and_then(|stored| stored.trouble).map(drop).ok_or_else(|| {
         Error::refused(address, format!("it has no failing message {number}; it may have been handled"))
     })
 }

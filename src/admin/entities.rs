@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use redrive_core::host::Note;
+use redrive_core::host::HeadNote;
 use redrive_core::scan::Scan;
 use redrive_core::snapshot;
 use redrive_core::store::{Event, Head, Marks};
@@ -111,7 +111,7 @@ impl Admin {
         let summarise = |address, head| {
             Ok(ProjectionSummary {
                 address,
-                progress: Progress::of(&Note::of(&head)?)?,
+                progress: Progress::of(&HeadNote::of(&head)?)?,
                 updated: head.updated,
             })
         };

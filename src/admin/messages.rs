@@ -1,6 +1,6 @@
 //! Listing the messages that their targets have not handled.
 
-use redrive_core::message::{Content, Mail};
+use redrive_core::message::{Body, StoredMessage};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::Scan;
 use redrive_core::store::{KeyRange, Row};
@@ -36,21 +36,21 @@ pub struct PendingMessage {
 impl PendingMessage {
     pub(super) fn decode(row: &Row) -> Result<Self, Error> {
         let (to, mut rest) = rows::owner_of(&row.key)?;
-        let Mail { from, sent, letter, trouble } = wire::decode(&row.value, "a message")?;
+        let StoredMessage { from, sent, message, trouble } = wire::decode(&row.value, "a message")?;
         Ok(Self {
             to,
             number: rest.number()?,
             from,
             sent,
-            subject: match &letter.content {
-                Content::Command(_) => "command".to_owned(),
-                Content::Start { .. } => "start".to_owned(),
-                Content::Signal(name, _) => format!("signal {name:?}"),
-                Content::Answer(..) => "answer".to_owned(),
-                Content::Order(order) => format!("operator: {}", order.action),
-                Content::Internal(_) => "from its parent or child".to_owned(),
+            subject: match &message.body {
+                Body::Command(_) => "command".to_owned(),
+                Body::Start { .. } => "start".to_owned(),
+                Body::Signal(name, _) => format!("signal {name:?}"),
+                Body::Answer(..) => "answer".to_owned(),
+                Body::Instruction(instruction) => format!("operator: {}", instruction.action),
+                Body::Internal(_) => "from its parent or child".to_owned(),
             },
-            payload: letter.content.payload().cloned(),
+            payload: message.body.payload().cloned(),
             failures: trouble.as_ref().map_or(0, |trouble| trouble.failures),
             parked: trouble.as_ref().is_some_and(|trouble| trouble.parked_by.is_some()),
             error: trouble.map(|trouble| trouble.error),

@@ -26,7 +26,7 @@ use std::time::Duration;
 use redrive_core::host::Link;
 pub use redrive_core::message::Action;
 use redrive_core::store::{FileStore, Reader, Store};
-pub use redrive_saga::{HistoryEntry, NodeState, PlanNode, Role as NodeRole, RunDetail};
+pub use redrive_saga::{HistoryEntry, NodeRole, NodeState, PlanNode, RunDetail};
 
 pub use self::actions::ActionRecord;
 pub use self::activity::Activity;

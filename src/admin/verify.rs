@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use parking_lot::Mutex;
-use redrive_core::host::Note;
+use redrive_core::host::HeadNote;
 use redrive_core::message::{Answer, Audited, Timer};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::{Cursor, Damage, Scan};
@@ -150,7 +150,7 @@ impl Verifier<'_> {
             }
             self.found.events += 1;
         }
-        let note = Note::of(head)?;
+        let note = HeadNote::of(head)?;
         match address.kind().family() {
             Family::Saga => {
                 let listed = Summary::of(head)?.status;

@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use redrive::admin::Admin;
-use redrive::internal::core::host::{Behavior, Factory, Note, Recover, Recovery, replay};
-use redrive::internal::core::message::{Content, Letter, Mail, Timer};
+use redrive::internal::core::host::{Behavior, Factory, HeadNote, Recover, Recovery, replay};
+use redrive::internal::core::message::{Body, EncodedMessage, StoredMessage, Timer};
 use redrive::internal::core::rows::{self, Space};
 use redrive::internal::core::scan::Scan;
 use redrive::internal::core::{panic, wire};
@@ -68,7 +68,7 @@ impl DeployCheck {
             unregistered: BTreeSet::new(),
         };
         let mut misfits = checker.streams().await?;
-        misfits.extend(checker.rows(Space::Inbox, "a message to it", Checker::message).await?);
+        misfits.extend(checker.rows(Space::Inbox, "a message to it", Checker::stored_message).await?);
         misfits.extend(checker.rows(Space::Timer, "one of its timers", Checker::timer).await?);
         Ok(misfits)
     }
@@ -115,7 +115,7 @@ impl Checker {
 
     async fn run(&self, address: &Address) -> Result<Option<String>, Error> {
         let definition = self.sagas.get(address.kind()).map(|definition| &**definition);
-        let fit = check_fit(&*self.store, address, definition, &|letter| self.letter(letter)).await;
+        let fit = check_fit(&*self.store, address, definition, &|message| self.message(message)).await;
         fit.or_else(|error| problem(Err(error)))
     }
 
@@ -126,7 +126,7 @@ impl Checker {
             return if first { Err(Error::not_registered(address.kind())) } else { Ok(()) };
         };
         replay(&*self.store, address, head, &mut *factory.create(address)).await?;
-        if head.trimmed == 0 && Note::of(head)?.has_snapshots {
+        if head.trimmed == 0 && HeadNote::of(head)?.has_snapshots {
             replay(&*self.store, address, head, &mut FromTheStart(factory.create(address))).await?;
         }
         Ok(())
@@ -140,7 +140,7 @@ impl Checker {
     }
 
     async fn named_timer(&self, address: &Address) -> Result<(), Error> {
-        TimerInfo::load_letter(&*self.store, address).await?.map_or(Ok(()), |letter| self.letter(&letter))
+        TimerInfo::load_message(&*self.store, address).await?.map_or(Ok(()), |message| self.message(&message))
     }
 
     async fn rows(
@@ -159,25 +159,27 @@ impl Checker {
         Ok(misfits)
     }
 
-    fn message(&self, _: &Address, row: &[u8]) -> Result<(), Error> {
-        self.letter(&wire::decode::<Mail>(row, "a message")?.letter)
+    fn stored_message(&self, _: &Address, row: &[u8]) -> Result<(), Error> {
+        self.message(&wire::decode::<StoredMessage>(row, "a message")?.message)
     }
 
     fn timer(&self, owner: &Address, row: &[u8]) -> Result<(), Error> {
         let command = wire::decode::<Timer>(row, "a timer")?.payload;
         let command = command.filter(|_| matches!(owner.kind().family(), Family::Entity | Family::State));
-        command.map_or(Ok(()), |command| self.letter(&Letter::new(owner.clone(), Content::Command(command))))
+        command.map_or(Ok(()), |command| {
+            self.message(&EncodedMessage::new(owner.clone(), Body::Command(command)))
+        })
     }
 
-    fn letter(&self, Letter { to, content, .. }: &Letter) -> Result<(), Error> {
-        guarded(to, || match (self.sagas.get(to.kind()), self.factories.get(to.kind()), content) {
-            (Some(saga), ..) => saga.check_payload(content),
-            (_, Some(factory), _) => factory.check_payload(content),
-            (.., Content::Start { .. } | Content::Command(_)) => Err(Error::not_registered(to.kind())),
+    fn message(&self, EncodedMessage { to, body, .. }: &EncodedMessage) -> Result<(), Error> {
+        guarded(to, || match (self.sagas.get(to.kind()), self.factories.get(to.kind()), body) {
+            (Some(saga), ..) => saga.check_payload(body),
+            (_, Some(factory), _) => factory.check_payload(body),
+            (.., Body::Start { .. } | Body::Command(_)) => Err(Error::not_registered(to.kind())),
             _ => Ok(()),
         })?;
-        let Content::Start { on_completed, on_compensated, .. } = content else { return Ok(()) };
-        on_completed.iter().chain(on_compensated).try_for_each(|letter| self.letter(letter))
+        let Body::Start { on_completed, on_compensated, .. } = body else { return Ok(()) };
+        on_completed.iter().chain(on_compensated).try_for_each(|message| self.message(message))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redrive::internal::core::message::Letter;
+use redrive::internal::core::message::EncodedMessage;
 use redrive::store::{Epoch, Store, StreamWrite, Write};
 use redrive::{
     Engine, Entity, EntityHandle, EntityOptions, Error, MemoryStore, SnapshotSelection, Timestamp,
@@ -63,7 +63,7 @@ where
     E: Entity<Event: PartialEq, State: PartialEq>,
 {
     let sent = sent.clone();
-    let keep = Arc::new(move |letter: &Letter| sent.lock().push(Sent(letter.clone())));
+    let keep = Arc::new(move |message: &EncodedMessage| sent.lock().push(Sent(message.clone())));
     rig.open(Engine::builder().edited_entity(entity, EntityOptions::under_test).intercept(keep)).await
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use redrive::admin::Action;
 use redrive::{Context, Effect, Limit, Snapshots, to};
-use redrive_core::message::Mail;
+use redrive_core::message::StoredMessage;
 use redrive_core::rows::{self, Space};
 use redrive_core::wire;
 use redrive_testkit::CrashTest;
@@ -22,7 +22,7 @@ fn send(cx: &Context<Counter>, target: &str, commands: impl IntoIterator<Item = 
 }
 
 /// The number and the content of each message that is not yet handled.
-async fn inbox(app: &App) -> Vec<(u64, Mail)> {
+async fn inbox(app: &App) -> Vec<(u64, StoredMessage)> {
     let rows = app.rows(Space::Inbox).await;
     let number = |key: &[u8]| rows::owner_of(key).unwrap().1.number().unwrap();
     rows.iter().map(|row| (number(&row.key), wire::decode(&row.value, "a message").unwrap())).collect()

@@ -25,9 +25,10 @@ async fn rows_in(memory: &MemoryStore, space: Space) -> Vec<Row> {
 /// A store with two messages for each till, and those rows.
 async fn with_messages() -> (MemoryStore, Vec<Row>) {
     let memory = MemoryStore::new();
-    let letter = |till| to::entity::<Till>(till).command((1, Deed::Received)).into_letter(&Limits::default());
+    let message =
+        |till| to::entity::<Till>(till).command((1, Deed::Received)).into_encoded(&Limits::default());
     let posts =
-        TILLS.repeat(2).into_iter().map(|till| rows::post(None, Timestamp::MIN, letter(till).unwrap()));
+        TILLS.repeat(2).into_iter().map(|till| rows::post(None, Timestamp::MIN, message(till).unwrap()));
     change(&memory, posts.collect()).await;
     let rows = rows_in(&memory, Space::Inbox).await;
     (memory, rows)

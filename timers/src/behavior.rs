@@ -1,7 +1,7 @@
 //! A named timer on the host: a stream of its latest state, and one timer of the host's.
 
 use redrive_core::host::{Behavior, Call, Factory, Question, Recover, Recovery, Turn};
-use redrive_core::message::{Content, Letter, Order};
+use redrive_core::message::{Body, EncodedMessage, Instruction};
 use redrive_core::store::{Event, EventData};
 use redrive_core::{Address, Codec, Error, Family, Kind, Payload, Timestamp};
 
@@ -65,9 +65,9 @@ impl Recover for Keeper {
 }
 
 impl Behavior for Keeper {
-    fn receive(&mut self, letter: Letter, turn: &mut Turn<'_>) -> Result<(), Error> {
-        match letter.content {
-            Content::Answer(token, _) => self.change(Change::RunEnded(token), turn),
+    fn receive(&mut self, message: EncodedMessage, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match message.body {
+            Body::Answer(token, _) => self.change(Change::RunEnded(token), turn),
             _ => Err(Error::refused(turn.address(), "a timer takes no messages")),
         }
     }
@@ -76,17 +76,17 @@ impl Behavior for Keeper {
         self.change(Change::Due, turn)
     }
 
-    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
-        self.change(Change::Operator(order.action), turn)
+    fn obey(&mut self, instruction: Instruction, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.change(Change::Operator(instruction.action), turn)
     }
 }
 
 impl Keeper {
     fn change(&mut self, change: Change, turn: &mut Turn<'_>) -> Result<(), Error> {
         let occasion = Occasion { address: turn.address(), now: turn.now(), random: &|| turn.random() };
-        let (changed, letters) = self.named.clone().after(change, &occasion)?;
-        for letter in letters {
-            turn.send(letter);
+        let (changed, messages) = self.named.clone().after(change, &occasion)?;
+        for message in messages {
+            turn.send(message);
         }
         if !changed.is_empty() {
             self.store(&changed, turn);

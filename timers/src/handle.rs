@@ -1,7 +1,7 @@
 //! Setting, reading and cancelling named timers.
 
 use redrive_core::host::Link;
-use redrive_core::message::{Action, Content, Letter, Message};
+use redrive_core::message::{Action, Body, EncodedMessage, Message};
 use redrive_core::scan::Scan;
 use redrive_core::store::{Reader, StoreError};
 use redrive_core::{Address, Error, Limit, Timestamp, When, query};
@@ -39,7 +39,7 @@ impl TimerInfo {
             name: address.id().to_owned(),
             schedule: Schedule(setting.recurrence.clone().map_or(once, Timing::Recurring)),
             next: setting.next,
-            target: setting.letter.to.clone(),
+            target: setting.message.to.clone(),
             paused: setting.paused,
             warning: setting.warning(),
         })
@@ -57,8 +57,11 @@ impl TimerInfo {
     }
 
     #[doc(hidden)]
-    pub async fn load_letter(store: &dyn Reader, address: &Address) -> Result<Option<Letter>, StoreError> {
-        Ok(load(store, address).await?.setting.map(|setting| setting.letter))
+    pub async fn load_message(
+        store: &dyn Reader,
+        address: &Address,
+    ) -> Result<Option<EncodedMessage>, StoreError> {
+        Ok(load(store, address).await?.setting.map(|setting| setting.message))
     }
 }
 
@@ -113,25 +116,25 @@ impl Timers {
         let (schedule, message) = (schedule.into(), message.into());
         schedule.check()?;
         let node = self.link.node().await?;
-        let letter = message.into_letter(node.limits())?;
+        let message = message.into_encoded(node.limits())?;
         node.check_address(&TimerKind::kind().address(name))?;
-        node.check_letter(&letter)?;
+        node.check_message(&message)?;
         let recurring = matches!(schedule.0, Timing::Recurring(_));
-        if recurring && letter.once.is_some() {
+        if recurring && message.once.is_some() {
             return Err(Error::invalid(
                 format!("timer {name:?}"),
                 "its signal has a key, so only the first tick would count; drop the key",
             ));
         }
-        if matches!(letter.content, Content::Start { .. }) && (recurring || letter.to.id().is_empty()) {
-            let base = if letter.to.id().is_empty() { name } else { letter.to.id() };
+        if matches!(message.body, Body::Start { .. }) && (recurring || message.to.id().is_empty()) {
+            let base = if message.to.id().is_empty() { name } else { message.to.id() };
             node.limits().check(
                 Limit::IdBytes,
                 base.len() + TICK_SUFFIX_BYTES,
                 "the id of a timer's run, with its instant,",
             )?;
         }
-        self.change(name, Change::Set(schedule, Box::new(letter))).await.map(drop)
+        self.change(name, Change::Set(schedule, Box::new(message))).await.map(drop)
     }
 
     /// Removes a timer. Returns true if that was in time, so that it will never fire again; false

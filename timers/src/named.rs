@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redrive_core::message::{Action, Content, Letter, ReplyTo};
+use redrive_core::message::{Action, Body, EncodedMessage, ReplyTo};
 use redrive_core::store::{Marks, StoreError};
 use redrive_core::{Address, Error, Timestamp, wire};
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,7 @@ pub(crate) struct Named {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Setting {
     pub(crate) recurrence: Option<Recurrence>,
-    pub(crate) letter: Letter,
+    pub(crate) message: EncodedMessage,
     /// The first instant that it has not dealt with. It only ever rises, so a clock that goes
     /// back repeats nothing.
     pub(crate) next: Timestamp,
@@ -49,7 +49,7 @@ impl From<NamedV1> for Named {
 
 /// What can happen to a named timer.
 pub(crate) enum Change {
-    Set(Schedule, Box<Letter>),
+    Set(Schedule, Box<EncodedMessage>),
     Cancel,
     Pause(bool),
     /// The scheduler has woken it.
@@ -98,12 +98,16 @@ impl Named {
             && self.setting.as_ref().is_some_and(|setting| setting.overlap() == Overlap::Wait)
     }
 
-    /// The state after `change`, and the letters to send: those of all that is due by then.
-    pub(crate) fn after(mut self, change: Change, at: &Occasion<'_>) -> Result<(Self, Vec<Letter>), Error> {
+    /// The state after `change`, and the messages to send: those of all that is due by then.
+    pub(crate) fn after(
+        mut self,
+        change: Change,
+        at: &Occasion<'_>,
+    ) -> Result<(Self, Vec<EncodedMessage>), Error> {
         let held = self.waits_for_runs() && matches!(change, Change::RunEnded(_));
         match change {
-            Change::Set(schedule, letter) => {
-                self.setting = Some(Setting::new(schedule, *letter, self.setting.as_ref(), at.now)?);
+            Change::Set(schedule, message) => {
+                self.setting = Some(Setting::new(schedule, *message, self.setting.as_ref(), at.now)?);
             }
             Change::Cancel => self.setting = None,
             Change::Pause(paused) => {
@@ -113,15 +117,15 @@ impl Named {
             Change::RunEnded(token) => self.runs.end(&token)?,
             Change::Operator(action) => return self.obey(action, at),
         }
-        let letters = self.fire_due(held, at)?;
-        Ok((self, letters))
+        let messages = self.fire_due(held, at)?;
+        Ok((self, messages))
     }
 
-    fn obey(mut self, action: Action, at: &Occasion<'_>) -> Result<(Self, Vec<Letter>), Error> {
+    fn obey(mut self, action: Action, at: &Occasion<'_>) -> Result<(Self, Vec<EncodedMessage>), Error> {
         match action {
             Action::FireTimer(name) => {
-                let letters = self.fire_by_hand(&name, at)?;
-                Ok((self, letters))
+                let messages = self.fire_by_hand(&name, at)?;
+                Ok((self, messages))
             }
             Action::Pause => self.after(Change::Pause(true), at),
             Action::Resume => self.after(Change::Pause(false), at),
@@ -133,14 +137,14 @@ impl Named {
         }
     }
 
-    fn fire_due(&mut self, held: bool, at: &Occasion<'_>) -> Result<Vec<Letter>, Error> {
+    fn fire_due(&mut self, held: bool, at: &Occasion<'_>) -> Result<Vec<EncodedMessage>, Error> {
         let is_due = self.wake_at().is_some_and(|due| due <= at.now);
         let Some(setting) = self.setting.as_mut().filter(|_| is_due) else { return Ok(Vec::new()) };
         let ticks = setting.advance(at.now, held, &self.runs)?;
         Ok(self.fire(ticks, at))
     }
 
-    fn fire_by_hand(&mut self, name: &str, at: &Occasion<'_>) -> Result<Vec<Letter>, Error> {
+    fn fire_by_hand(&mut self, name: &str, at: &Occasion<'_>) -> Result<Vec<EncodedMessage>, Error> {
         let refused = |reason: String| Err(Error::refused(at.address, reason));
         let tick = match &self.setting {
             Some(setting) if setting.paused => return refused("it is paused; resume it first".to_owned()),
@@ -160,34 +164,35 @@ impl Named {
     }
 
     /// Every tick goes through here, so that every run is noted.
-    fn fire(&mut self, ticks: Vec<Timestamp>, at: &Occasion<'_>) -> Vec<Letter> {
+    fn fire(&mut self, ticks: Vec<Timestamp>, at: &Occasion<'_>) -> Vec<EncodedMessage> {
         let Some(setting) = &self.setting else { return Vec::new() };
-        let mut letters = Vec::new();
+        let mut messages = Vec::new();
         for tick in ticks {
-            let mut letter = Letter { scheduled_for: Some(tick), ..setting.letter.clone() };
+            let mut message = EncodedMessage { scheduled_for: Some(tick), ..setting.message.clone() };
             if setting.starts_runs() {
-                letter.to = letter.to.kind().address(&setting.run_id(tick, at));
-                letter.reply_to = Some(ReplyTo { address: at.address.clone(), token: self.runs.begin(tick) });
+                message.to = message.to.kind().address(&setting.run_id(tick, at));
+                message.reply_to =
+                    Some(ReplyTo { address: at.address.clone(), token: self.runs.begin(tick) });
             }
-            letters.push(letter);
+            messages.push(message);
         }
         if setting.recurrence.is_none() {
             self.setting = None;
         }
-        letters
+        messages
     }
 }
 
 impl Setting {
     fn new(
         schedule: Schedule,
-        letter: Letter,
+        message: EncodedMessage,
         earlier: Option<&Self>,
         now: Timestamp,
     ) -> Result<Self, Error> {
         let recurrence = match schedule.0 {
             Timing::Once(when) => {
-                return Ok(Self { recurrence: None, letter, next: when.resolve(now), paused: false });
+                return Ok(Self { recurrence: None, message, next: when.resolve(now), paused: false });
             }
             Timing::Recurring(recurrence) => recurrence,
         };
@@ -197,7 +202,7 @@ impl Setting {
         };
         // An operator's pause outlives a deploy.
         let paused = earlier.is_some_and(|earlier| earlier.recurrence.is_some() && earlier.paused);
-        Ok(Self { recurrence: Some(recurrence), letter, next, paused })
+        Ok(Self { recurrence: Some(recurrence), message, next, paused })
     }
 
     pub(crate) fn warning(&self) -> Option<String> {
@@ -205,7 +210,7 @@ impl Setting {
     }
 
     fn starts_runs(&self) -> bool {
-        matches!(self.letter.content, Content::Start { .. })
+        matches!(self.message.body, Body::Start { .. })
     }
 
     /// The rule that holds for it. One-off timers, commands and signals have none.
@@ -241,7 +246,7 @@ impl Setting {
 
     fn run_id(&self, tick: Timestamp, at: &Occasion<'_>) -> String {
         let name = at.address.id();
-        match (self.letter.to.id(), self.recurrence.is_some()) {
+        match (self.message.to.id(), self.recurrence.is_some()) {
             ("", true) => format!("{name}@{tick}"),
             // The random part sets a one-off job apart from any that the name fired before.
             ("", false) => format!("{name}@{tick}#{:08x}", (at.random)() as u32),

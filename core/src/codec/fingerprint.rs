@@ -19,20 +19,20 @@ pub(super) struct Fingerprint {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum WalkError {
     #[error("it is nested too deeply")]
     TooDeep,
     #[error("{0}")]
     Other(String),
 }
 
-impl ser::Error for Fault {
+impl ser::Error for WalkError {
     fn custom<T: Display>(cause: T) -> Self {
         Self::Other(cause.to_string())
     }
 }
 
-pub(super) fn of<T: Serialize>(value: &T, codec: Codec, nesting: usize) -> Result<Fingerprint, Fault> {
+pub(super) fn of<T: Serialize>(value: &T, codec: Codec, nesting: usize) -> Result<Fingerprint, WalkError> {
     value.serialize(Walker { codec, levels_left: nesting, wrappers_left: 4 * nesting })
 }
 
@@ -48,23 +48,27 @@ fn hash(value: impl Hash) -> u64 {
     foldhash::quality::FixedState::default().hash_one(value)
 }
 
-fn leaf(value: impl Hash) -> Result<Fingerprint, Fault> {
+fn leaf(value: impl Hash) -> Result<Fingerprint, WalkError> {
     Ok(Fingerprint { hash: hash(value), name: "", levels: 0 })
 }
 
 impl Walker {
-    fn open(mut self, name: &'static str) -> Result<Parts, Fault> {
-        self.levels_left = self.levels_left.checked_sub(1).ok_or(Fault::TooDeep)?;
+    fn open(mut self, name: &'static str) -> Result<Parts, WalkError> {
+        self.levels_left = self.levels_left.checked_sub(1).ok_or(WalkError::TooDeep)?;
         Ok(Parts { walker: self, name, sum: 0, label: 0, own_levels: 1, deepest: 0 })
     }
 
     /// JSON puts a variant's fields a level below its name.
-    fn open_variant(self, name: &'static str) -> Result<Parts, Fault> {
+    fn open_variant(self, name: &'static str) -> Result<Parts, WalkError> {
         Ok(Parts { own_levels: 2, ..self.open(name)?.walker.open(name)? })
     }
 
-    fn wrap<T: Serialize + ?Sized>(mut self, name: &'static str, value: &T) -> Result<Fingerprint, Fault> {
-        self.wrappers_left = self.wrappers_left.checked_sub(1).ok_or(Fault::TooDeep)?;
+    fn wrap<T: Serialize + ?Sized>(
+        mut self,
+        name: &'static str,
+        value: &T,
+    ) -> Result<Fingerprint, WalkError> {
+        self.wrappers_left = self.wrappers_left.checked_sub(1).ok_or(WalkError::TooDeep)?;
         let inner = value.serialize(self)?;
         Ok(Fingerprint { hash: hash((name, inner.hash)), name, ..inner })
     }
@@ -82,19 +86,19 @@ struct Parts {
 }
 
 impl Parts {
-    fn add<T: Serialize + ?Sized>(&mut self, label: impl Hash, value: &T) -> Result<(), Fault> {
+    fn add<T: Serialize + ?Sized>(&mut self, label: impl Hash, value: &T) -> Result<(), WalkError> {
         let part = value.serialize(self.walker)?;
         self.sum = self.sum.wrapping_add(hash((label, part.hash)));
         self.deepest = self.deepest.max(part.levels);
         Ok(())
     }
 
-    fn add_next<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
+    fn add_next<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), WalkError> {
         self.label += 1;
         self.add(self.label, value)
     }
 
-    fn close(self) -> Result<Fingerprint, Fault> {
+    fn close(self) -> Result<Fingerprint, WalkError> {
         Ok(Fingerprint {
             hash: hash((self.name, self.sum)),
             name: self.name,
@@ -106,7 +110,7 @@ impl Parts {
 /// An integer counts by its value, since untyped JSON does not remember widths.
 macro_rules! integers {
     ($($method:ident $integer:ty),*) => {$(
-        fn $method(self, value: $integer) -> Result<Fingerprint, Fault> {
+        fn $method(self, value: $integer) -> Result<Fingerprint, WalkError> {
             leaf(value as i128)
         }
     )*};
@@ -114,7 +118,7 @@ macro_rules! integers {
 
 impl ser::Serializer for Walker {
     type Ok = Fingerprint;
-    type Error = Fault;
+    type Error = WalkError;
     type SerializeSeq = Parts;
     type SerializeTuple = Parts;
     type SerializeTupleStruct = Parts;
@@ -130,46 +134,46 @@ impl ser::Serializer for Walker {
         self.codec == Codec::Json
     }
 
-    fn serialize_bool(self, value: bool) -> Result<Fingerprint, Fault> {
+    fn serialize_bool(self, value: bool) -> Result<Fingerprint, WalkError> {
         leaf(value)
     }
 
-    fn serialize_f32(self, value: f32) -> Result<Fingerprint, Fault> {
+    fn serialize_f32(self, value: f32) -> Result<Fingerprint, WalkError> {
         self.serialize_f64(value.into())
     }
 
-    fn serialize_f64(self, value: f64) -> Result<Fingerprint, Fault> {
+    fn serialize_f64(self, value: f64) -> Result<Fingerprint, WalkError> {
         if self.codec == Codec::Json && !value.is_finite() {
-            return Err(Fault::Other(format!("JSON cannot hold the number {value}")));
+            return Err(WalkError::Other(format!("JSON cannot hold the number {value}")));
         }
         leaf(value.to_bits())
     }
 
-    fn serialize_char(self, value: char) -> Result<Fingerprint, Fault> {
+    fn serialize_char(self, value: char) -> Result<Fingerprint, WalkError> {
         leaf(value)
     }
 
-    fn serialize_str(self, value: &str) -> Result<Fingerprint, Fault> {
+    fn serialize_str(self, value: &str) -> Result<Fingerprint, WalkError> {
         leaf(value)
     }
 
-    fn serialize_bytes(self, value: &[u8]) -> Result<Fingerprint, Fault> {
+    fn serialize_bytes(self, value: &[u8]) -> Result<Fingerprint, WalkError> {
         leaf(value)
     }
 
-    fn serialize_none(self) -> Result<Fingerprint, Fault> {
+    fn serialize_none(self) -> Result<Fingerprint, WalkError> {
         self.serialize_unit_struct("None")
     }
 
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Fingerprint, Fault> {
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Fingerprint, WalkError> {
         self.wrap("Some", value)
     }
 
-    fn serialize_unit(self) -> Result<Fingerprint, Fault> {
+    fn serialize_unit(self) -> Result<Fingerprint, WalkError> {
         leaf(())
     }
 
-    fn serialize_unit_struct(self, name: &'static str) -> Result<Fingerprint, Fault> {
+    fn serialize_unit_struct(self, name: &'static str) -> Result<Fingerprint, WalkError> {
         Ok(Fingerprint { hash: hash((name, 0_u8)), name, levels: 0 })
     }
 
@@ -178,7 +182,7 @@ impl ser::Serializer for Walker {
         _: &'static str,
         _: u32,
         variant: &'static str,
-    ) -> Result<Fingerprint, Fault> {
+    ) -> Result<Fingerprint, WalkError> {
         self.serialize_unit_struct(variant)
     }
 
@@ -186,7 +190,7 @@ impl ser::Serializer for Walker {
         self,
         name: &'static str,
         value: &T,
-    ) -> Result<Fingerprint, Fault> {
+    ) -> Result<Fingerprint, WalkError> {
         self.wrap(name, value)
     }
 
@@ -196,21 +200,21 @@ impl ser::Serializer for Walker {
         _: u32,
         variant: &'static str,
         value: &T,
-    ) -> Result<Fingerprint, Fault> {
+    ) -> Result<Fingerprint, WalkError> {
         let mut parts = self.open(variant)?;
         parts.add_next(value)?;
         parts.close()
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Parts, Fault> {
+    fn serialize_seq(self, _: Option<usize>) -> Result<Parts, WalkError> {
         self.open("")
     }
 
-    fn serialize_tuple(self, _: usize) -> Result<Parts, Fault> {
+    fn serialize_tuple(self, _: usize) -> Result<Parts, WalkError> {
         self.open("")
     }
 
-    fn serialize_tuple_struct(self, name: &'static str, _: usize) -> Result<Parts, Fault> {
+    fn serialize_tuple_struct(self, name: &'static str, _: usize) -> Result<Parts, WalkError> {
         self.open(name)
     }
 
@@ -220,15 +224,15 @@ impl ser::Serializer for Walker {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Parts, Fault> {
+    ) -> Result<Parts, WalkError> {
         self.open_variant(variant)
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Parts, Fault> {
+    fn serialize_map(self, _: Option<usize>) -> Result<Parts, WalkError> {
         self.open("")
     }
 
-    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Parts, Fault> {
+    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Parts, WalkError> {
         self.open(name)
     }
 
@@ -238,7 +242,7 @@ impl ser::Serializer for Walker {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Parts, Fault> {
+    ) -> Result<Parts, WalkError> {
         self.open_variant(variant)
     }
 }
@@ -247,13 +251,13 @@ macro_rules! parts {
     ($($serializer:ident: fn $method:ident($self:ident, $($field:ident,)? ..) => $add:ident($($label:expr)?);)*) => {$(
         impl ser::$serializer for Parts {
             type Ok = Fingerprint;
-            type Error = Fault;
+            type Error = WalkError;
 
-            fn $method<T: Serialize + ?Sized>(&mut $self, $($field: &'static str,)? value: &T) -> Result<(), Fault> {
+            fn $method<T: Serialize + ?Sized>(&mut $self, $($field: &'static str,)? value: &T) -> Result<(), WalkError> {
                 $self.$add($($label,)? value)
             }
 
-            fn end(self) -> Result<Fingerprint, Fault> {
+            fn end(self) -> Result<Fingerprint, WalkError> {
                 self.close()
             }
         }
@@ -271,18 +275,18 @@ parts! {
 
 impl ser::SerializeMap for Parts {
     type Ok = Fingerprint;
-    type Error = Fault;
+    type Error = WalkError;
 
-    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Fault> {
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), WalkError> {
         self.label = key.serialize(self.walker)?.hash;
         Ok(())
     }
 
-    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), WalkError> {
         self.add(self.label, value)
     }
 
-    fn end(self) -> Result<Fingerprint, Fault> {
+    fn end(self) -> Result<Fingerprint, WalkError> {
         self.close()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::fingerprint::{self, Fault};
+use super::fingerprint::{self, WalkError};
 use super::{Codec, Payload, Slot, Storable, guard_read};
 use crate::{BoxError, Error, Limit, Limits, panic};
 
@@ -179,13 +179,13 @@ fn round_trip<T: Storable>(
     let nesting = limits.get(Limit::Nesting);
     // First, because it is the one walk of the value that stops before the stack runs out.
     let written = fingerprint::of(value, codec, nesting).map_err(|fault| match fault {
-        Fault::TooDeep => Error::Limit {
+        WalkError::TooDeep => Error::Limit {
             limit: Limit::Nesting,
             subject: subject.to_string(),
             found: nesting + 1,
             max: nesting,
         },
-        Fault::Other(cause) => Error::encode::<T>(cause),
+        WalkError::Other(cause) => Error::encode::<T>(cause),
     })?;
     let bytes = match codec {
         Codec::Json => serde_json::to_vec(value).map_err(Error::encode::<T>)?,

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use super::effect::{Actions, Response, SideEffect};
 use super::retention::Expired;
 use super::{Context, Effect, Entity, EntityOptions};
-use crate::host::{Behavior, Call, Factory, Lifecycle, Note, Passivation, Question, Recover, Recovery, Turn};
-use crate::message::{Answer, Content, Letter, Order, ReplyTo};
+use crate::host::{
+    Behavior, Call, Factory, HeadNote, Lifecycle, Passivation, Question, Recover, Recovery, Turn,
+};
+use crate::message::{Answer, Body, EncodedMessage, Instruction, ReplyTo};
 use crate::snapshot::Snapshot;
 use crate::store::{Event, Head, Marks};
 use crate::{Address, Error, Kind, Limit, Payload, Timestamp, panic};
@@ -45,9 +47,9 @@ impl<E: Entity> Factory for EntityKind<E> {
         self.options.passivation
     }
 
-    fn check_payload(&self, content: &Content) -> Result<(), Error> {
-        match content {
-            Content::Command(command) => self.options.commands.read(command).map(drop),
+    fn check_payload(&self, body: &Body) -> Result<(), Error> {
+        match body {
+            Body::Command(command) => self.options.commands.read(command).map(drop),
             _ => Ok(()),
         }
     }
@@ -168,7 +170,7 @@ impl<E: Entity> Recover for Instance<E> {
         self.fold.recovery
     }
 
-    fn begin(&mut self, head: &Head, note: &Note) -> Result<(), Error> {
+    fn begin(&mut self, head: &Head, note: &HeadNote) -> Result<(), Error> {
         (self.fold.deleted, self.fold.base) = (head.marks.contains(Marks::DELETED), note.erased);
         Ok(())
     }
@@ -194,8 +196,8 @@ impl<E: Entity> Behavior for Instance<E> {
         Ok(())
     }
 
-    fn receive(&mut self, letter: Letter, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let Letter { content: Content::Command(command), reply_to, scheduled_for, .. } = letter else {
+    fn receive(&mut self, message: EncodedMessage, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let EncodedMessage { body: Body::Command(command), reply_to, scheduled_for, .. } = message else {
             return Err(self.refuse());
         };
         let request = Request { reply_to, scheduled_for, ..self.stored_request(&command)? };
@@ -212,7 +214,7 @@ impl<E: Entity> Behavior for Instance<E> {
         self.serve(Request { scheduled_for: Some(due), ..request }, turn).map(drop)
     }
 
-    fn obey(&mut self, _: Order, _: &mut Turn<'_>) -> Result<(), Error> {
+    fn obey(&mut self, _: Instruction, _: &mut Turn<'_>) -> Result<(), Error> {
         Err(self.refuse())
     }
 
@@ -332,7 +334,7 @@ impl<E: Entity> Instance<E> {
                 None => turn.cancel_timer(name),
             }
         }
-        actions.sends.into_iter().try_for_each(|message| turn.send_checked(message.into_letter(limits)?))?;
+        actions.sends.into_iter().try_for_each(|message| turn.send_checked(message.into_encoded(limits)?))?;
 
         let before = turn.sequence();
         let asked = self.persist(&actions.events, &actions.metadata, turn)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::behavior::{Fold, Inspect, Outcome, Request};
 use super::{Entity, EntityKind};
 use crate::host::{Link, Node, replay};
-use crate::message::{Action, Content, Letter, Message, Order};
+use crate::message::{Action, Body, EncodedMessage, Instruction, Message};
 use crate::snapshot::SnapshotSelection;
 use crate::{Address, Error, Limits};
 
@@ -99,8 +99,8 @@ impl<E: Entity> EntityHandle<E> {
     /// Removes the entity's events, snapshots, timers and keys. Its state is empty again, and its
     /// numbering goes on. It works even if the entity cannot be recovered.
     pub async fn erase(&self) -> Result<(), Error> {
-        let order = Order { action: Action::Erase, reason: None };
-        self.link.node().await?.order(&self.address, order).await
+        let instruction = Instruction { action: Action::Erase, reason: None };
+        self.link.node().await?.instruction(&self.address, instruction).await
     }
 }
 
@@ -133,11 +133,9 @@ impl<E: Entity> EntityTarget<E> {
     pub fn command(self, command: E::Command) -> Message {
         let options = E::options();
         let encoded = options.commands.write(&command, &Limits::widest());
-        Message::new(
-            encoded.map(|encoded| {
-                Letter::new(options.kind().address(&self.id), Content::Command(encoded.payload))
-            }),
-        )
+        Message::new(encoded.map(|encoded| {
+            EncodedMessage::new(options.kind().address(&self.id), Body::Command(encoded.payload))
+        }))
     }
 }
 

@@ -1,10 +1,10 @@
 //! The one message: a stored row for an address. Also the timer, which is a row to oneself.
 
-mod order;
+mod instruction;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::order::{Action, Audited, Order};
+pub use self::instruction::{Action, Audited, Instruction};
 use crate::store::Epoch;
 use crate::{Address, Error, Kind, Limit, Limits, Payload, Timestamp};
 
@@ -14,16 +14,16 @@ use crate::{Address, Error, Kind, Limit, Limits, Payload, Timestamp};
 /// fails with the reason.
 #[derive(Clone, Debug)]
 #[must_use = "a message does nothing until it is sent, or set on a timer"]
-pub struct Message(Result<Letter, Error>);
+pub struct Message(Result<EncodedMessage, Error>);
 
 #[doc(hidden)]
 impl Message {
-    pub fn new(letter: Result<Letter, Error>) -> Self {
-        Self(letter)
+    pub fn new(message: Result<EncodedMessage, Error>) -> Self {
+        Self(message)
     }
 
     /// The content was encoded under the widest limits, so an excess is restated for `limits`.
-    pub fn into_letter(self, limits: &Limits) -> Result<Letter, Error> {
+    pub fn into_encoded(self, limits: &Limits) -> Result<EncodedMessage, Error> {
         self.0.map_err(|error| match error {
             Error::Limit { limit, subject, found, .. } => {
                 Error::Limit { limit, subject, found, max: limits.get(limit) }
@@ -33,51 +33,51 @@ impl Message {
     }
 }
 
-/// A message whose content is encoded.
+/// A [`Message`] that has been encoded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Letter {
+pub struct EncodedMessage {
     /// Its target. An empty id asks the sender to make one up.
     pub to: Address,
     /// What it says.
-    pub content: Content,
+    pub body: Body,
     /// Where the answer goes.
     pub reply_to: Option<ReplyTo>,
-    /// The target acts on only the first letter or call with this key.
+    /// The target acts on only the first message or call with this key.
     pub once: Option<String>,
     /// The instant that a timer sent it for.
     pub scheduled_for: Option<Timestamp>,
 }
 
-impl Letter {
-    /// A letter that wants no answer.
-    pub fn new(to: Address, content: Content) -> Self {
-        Self { to, content, reply_to: None, once: None, scheduled_for: None }
+impl EncodedMessage {
+    /// A message that wants no answer.
+    pub fn new(to: Address, body: Body) -> Self {
+        Self { to, body, reply_to: None, once: None, scheduled_for: None }
     }
 
-    /// Refuses a letter that exceeds `limits`, or that names a type which `knows` denies.
+    /// Refuses a message that exceeds `limits`, or that names a type which `knows` denies.
     pub fn check(&self, limits: &Limits, knows: &dyn Fn(&Kind) -> bool) -> Result<(), Error> {
         let kind = self.to.kind();
         if !knows(kind) {
             return Err(Error::not_registered(kind));
         }
-        if !(self.to.id().is_empty() && matches!(self.content, Content::Start { .. })) {
+        if !(self.to.id().is_empty() && matches!(self.body, Body::Start { .. })) {
             limits.check_id(self.to.id(), format_args!("the id of {kind}"))?;
         }
         if let Some(key) = &self.once {
             limits.check_id(key, format_args!("the key of a message to {kind}"))?;
         }
-        if let Content::Start { on_completed, on_compensated, .. } = &self.content {
-            on_completed.iter().chain(on_compensated).try_for_each(|letter| letter.check(limits, knows))?;
+        if let Body::Start { on_completed, on_compensated, .. } = &self.body {
+            on_completed.iter().chain(on_compensated).try_for_each(|message| message.check(limits, knows))?;
         }
-        let Some(payload) = self.content.payload() else { return Ok(()) };
+        let Some(payload) = self.body.payload() else { return Ok(()) };
         limits.check(Limit::Nesting, payload.levels.into(), format_args!("a message to {kind}"))?;
         limits.check(Limit::PayloadBytes, payload.bytes().len(), format_args!("a message to {kind}"))
     }
 }
 
-/// What a letter says.
+/// What a message says.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Content {
+pub enum Body {
     /// A command, which the target decodes.
     Command(Payload),
     /// Begin something at the address; a recurring sender gives each one an address of its own.
@@ -88,22 +88,22 @@ pub enum Content {
         owned: bool,
         /// Sent when it has succeeded.
         #[serde(with = "nested")]
-        on_completed: Vec<Letter>,
+        on_completed: Vec<EncodedMessage>,
         /// Sent when it has been undone.
         #[serde(with = "nested")]
-        on_compensated: Vec<Letter>,
+        on_compensated: Vec<EncodedMessage>,
     },
     /// A named value for something that has begun.
     Signal(String, Payload),
-    /// The answer to an earlier letter, with the token of its [`ReplyTo`].
+    /// The answer to an earlier message, with the token of its [`ReplyTo`].
     Answer(#[serde(with = "serde_bytes")] Vec<u8>, Answer),
-    /// An order from an operator.
-    Order(Order),
+    /// An instruction from an operator.
+    Instruction(Instruction),
     /// Bytes that only the target's family understands.
     Internal(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
-impl Content {
+impl Body {
     /// The user's value in it.
     pub fn payload(&self) -> Option<&Payload> {
         match self {
@@ -111,39 +111,44 @@ impl Content {
             | Self::Start { input: payload, .. }
             | Self::Signal(_, payload)
             | Self::Answer(_, Answer::Reply(payload) | Answer::Refusal(payload))
-            | Self::Order(Order { action: Action::Signal { payload, .. }, .. }) => Some(payload),
+            | Self::Instruction(Instruction { action: Action::Signal { payload, .. }, .. }) => Some(payload),
             _ => None,
         }
     }
 }
 
-/// Letters within letters, with a bound on the depth so that damaged bytes cannot exhaust the stack.
+/// Letters within messages, with a bound on the depth so that damaged bytes cannot exhaust the stack.
 mod nested {
     use std::cell::Cell;
 
     use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-    use super::Letter;
+    use super::EncodedMessage;
 
     thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
 
-    pub(super) fn serialize<S: Serializer>(letters: &[Letter], serializer: S) -> Result<S::Ok, S::Error> {
-        letters.serialize(serializer)
+    pub(super) fn serialize<S: Serializer>(
+        messages: &[EncodedMessage],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        messages.serialize(serializer)
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Letter>, D::Error> {
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<EncodedMessage>, D::Error> {
         let depth = DEPTH.get();
         if depth > super::DEEPEST_NESTING {
             return Err(de::Error::custom("messages are nested too deeply"));
         }
         DEPTH.set(depth + 1);
-        let letters = Vec::deserialize(deserializer);
+        let messages = Vec::deserialize(deserializer);
         DEPTH.set(depth);
-        letters
+        messages
     }
 }
 
-/// How many starts can be chained through their follow-up letters.
+/// How many starts can be chained through their follow-up messages.
 pub const DEEPEST_NESTING: usize = 16;
 
 /// Who waits for an answer, and what it calls the question.
@@ -157,9 +162,9 @@ pub struct ReplyTo {
 }
 
 impl ReplyTo {
-    /// The letter that carries `answer`.
-    pub fn answer(&self, answer: Answer) -> Letter {
-        Letter::new(self.address.clone(), Content::Answer(self.token.clone(), answer))
+    /// The message that carries `answer`.
+    pub fn answer(&self, answer: Answer) -> EncodedMessage {
+        EncodedMessage::new(self.address.clone(), Body::Answer(self.token.clone(), answer))
     }
 }
 
@@ -176,15 +181,15 @@ pub enum Answer {
     Declined(String),
 }
 
-/// A letter in its target's inbox.
+/// A message in its target's inbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Mail {
+pub struct StoredMessage {
     /// The sender, unless it came from outside the engine.
     pub from: Option<Address>,
     /// When it was sent.
     pub sent: Timestamp,
-    /// The letter.
-    pub letter: Letter,
+    /// The message.
+    pub message: EncodedMessage,
     /// Its failed deliveries.
     pub trouble: Option<Trouble>,
 }

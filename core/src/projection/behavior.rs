@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::consumer::{Consumed, Consumer, Inside, Outside};
 use super::{Progress, Projection, View};
-use crate::host::{Behavior, Call, Factory, Link, Note, Recover, Recovery, Turn};
-use crate::message::{Action, Order};
+use crate::host::{Behavior, Call, Factory, HeadNote, Link, Recover, Recovery, Turn};
+use crate::message::{Action, Instruction};
 use crate::query::{Cursor, decoder};
 use crate::rows::{self, Space};
 use crate::store::{Event, Head, LogFilter, Marks, RowChange};
@@ -109,7 +109,7 @@ impl Recover for Follower {
         Recovery::default()
     }
 
-    fn begin(&mut self, _: &Head, note: &Note) -> Result<(), Error> {
+    fn begin(&mut self, _: &Head, note: &HeadNote) -> Result<(), Error> {
         self.progress = Progress::of(note)?;
         Ok(())
     }
@@ -175,8 +175,8 @@ impl Behavior for Follower {
         Ok(())
     }
 
-    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
-        match order.action {
+    fn obey(&mut self, instruction: Instruction, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match instruction.action {
             Action::Pause => self.progress.paused = true,
             Action::Resume => self.progress.paused = false,
             Action::Retry => self.progress.failures = 0,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::behavior::address_of;
 use super::consumer::read_row;
 use super::{Progress, ProjectionKind, View};
-use crate::host::{Link, Node, Note};
-use crate::message::{Action, Order};
+use crate::host::{HeadNote, Link, Node};
+use crate::message::{Action, Instruction};
 use crate::query::Cursor;
 use crate::rows::{self, Space};
 use crate::scan::Scan;
@@ -42,7 +42,7 @@ impl ProjectionHandle {
     /// How far it has come, as stored.
     pub async fn progress(&self) -> Result<Progress, Error> {
         let head = self.node().await?.reader().head(&self.address).await?;
-        Ok(Progress::of(&Note::of(&head.unwrap_or_default())?)?)
+        Ok(Progress::of(&HeadNote::of(&head.unwrap_or_default())?)?)
     }
 
     /// Waits until it has handled every event that is stored now. While it is failing or paused,
@@ -63,8 +63,8 @@ impl ProjectionHandle {
 
     /// Starts it again from the first event. A view is emptied in the same commit.
     pub async fn rebuild(&self) -> Result<(), Error> {
-        let order = Order { action: Action::Rebuild, reason: None };
-        self.node().await?.order(&self.address, order).await
+        let instruction = Instruction { action: Action::Rebuild, reason: None };
+        self.node().await?.instruction(&self.address, instruction).await
     }
 }
 

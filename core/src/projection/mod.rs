@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::behavior::ProjectionKind;
 pub use self::handle::{ProjectionHandle, ViewHandle};
-use crate::host::Note;
+use crate::host::HeadNote;
 use crate::query::Envelope;
 use crate::store::{Offset, StoreError};
 use crate::{BoxError, Entity, Format, Storable, wire};
@@ -80,7 +80,7 @@ pub struct Progress {
 
 impl Progress {
     #[doc(hidden)]
-    pub fn of(note: &Note) -> Result<Self, StoreError> {
+    pub fn of(note: &HeadNote) -> Result<Self, StoreError> {
         if note.detail.is_empty() {
             Ok(Self::default())
         } else {

@@ -1,16 +1,16 @@
 //! A run's dealings with its children, its parent, and the entities that it asks.
 
-use redrive_core::message::{Answer, Content, Letter, ReplyTo};
+use redrive_core::message::{Answer, Body, EncodedMessage, ReplyTo};
 use redrive_core::{Address, Codec, Error, Payload, wire};
 
 use super::Decider;
 use crate::machine::Mode;
 use crate::stored::journal::{Control, Entry, ThreadId, Token};
-use crate::{Cause, Failure, Outcome, Role, Trigger};
+use crate::{Cause, Failure, NodeRole, Outcome, Trigger};
 
 impl Control {
-    pub(crate) fn letter(&self, to: Address) -> Letter {
-        Letter::new(to, Content::Internal(wire::encode(self)))
+    pub(crate) fn message(&self, to: Address) -> EncodedMessage {
+        EncodedMessage::new(to, Body::Internal(wire::encode(self)))
     }
 }
 
@@ -34,7 +34,7 @@ impl Decider<'_> {
 
     pub(crate) fn answered(&mut self, token: &[u8], answer: Answer) -> Result<(), Error> {
         let Some(id) = self.caller(token) else { return Ok(()) };
-        let is_child = self.machine.shape.node(self.thread(id).at).role == Role::Child;
+        let is_child = self.machine.shape.node(self.thread(id).at).role == NodeRole::Child;
         let result = match answer {
             Answer::Reply(reply) => Ok(Some(reply)),
             Answer::Done => Ok(None),
@@ -115,7 +115,7 @@ impl Decider<'_> {
         let Some(child) = going.then(|| self.machine.child_of(self.address, thread)).flatten() else {
             return false;
         };
-        self.decided.letters.push(Control::Abort.letter(child));
+        self.decided.messages.push(Control::Abort.message(child));
         self.record(Entry::AbortSent(id));
         self.drop_trouble(id);
         true
@@ -127,7 +127,7 @@ impl Decider<'_> {
         let thread = self.thread(id);
         let in_trouble = thread.work.as_ref().is_some_and(|work| work.child_trouble.is_some());
         if let Some(child) = self.machine.child_of(self.address, thread).filter(|_| in_trouble) {
-            self.decided.letters.push(Control::ReportAgain.letter(child));
+            self.decided.messages.push(Control::ReportAgain.message(child));
             self.record(Entry::ChildTrouble { thread: id, trouble: None });
         }
     }
@@ -144,7 +144,7 @@ impl Decider<'_> {
             }
             _ => (&identity.on_completed, Answer::Done),
         };
-        self.decided.letters.extend(
+        self.decided.messages.extend(
             follow_ups
                 .iter()
                 .cloned()
@@ -178,15 +178,15 @@ impl Decider<'_> {
     fn report(&mut self, trouble: Option<Failure>) {
         if let Some(parent) = self.machine.identity.parent().filter(|_| trouble != self.machine.reported) {
             let report = Control::Trouble { token: parent.token.clone(), trouble: trouble.clone() };
-            self.decided.letters.push(report.letter(parent.address.clone()));
+            self.decided.messages.push(report.message(parent.address.clone()));
             self.record(Entry::Reported(trouble));
         }
     }
 
     pub(crate) fn forget_children(&mut self) {
         self.decided
-            .letters
-            .extend(self.machine.all_children(self.address).map(|child| Control::Forget.letter(child)));
+            .messages
+            .extend(self.machine.all_children(self.address).map(|child| Control::Forget.message(child)));
     }
 
     pub(crate) fn forget(&mut self) {

@@ -1,9 +1,9 @@
 //! Deciding what a run does next. It has no I/O and no clock: it is given the time, and yields
-//! entries to record, letters to send and attempts to launch once those entries are on disk.
+//! entries to record, messages to send and attempts to launch once those entries are on disk.
 
 mod advance;
 mod family;
-mod orders;
+mod instructions;
 mod pause;
 mod results;
 mod signals;
@@ -11,7 +11,7 @@ mod signals;
 use std::fmt::Display;
 use std::time::Duration;
 
-use redrive_core::message::Letter;
+use redrive_core::message::EncodedMessage;
 use redrive_core::store::StoreError;
 use redrive_core::{Address, Error, Limits, Timestamp, panic};
 
@@ -39,7 +39,7 @@ pub(crate) struct Decided {
     pub(crate) entries: Vec<Entry>,
     /// How much data the entries hold.
     data_bytes: usize,
-    pub(crate) letters: Vec<Letter>,
+    pub(crate) messages: Vec<EncodedMessage>,
     pub(crate) launches: Vec<Launch>,
     /// The run is to be removed.
     pub(crate) forget: bool,

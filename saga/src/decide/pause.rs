@@ -45,7 +45,7 @@ impl Decider<'_> {
             if thread.work.as_ref().is_some_and(|work| work.flight.is_some())
                 && let Some(child) = self.machine.child_of(self.address, thread)
             {
-                self.decided.letters.push(control.letter(child));
+                self.decided.messages.push(control.message(child));
             }
         }
     }

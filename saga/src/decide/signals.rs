@@ -3,7 +3,7 @@
 use redrive_core::{Error, Limit, Payload};
 
 use super::Decider;
-use crate::Role;
+use crate::NodeRole;
 use crate::stored::journal::{Entry, Received};
 use crate::stored::outcome::clipped;
 
@@ -54,7 +54,7 @@ impl Decider<'_> {
         let signals = machine.shape.signals();
         let is_known =
             signals.contains(signal) || self.next_shape.is_some_and(|next| next.signals().contains(signal));
-        if is_known && machine.may_reach(|node| node.role == Role::RestartIf) {
+        if is_known && machine.may_reach(|node| node.role == NodeRole::RestartIf) {
             return Ok(());
         }
         if signals.contains(signal) {

@@ -1,23 +1,23 @@
 //! Whether a build has the code for a stored run, and can decode all that the run may yet read.
 
-use redrive_core::message::Letter;
+use redrive_core::message::EncodedMessage;
 use redrive_core::store::Reader;
 use redrive_core::{Address, Error, Payload, panic};
 
 use crate::Definition;
-use crate::Role;
+use crate::NodeRole;
 use crate::inspect::{load_machine, replay_whole};
 use crate::machine::{Machine, Mode, Phase};
 use crate::plan::code::{Binding, Check, Code};
 use crate::stored::shape::NodeId;
 
 /// Says what stands between the run at `address` and `definition`, if anything does. It runs no
-/// step and changes nothing. `check_letter` judges the messages that the run sends at its end.
+/// step and changes nothing. `check_message` judges the messages that the run sends at its end.
 pub async fn check_fit(
     store: &dyn Reader,
     address: &Address,
     definition: Option<&Definition>,
-    check_letter: &(dyn Fn(&Letter) -> Result<(), Error> + Sync),
+    check_message: &(dyn Fn(&EncodedMessage) -> Result<(), Error> + Sync),
 ) -> Result<Option<String>, Error> {
     let machine = replay_whole(store, address).await?.1.journal.machine;
     let machine = machine.ok_or_else(|| Error::not_found(address))?;
@@ -36,9 +36,9 @@ pub async fn check_fit(
             let values = unread.iter().map(|(_, received)| &received.value);
             decodes(&format!("signal {signal:?}"), definition.plan.library.signals.get(signal), values)?;
         }
-        let mut letters = machine.identity.on_completed.iter().chain(&machine.identity.on_compensated);
-        letters
-            .try_for_each(check_letter)
+        let mut messages = machine.identity.on_completed.iter().chain(&machine.identity.on_compensated);
+        messages
+            .try_for_each(check_message)
             .map_err(|error| format!("the message that it sends at its end: {error}"))
     };
     Ok(panic::catch(fit).unwrap_or_else(|message| Err(format!("decoding it panicked: {message}"))).err())
@@ -100,7 +100,7 @@ fn check_nodes(machine: &Machine, binding: &Binding) -> Result<(), String> {
     undoing
         .chain(undoable)
         .filter(|done| {
-            binding.code(done.node).has_undo() && machine.shape.node(done.node).role != Role::Child
+            binding.code(done.node).has_undo() && machine.shape.node(done.node).role != NodeRole::Child
         })
         .try_for_each(|done| check(done.node, machine.data_of(done), done.output.as_slice()))
 }

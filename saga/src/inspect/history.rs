@@ -11,7 +11,7 @@ use crate::inspect::MOST_LISTED;
 use crate::machine::{Journal, Machine, Phase, Stamp, Thread};
 use crate::stored::journal::{self, Entry};
 use crate::stored::shape::NodeId;
-use crate::{HistoryEntry, NodeState, PlanNode, Role};
+use crate::{HistoryEntry, NodeRole, NodeState, PlanNode};
 
 /// Replays a whole journal, and takes notes as it goes.
 pub(crate) struct Historian {
@@ -62,8 +62,9 @@ fn describe(entry: &Entry, machine: &Machine) -> Option<Description> {
         },
         Entry::Chose { arm, .. } => {
             let chosen = arm.and_then(|arm| machine.shape.nodes.get(arm as usize));
-            let detail = chosen
-                .map_or("nothing", |arm| if arm.role == Role::Repeat { "another turn" } else { &arm.name });
+            let detail = chosen.map_or("nothing", |arm| {
+                if arm.role == NodeRole::Repeat { "another turn" } else { &arm.name }
+            });
             leaves(NodeState::Done, "chose", Some(detail.to_owned()))
         }
         Entry::WaitBegun { until: time, .. } => says("waiting", until(time)),
@@ -122,13 +123,13 @@ fn tally(plan: &mut [PlanNode], thread: &Thread, entry: &Entry, description: &De
         | Entry::Stuck { .. }
         | Entry::ChildTrouble { .. } => node.error = description.detail.clone(),
         // A loop is passed once for each turn, and not again when it ends.
-        Entry::Chose { arm: None, .. } if node.role == Role::Repeat => {}
+        Entry::Chose { arm: None, .. } if node.role == NodeRole::Repeat => {}
         _ if description.state == Some(NodeState::Done) => node.passes += 1,
         _ => {}
     }
     node.state = description.state.unwrap_or(node.state);
     if let Entry::Chose { arm: Some(arm), .. } = entry
-        && let Some(arm) = plan.get_mut(*arm as usize).filter(|arm| arm.role != Role::Repeat)
+        && let Some(arm) = plan.get_mut(*arm as usize).filter(|arm| arm.role != NodeRole::Repeat)
     {
         arm.state = NodeState::Done;
         arm.passes += 1;

@@ -2,8 +2,8 @@
 
 pub(crate) mod fit;
 mod history;
+pub(crate) mod instructions;
 pub(crate) mod narrator;
-pub(crate) mod orders;
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use redrive_core::{Address, Error, Payload, Timestamp};
 use crate::inspect::history::Historian;
 use crate::machine::{Journal, Machine, Phase, Thread};
 use crate::stored::shape::StoredShape;
-use crate::{Role, Status, Trigger};
+use crate::{NodeRole, Status, Trigger};
 
 /// How many children, and how many entries of history, a [`RunDetail`] holds at most.
 pub(crate) const MOST_LISTED: usize = 1000;
@@ -68,7 +68,7 @@ pub struct PlanNode {
     /// Its name.
     pub name: String,
     /// What it does.
-    pub role: Role,
+    pub role: NodeRole,
     /// How many nodes it is inside.
     pub depth: usize,
     /// The signal that it waits for, or the type that it calls.
@@ -170,7 +170,7 @@ fn place(thread: &Thread, node: &mut PlanNode) {
             (NodeState::Retrying, work.not_before)
         }
         (_, Some(work)) if work.undo.is_some() => (NodeState::Undoing, work.not_before),
-        (_, Some(_)) if node.role != Role::Step => (NodeState::Waiting, None),
+        (_, Some(_)) if node.role != NodeRole::Step => (NodeState::Waiting, None),
         _ => (NodeState::Running, None),
     };
     node.state = node.state.max(state);

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::{Machine, Phase, Thread};
-use crate::Role;
+use crate::NodeRole;
 use crate::stored::shape::{Node, NodeId};
 
 impl Machine {
@@ -27,11 +27,11 @@ impl Machine {
         while !any_of(ahead) {
             let Some(parent) = shape.node(node).parent else { return false };
             match (shape.node(parent).role, shape.node(parent).parent) {
-                (Role::Repeat, _) => {
+                (NodeRole::Repeat, _) => {
                     node = parent;
                     ahead = node..shape.end_of_body(node);
                 }
-                (Role::When | Role::Otherwise, Some(choice)) => {
+                (NodeRole::When | NodeRole::Otherwise, Some(choice)) => {
                     node = choice;
                     ahead = shape.node(node).end..shape.end_of_body(node);
                 }

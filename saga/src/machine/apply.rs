@@ -6,7 +6,7 @@ use redrive_core::{Payload, Timestamp};
 use super::{Done, Fork, Machine, Mode, Phase, ROOT, Stamp, Thread, Undo, Work};
 use crate::stored::journal::{Entry, NewData, ThreadId};
 use crate::stored::shape::NodeId;
-use crate::{Failure, Role, Trigger};
+use crate::{Failure, NodeRole, Trigger};
 
 impl Thread {
     fn done(&self, output: Option<Payload>, unknown: bool) -> Option<Done> {
@@ -217,13 +217,13 @@ impl Machine {
     fn choose(&mut self, id: ThreadId, arm: Option<NodeId>) -> Option<()> {
         let thread = self.threads.get_mut(&id)?;
         let (at, role) = (thread.at, self.shape.node(thread.at).role);
-        if role == Role::Repeat {
+        if role == NodeRole::Repeat {
             thread.place.turn(at, arm.is_some());
         }
         match (arm, role) {
             (None, _) => self.pass(id),
-            (Some(body), Role::Repeat) if body == at => self.enter(id, body),
-            (Some(arm), Role::Choose) if self.shape.children(at).any(|child| child == arm) => {
+            (Some(body), NodeRole::Repeat) if body == at => self.enter(id, body),
+            (Some(arm), NodeRole::Choose) if self.shape.children(at).any(|child| child == arm) => {
                 self.enter(id, arm)
             }
             _ => None,
@@ -243,8 +243,8 @@ impl Machine {
         let thread = self.threads.get_mut(&id)?;
         let total = match self.shape.node(thread.at).role {
             _ if self.mode != Mode::Forward => return None,
-            Role::ForEach => items.len(),
-            Role::Parallel if items.is_empty() => self.shape.children(thread.at).count(),
+            NodeRole::ForEach => items.len(),
+            NodeRole::Parallel if items.is_empty() => self.shape.children(thread.at).count(),
             _ => return None,
         };
         thread.phase = Phase::Forked(Fork {

@@ -4,7 +4,7 @@ use redrive_core::{Address, Family, Timestamp};
 
 use super::{Machine, Mode, Phase, Thread, Work};
 use crate::stored::journal::ThreadId;
-use crate::{Cause, Failure, Outcome, Role, Status, Summary, Trigger};
+use crate::{Cause, Failure, NodeRole, Outcome, Status, Summary, Trigger};
 
 /// An undo, or a step with no limit, that has failed this often needs attention.
 const ATTENTION_AFTER: u32 = 10;
@@ -15,7 +15,7 @@ impl Machine {
     }
 
     pub(crate) fn is_step(&self, thread: &Thread) -> bool {
-        self.shape.node(thread.at).role == Role::Step
+        self.shape.node(thread.at).role == NodeRole::Step
     }
 
     pub(crate) fn has_step_in_flight(&self) -> bool {
@@ -147,7 +147,7 @@ impl Machine {
         }
         let of_threads = self.threads.values().filter(|thread| thread.stuck.is_none()).filter_map(|thread| {
             match thread.phase {
-                Phase::Waiting(until) if self.shape.node(thread.at).role != Role::Sleep => until,
+                Phase::Waiting(until) if self.shape.node(thread.at).role != NodeRole::Sleep => until,
                 _ if paused => None,
                 Phase::Waiting(until) => until,
                 _ => thread.work.as_ref()?.not_before,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redrive_core::Payload;
 
 use super::{Machine, Mode, Past, Pause, Phase, Place, ROOT, Thread, Work};
-use crate::Role;
+use crate::NodeRole;
 use crate::stored::journal::{Identity, NewData, Received, ThreadId};
 use crate::stored::shape::{NodeId, Shape};
 
@@ -115,8 +115,8 @@ impl Machine {
                 return Some(());
             };
             match self.shape.node(parent).role {
-                Role::Repeat => return self.arrive(id, parent),
-                Role::Branch | Role::ForEach => return self.end(id),
+                NodeRole::Repeat => return self.arrive(id, parent),
+                NodeRole::Branch | NodeRole::ForEach => return self.end(id),
                 _ => node = self.shape.node(parent).parent?,
             }
         }

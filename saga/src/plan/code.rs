@@ -6,22 +6,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use redrive_core::message::Letter;
+use redrive_core::message::EncodedMessage;
 use redrive_core::{Error, Family, Kind, Limits, Payload, Timestamp};
 use tokio::sync::Semaphore;
 
 use crate::plan::builder::Formats;
 use crate::stored::shape::{NodeId, Shape, Subject};
-use crate::{Failure, Retry, Role, StepContext, StepError};
+use crate::{Failure, NodeRole, Retry, StepContext, StepError};
 
 pub(crate) type Attempt = BoxFuture<'static, Result<Option<Payload>, StepError>>;
 
 /// Decodes the data, and for an undo the output, and returns the attempt without starting it.
 pub(crate) type Run =
     Box<dyn Fn(StepContext, &Payload, Option<&Payload>, Limits) -> Result<Attempt, Error> + Send + Sync>;
-/// Makes a call's letter from the data, and for an undo the reply.
+/// Makes a call's message from the data, and for an undo the reply.
 pub(crate) type Request =
-    Box<dyn Fn(&Payload, Option<&Payload>, &Limits) -> Result<Letter, Error> + Send + Sync>;
+    Box<dyn Fn(&Payload, Option<&Payload>, &Limits) -> Result<EncodedMessage, Error> + Send + Sync>;
 /// Returns the data with a `T` folded in.
 pub(crate) type Fold<T> = Box<dyn Fn(&Payload, &T, &Limits) -> Result<Payload, Error> + Send + Sync>;
 pub(crate) type Look<T> = Box<dyn Fn(&Payload, &Limits) -> Result<T, Error> + Send + Sync>;
@@ -157,7 +157,7 @@ impl Code {
 
 /// A node as this build declares it.
 pub(crate) struct Declared {
-    pub(crate) role: Role,
+    pub(crate) role: NodeRole,
     /// The `for_each` whose item is its data.
     pub(crate) scope: Option<String>,
     pub(crate) check_data: Option<Check>,

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redrive_core::message::Content;
+use redrive_core::message::Body;
 use redrive_core::{Error, Family, Format, Kind, Limits, Payload, Storable};
 
 use crate::plan::builder::Compiled;
 use crate::plan::code::{Check, Look};
-use crate::{Plan, Role, Saga};
+use crate::{NodeRole, Plan, Saga};
 
 type SameInput = Box<dyn Fn(&Payload, &Payload) -> Result<bool, Error> + Send + Sync>;
 
@@ -65,11 +65,11 @@ impl Definition {
         Kind::new(Family::Saga, self.name)
     }
 
-    /// Fails if a run could not decode what `content` holds.
-    pub fn check_payload(&self, content: &Content) -> Result<(), Error> {
-        match content {
-            Content::Start { input, .. } => (self.first_data)(input, &Limits::widest()).map(drop),
-            Content::Signal(signal, value) => self.check_signal(signal, value),
+    /// Fails if a run could not decode what `body` holds.
+    pub fn check_payload(&self, body: &Body) -> Result<(), Error> {
+        match body {
+            Body::Start { input, .. } => (self.first_data)(input, &Limits::widest()).map(drop),
+            Body::Signal(signal, value) => self.check_signal(signal, value),
             _ => Ok(()),
         }
     }
@@ -88,7 +88,8 @@ impl Definition {
         for (node, callee) in &self.plan.callees {
             let child = sagas.iter().find(|saga| saga.kind() == *callee);
             let mut nodes = child.iter().flat_map(|child| &child.plan.shape.nodes);
-            let reason = match nodes.find(|node| matches!(node.role, Role::PointOfNoReturn | Role::RestartIf))
+            let reason = match nodes
+                .find(|node| matches!(node.role, NodeRole::PointOfNoReturn | NodeRole::RestartIf))
             {
                 Some(barrier) => format!(
                     "a child must be able to be undone, and {callee} cannot be after {:?}; remove that node, or start it with a message",

@@ -19,7 +19,7 @@ use crate::stored::shape::{Shapes, StoredShape};
 use crate::{Definition, Status, Summary};
 
 /// Every saga type on one node. Runs of types that this build lacks still take signals and
-/// orders, which need no code.
+/// instructions, which need no code.
 pub struct Sagas {
     definitions: BTreeMap<&'static str, Arc<Definition>>,
     pub(crate) shared: Arc<Shared>,

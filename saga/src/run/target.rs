@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use redrive_core::message::{Content, DEEPEST_NESTING, Letter, Message};
+use redrive_core::message::{Body, DEEPEST_NESTING, EncodedMessage, Message};
 use redrive_core::{Address, Error, Limits, Storable};
 
 use crate::plan::saga::kind_of;
@@ -28,9 +28,9 @@ impl<S: Saga> SagaTarget<S> {
     pub fn start(self, input: S::Input) -> StartMessage {
         StartMessage(self.address.and_then(|address| {
             let input = S::options().input.write(&input, &Limits::widest())?.payload;
-            Ok(Letter::new(
+            Ok(EncodedMessage::new(
                 address,
-                Content::Start { input, owned: false, on_completed: Vec::new(), on_compensated: Vec::new() },
+                Body::Start { input, owned: false, on_completed: Vec::new(), on_compensated: Vec::new() },
             ))
         }))
     }
@@ -40,7 +40,7 @@ impl<S: Saga> SagaTarget<S> {
     pub fn signal<T: Storable>(self, signal: Signal<T>, value: T) -> SignalMessage {
         SignalMessage(self.address.and_then(|address| {
             let value = (signal.format)().write(&value, &Limits::widest())?.payload;
-            Ok(Letter::new(address, Content::Signal(signal.name().to_owned(), value)))
+            Ok(EncodedMessage::new(address, Body::Signal(signal.name().to_owned(), value)))
         }))
     }
 }
@@ -48,11 +48,11 @@ impl<S: Saga> SagaTarget<S> {
 /// A [`Message`] that starts a run, and can have the run report its outcome.
 #[derive(Clone, Debug)]
 #[must_use = "a message does nothing until it is sent, or set on a timer"]
-pub struct StartMessage(Result<Letter, Error>);
+pub struct StartMessage(Result<EncodedMessage, Error>);
 
-fn depth(letter: &Letter) -> usize {
-    match &letter.content {
-        Content::Start { on_completed, on_compensated, .. } => {
+fn depth(message: &EncodedMessage) -> usize {
+    match &message.body {
+        Body::Start { on_completed, on_compensated, .. } => {
             1 + on_completed.iter().chain(on_compensated).map(depth).max().unwrap_or(0)
         }
         _ => 0,
@@ -70,19 +70,19 @@ impl StartMessage {
         self.follow_up(false, message.into())
     }
 
-    fn follow_up(self, completed: bool, message: Message) -> Self {
-        Self(self.0.and_then(|mut letter| {
-            let follow_up = message.into_letter(&Limits::widest())?;
+    fn follow_up(self, completed: bool, follow_up: Message) -> Self {
+        Self(self.0.and_then(|mut message| {
+            let follow_up = follow_up.into_encoded(&Limits::widest())?;
             if depth(&follow_up) >= DEEPEST_NESTING {
                 return Err(Error::invalid(
                     "message",
                     format!("it chains more than {DEEPEST_NESTING} starts; put them in one plan"),
                 ));
             }
-            if let Content::Start { on_completed, on_compensated, .. } = &mut letter.content {
+            if let Body::Start { on_completed, on_compensated, .. } = &mut message.body {
                 if completed { on_completed } else { on_compensated }.push(follow_up);
             }
-            Ok(letter)
+            Ok(message)
         }))
     }
 }
@@ -90,12 +90,12 @@ impl StartMessage {
 /// A [`Message`] that signals a run.
 #[derive(Clone, Debug)]
 #[must_use = "a message does nothing until it is sent, or set on a timer"]
-pub struct SignalMessage(Result<Letter, Error>);
+pub struct SignalMessage(Result<EncodedMessage, Error>);
 
 impl SignalMessage {
     /// Of the signals to the run that share `key`, only the first counts.
     pub fn once(self, key: impl Into<String>) -> Self {
-        Self(self.0.map(|letter| Letter { once: Some(key.into()), ..letter }))
+        Self(self.0.map(|message| EncodedMessage { once: Some(key.into()), ..message }))
     }
 }
 

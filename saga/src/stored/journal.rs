@@ -2,7 +2,7 @@
 //!
 //! These types are stored with postcard, so changing one needs a new format (`docs/format.md`).
 
-use redrive_core::message::{Letter, ReplyTo};
+use redrive_core::message::{EncodedMessage, ReplyTo};
 use redrive_core::store::{Event, EventData, StoreError};
 use redrive_core::{Codec, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
@@ -28,8 +28,8 @@ pub(crate) struct Identity {
     /// Whether `reply_to` is its parent.
     pub(crate) owned: bool,
     pub(crate) reply_to: Option<ReplyTo>,
-    pub(crate) on_completed: Vec<Letter>,
-    pub(crate) on_compensated: Vec<Letter>,
+    pub(crate) on_completed: Vec<EncodedMessage>,
+    pub(crate) on_compensated: Vec<EncodedMessage>,
     /// How many times it has restarted.
     pub(crate) round: u64,
 }
@@ -56,7 +56,7 @@ pub(crate) enum Entry {
         data: NewData,
         unread: Vec<Received>,
     },
-    /// A step or an undo is about to run, or a call's letter is sent.
+    /// A step or an undo is about to run, or a call's message is sent.
     AttemptStarted(ThreadId),
     Confirmed {
         thread: ThreadId,

@@ -18,7 +18,7 @@ pub(crate) type NodeId = u32;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is documented at its method of `Plan`")]
-pub enum Role {
+pub enum NodeRole {
     Step,
     Ask,
     Child,
@@ -42,7 +42,7 @@ pub enum Role {
 }
 
 /// The name of the builder method.
-impl fmt::Display for Role {
+impl fmt::Display for NodeRole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Step => "step",
@@ -66,7 +66,7 @@ impl fmt::Display for Role {
     }
 }
 
-impl Role {
+impl NodeRole {
     /// Whether it is a step or a call, and so has attempts and can be undone.
     pub(crate) fn works(self) -> bool {
         matches!(self, Self::Step | Self::Ask | Self::Child)
@@ -112,7 +112,7 @@ impl fmt::Display for Subject {
 #[serde(try_from = "StoredNode", into = "StoredNode")]
 pub(crate) struct Node {
     pub(crate) name: String,
-    pub(crate) role: Role,
+    pub(crate) role: NodeRole,
     pub(crate) parent: Option<NodeId>,
     /// The first node after this one's descendants.
     pub(crate) end: NodeId,
@@ -136,7 +136,7 @@ impl Node {
 #[derive(Serialize, Deserialize)]
 struct StoredNode {
     name: String,
-    role: Role,
+    role: NodeRole,
     parent: Option<NodeId>,
     end: NodeId,
     has_undo: bool,
@@ -157,8 +157,8 @@ impl TryFrom<StoredNode> for Node {
     ) -> Result<Self, Self::Error> {
         let subject = match (role, subject) {
             (_, None) => None,
-            (Role::Wait, Some(signal)) => Some(Subject::Signal(signal)),
-            (Role::Child, Some(text)) => {
+            (NodeRole::Wait, Some(signal)) => Some(Subject::Signal(signal)),
+            (NodeRole::Child, Some(text)) => {
                 let saga = text.strip_prefix(CHILD_PREFIX).ok_or("a child is not a saga")?;
                 Some(Subject::Child(saga.to_owned()))
             }
@@ -219,7 +219,7 @@ impl Shape {
 
     /// The `for_each` whose item is the data at `id`.
     pub(crate) fn scope(&self, id: NodeId) -> Option<&str> {
-        self.ancestors(id).find(|node| node.role == Role::ForEach).map(|node| node.name.as_str())
+        self.ancestors(id).find(|node| node.role == NodeRole::ForEach).map(|node| node.name.as_str())
     }
 
     /// Whether the nodes form a tree with arms only where arms go, so that every index in it is
@@ -230,11 +230,16 @@ impl Shape {
             while open.pop_if(|parent| self.node(*parent).end <= id).is_some() {}
             let parent = open.last().map(|parent| self.node(*parent));
             let fits = match parent.map(|parent| parent.role) {
-                Some(Role::Choose) => matches!(node.role, Role::When | Role::Otherwise),
-                Some(Role::Parallel) => node.role == Role::Branch,
-                None | Some(Role::When | Role::Otherwise | Role::Branch | Role::Repeat | Role::ForEach) => {
-                    !node.role.is_arm()
-                }
+                Some(NodeRole::Choose) => matches!(node.role, NodeRole::When | NodeRole::Otherwise),
+                Some(NodeRole::Parallel) => node.role == NodeRole::Branch,
+                None
+                | Some(
+                    NodeRole::When
+                    | NodeRole::Otherwise
+                    | NodeRole::Branch
+                    | NodeRole::Repeat
+                    | NodeRole::ForEach,
+                ) => !node.role.is_arm(),
                 Some(_) => false,
             };
             let nested = node.parent == open.last().copied()

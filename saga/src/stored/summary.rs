@@ -1,6 +1,6 @@
 //! What a run keeps in its stream's head, so that listings replay nothing.
 
-use redrive_core::host::Note;
+use redrive_core::host::HeadNote;
 use redrive_core::store::{Head, Marks, StoreError};
 use redrive_core::wire;
 
@@ -44,7 +44,7 @@ impl Summary {
 
     /// The summary in `head`.
     pub fn of(head: &Head) -> Result<Self, StoreError> {
-        let (shape, problem) = wire::decode(&Note::of(head)?.detail, "a run's summary")?;
+        let (shape, problem) = wire::decode(&HeadNote::of(head)?.detail, "a run's summary")?;
         Ok(Self { status: Self::status(head), paused: Self::is_marked(head, Status::Paused), shape, problem })
     }
 

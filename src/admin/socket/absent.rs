@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use redrive_core::host::Link;
-use redrive_core::message::Order;
+use redrive_core::message::Instruction;
 use redrive_core::store::{Found, Read, Reader, Store, StoreFuture};
 
 use crate::{Address, Error, Health};
@@ -36,7 +36,7 @@ impl Client {
         match *self {}
     }
 
-    pub(super) async fn order(&self, _: &Address, _: Order) -> Result<(), Error> {
+    pub(super) async fn instruction(&self, _: &Address, _: Instruction) -> Result<(), Error> {
         match *self {}
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use redrive_core::message::Order;
+use redrive_core::message::Instruction;
 use redrive_core::store::{Found, Read, Reader, StoreFuture};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::place;
-use super::protocol::{FIRST_VERSION, Fault, Request, VERSION, frame, receive, send};
+use super::protocol::{FIRST_VERSION, RemoteError, Request, VERSION, frame, receive, send};
 use crate::{Address, Error, Health, StoreError};
 
 /// The system accepts connections even for a process that is suspended.
@@ -67,7 +67,10 @@ impl Client {
     }
 
     /// The outer error says that no answer came.
-    async fn exchange<T: DeserializeOwned>(&self, request: Request) -> Result<Result<T, Fault>, StoreError> {
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        request: Request,
+    ) -> Result<Result<T, RemoteError>, StoreError> {
         let exchange = async {
             let mut slot = self.stream.lock().await;
             let mut stream = match slot.take() {
@@ -102,8 +105,15 @@ impl Client {
         Ok(self.exchange(Request::Compact).await??)
     }
 
-    pub(in crate::admin) async fn order(&self, address: &Address, order: Order) -> Result<(), Error> {
-        Ok(self.exchange(Request::Order(address.clone(), order)).await.map_err(Error::OutcomeUnknown)??)
+    pub(in crate::admin) async fn instruction(
+        &self,
+        address: &Address,
+        instruction: Instruction,
+    ) -> Result<(), Error> {
+        Ok(self
+            .exchange(Request::Instruction(address.clone(), instruction))
+            .await
+            .map_err(Error::OutcomeUnknown)??)
     }
 }
 
@@ -111,7 +121,7 @@ impl Reader for Client {
     fn read(&self, read: Read) -> StoreFuture<'_, Found> {
         Box::pin(async {
             self.exchange(Request::Read(read)).await?.map_err(|fault| match fault {
-                Fault::Store(cause) => cause,
+                RemoteError::Store(cause) => cause,
                 _ => unreachable(&self.socket, &ErrorKind::InvalidData.into()),
             })
         })

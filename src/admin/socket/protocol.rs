@@ -1,9 +1,9 @@
 //! What travels on the socket. The engine sends [`VERSION`], and then answers each [`Request`]
-//! with a `Result<T, Fault>`. A frame is a length and one of the engine's own records.
+//! with a `Result<T, RemoteError>`. A frame is a length and one of the engine's own records.
 
 use std::io::{self, ErrorKind};
 
-use redrive_core::message::Order;
+use redrive_core::message::Instruction;
 use redrive_core::store::Read;
 use redrive_core::wire;
 use serde::de::DeserializeOwned;
@@ -23,14 +23,14 @@ pub(super) enum Request {
     Read(Read),
     /// Answer this connection's later reads as of this moment.
     Freeze,
-    Order(Address, Order),
+    Instruction(Address, Instruction),
     Health,
     Compact,
 }
 
 /// An [`Error`] in transit.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Fault {
+pub(super) enum RemoteError {
     NotFound(Address),
     Finished(Address),
     Refused(Address, String),
@@ -40,8 +40,8 @@ pub(super) enum Fault {
     Standby,
 }
 
-impl Fault {
-    pub(super) fn of_order(address: Address, error: Error) -> Self {
+impl RemoteError {
+    pub(super) fn of_instruction(address: Address, error: Error) -> Self {
         match error {
             Error::NotFound { address, .. } => Self::NotFound(address),
             Error::Finished { address, .. } => Self::Finished(address),
@@ -55,16 +55,16 @@ impl Fault {
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
+impl From<RemoteError> for Error {
+    fn from(fault: RemoteError) -> Self {
         match fault {
-            Fault::NotFound(address) => Self::not_found(&address),
-            Fault::Finished(address) => Self::finished(&address),
-            Fault::Refused(address, reason) => Self::refused(&address, reason),
-            Fault::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
-            Fault::Store(cause) => Self::Store(cause),
-            Fault::ShuttingDown => Self::ShuttingDown,
-            Fault::Standby => Self::Standby,
+            RemoteError::NotFound(address) => Self::not_found(&address),
+            RemoteError::Finished(address) => Self::finished(&address),
+            RemoteError::Refused(address, reason) => Self::refused(&address, reason),
+            RemoteError::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
+            RemoteError::Store(cause) => Self::Store(cause),
+            RemoteError::ShuttingDown => Self::ShuttingDown,
+            RemoteError::Standby => Self::Standby,
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::place::{self, Bound};
-use super::protocol::{Fault, Request, VERSION, frame, receive, send};
+use super::protocol::{RemoteError, Request, VERSION, frame, receive, send};
 use crate::Health;
 use crate::admin::actions;
 
@@ -111,21 +111,21 @@ impl Session {
         match request {
             Request::Read(read) => {
                 let reader = self.frozen.as_deref().unwrap_or(&*self.store);
-                frame(&reader.read(read).await.map_err(Fault::Store))
+                frame(&reader.read(read).await.map_err(RemoteError::Store))
             }
             Request::Freeze => {
-                let frozen = self.store.freeze().await.map_err(Fault::Store);
+                let frozen = self.store.freeze().await.map_err(RemoteError::Store);
                 frame(&frozen.map(|frozen| self.frozen = Some(frozen)))
             }
-            Request::Order(address, order) => {
-                let given = actions::give(&self.link, &address, order).await;
-                frame(&given.map_err(|error| Fault::of_order(address, error)))
+            Request::Instruction(address, instruction) => {
+                let given = actions::give(&self.link, &address, instruction).await;
+                frame(&given.map_err(|error| RemoteError::of_instruction(address, error)))
             }
             Request::Health => {
                 let Health { role, problem, damaged } = Health::of(&self.link);
-                frame(&Ok::<_, Fault>((role, problem, damaged)))
+                frame(&Ok::<_, RemoteError>((role, problem, damaged)))
             }
-            Request::Compact => frame(&self.store.compact().await.map_err(Fault::Store)),
+            Request::Compact => frame(&self.store.compact().await.map_err(RemoteError::Store)),
         }
     }
 }

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, VecDeque};
 use super::Live;
 use super::inbox::next_trouble;
 use super::pending::{Input, Origin, Pending, Responder};
-use crate::host::behavior::{AnyQuestion, AnyReply, Behavior, Decision, Flow, Note, Once, Task, Turn};
+use crate::host::behavior::{AnyQuestion, AnyReply, Behavior, Decision, Flow, HeadNote, Once, Task, Turn};
 use crate::host::shared::{Commit, Stage, Term};
-use crate::message::{Answer, Audited, Content, Letter, Mail, Order, Timer};
+use crate::message::{Answer, Audited, Body, EncodedMessage, Instruction, StoredMessage, Timer};
 use crate::rows::{self, Space};
 use crate::store::{EventData, Marks, RowChange, StoreError, StreamWrite};
 use crate::{Address, Error, Timestamp, panic, wire};
@@ -25,7 +25,7 @@ pub(super) struct Release {
     pub(super) replies: Vec<(Responder, Result<AnyReply, Error>)>,
     pub(super) tasks: Vec<Task>,
     pub(super) waits: Vec<Task>,
-    pub(super) intercepted: Vec<Letter>,
+    pub(super) intercepted: Vec<EncodedMessage>,
     pub(super) flow: Flow,
     pub(super) is_first_round: bool,
     /// Messages that were held back may be free to go.
@@ -58,7 +58,7 @@ pub(super) struct Batch<'a> {
     events: Vec<EventData>,
     trim: u64,
     pub(super) marks: Marks,
-    pub(super) note: Note,
+    pub(super) note: HeadNote,
     pub(super) commit: Commit,
     pub(super) release: Release,
     /// Answers to keys, which the store does not have yet.
@@ -121,10 +121,10 @@ impl<'a> Batch<'a> {
         match &origin {
             Origin::Timer(id) if self.live.timers.get(id).is_none() => return,
             Origin::Inbox { key, .. } if !self.live.inbox.is_taken(key) => return,
-            Origin::Inbox { key, mail } if self.live.inbox.holds(key, mail) => {
+            Origin::Inbox { key, stored } if self.live.inbox.holds(key, stored) => {
                 return self.live.inbox.settle(key);
             }
-            Origin::Inbox { mail, .. } => self.sent = mail.sent.min(self.now),
+            Origin::Inbox { stored, .. } => self.sent = stored.sent.min(self.now),
             Origin::Task => {
                 self.earlier_tasks -= 1;
                 self.release.has_task_results = true;
@@ -133,13 +133,13 @@ impl<'a> Batch<'a> {
         }
         let decided = match input {
             Input::Question(question) => return self.ask(origin, question),
-            Input::Order(order) => self.obey(*order, found).map(no_reply),
+            Input::Instruction(instruction) => self.obey(*instruction, found).map(no_reply),
             Input::Call(call) => self
                 .recall(once.as_deref(), found)
                 .and_then(|once| self.run(once, |behavior, turn| call.decide(behavior, turn))),
-            Input::Letter(letter) => self
+            Input::Message(message) => self
                 .recall(once.as_deref(), found)
-                .and_then(|once| self.run(once, |behavior, turn| behavior.receive(*letter, turn)))
+                .and_then(|once| self.run(once, |behavior, turn| behavior.receive(*message, turn)))
                 .map(|((), decision)| no_reply(decision)),
             Input::Timer { due, payload } => self
                 .tell(|behavior, turn| behavior.timer_fired(due, payload.map(|payload| *payload), turn))
@@ -249,13 +249,13 @@ impl<'a> Batch<'a> {
                 tracing::error!(%address, %error, "the handling of an internal event failed");
                 self.release.host_failure = Some(Box::new(error));
             }
-            (Origin::Inbox { key, mut mail }, Err(error)) if !error.is_refusal() => {
+            (Origin::Inbox { key, mut stored }, Err(error)) if !error.is_refusal() => {
                 tracing::warn!(%address, %error, "a message failed, and stays in the inbox");
                 self.live.inbox.settle(&key);
-                self.live.inbox.fail(&key, &mut mail, &error, self.term.epoch, self.now);
-                self.change_row(RowChange::Put(key, wire::encode(&mail)));
+                self.live.inbox.fail(&key, &mut stored, &error, self.term.epoch, self.now);
+                self.change_row(RowChange::Put(key, wire::encode(&stored)));
             }
-            (Origin::Inbox { key, mail }, result) => self.consume(key, *mail, result.err()),
+            (Origin::Inbox { key, stored }, result) => self.consume(key, *stored, result.err()),
             (Origin::Timer(id), Err(error)) if !error.is_refusal() => {
                 tracing::warn!(%address, timer = ?id.name, %error, "a timer failed, and backs off");
                 let retried = self.live.timers.get(&id).map(|timer| Timer {
@@ -269,25 +269,25 @@ impl<'a> Batch<'a> {
     }
 
     /// Removes a message. If it was refused, whoever waits for it is told.
-    pub(super) fn consume(&mut self, key: Vec<u8>, mail: Mail, refusal: Option<Error>) {
+    pub(super) fn consume(&mut self, key: Vec<u8>, stored: StoredMessage, refusal: Option<Error>) {
         self.live.inbox.settle(&key);
         self.change_row(RowChange::Delete(key));
         let Some(error) = refusal else { return };
         tracing::warn!(address = %self.address, %error, "a message was refused");
-        if let Some(reply_to) = mail.letter.reply_to {
+        if let Some(reply_to) = stored.message.reply_to {
             self.send(reply_to.answer(Answer::Declined(error.to_string())));
         }
-        if let Content::Order(order) = mail.letter.content {
-            self.audit(&order, Some(&error));
+        if let Body::Instruction(instruction) = stored.message.body {
+            self.audit(&instruction, Some(&error));
         }
     }
 
-    pub(super) fn audit(&mut self, order: &Order, refusal: Option<&Error>) {
+    pub(super) fn audit(&mut self, instruction: &Instruction, refusal: Option<&Error>) {
         let audited = Audited {
             time: self.now,
             address: self.address.clone(),
-            action: order.action.to_string(),
-            reason: order.reason.clone(),
+            action: instruction.action.to_string(),
+            reason: instruction.reason.clone(),
             refusal: refusal.map(Error::to_string),
         };
         self.change_row(RowChange::Append(rows::key(Space::Audit).into(), wire::encode(&audited)));
@@ -320,8 +320,8 @@ impl<'a> Batch<'a> {
                 self.set_timer(name, timer);
             }
         }
-        for letter in decision.letters {
-            self.send(letter);
+        for message in decision.messages {
+            self.send(message);
         }
         join(&mut self.release.tasks, decision.tasks);
         self.release.waits.extend(decision.waits);
@@ -346,14 +346,14 @@ impl<'a> Batch<'a> {
         self.live.timers.set(self.address, name, timer, &mut self.commit.write.rows);
     }
 
-    fn send(&mut self, letter: Letter) {
+    fn send(&mut self, message: EncodedMessage) {
         if self.term.resources.surroundings.interceptor.is_some() {
-            return self.release.intercepted.push(letter);
+            return self.release.intercepted.push(message);
         }
-        if self.commit.recipients.last() != Some(&letter.to) {
-            self.commit.recipients.push(letter.to.clone());
+        if self.commit.recipients.last() != Some(&message.to) {
+            self.commit.recipients.push(message.to.clone());
         }
-        self.change_row(rows::post(Some(self.address.clone()), self.now, letter));
+        self.change_row(rows::post(Some(self.address.clone()), self.now, message));
     }
 
     /// Deletes every event, snapshot, timer and key of the address.
@@ -369,7 +369,7 @@ impl<'a> Batch<'a> {
             }
         }
         self.trim = self.sequence();
-        self.note = Note::default();
+        self.note = HeadNote::default();
     }
 
     /// Lets the behaviour conclude, and answers the questions that waited for that.

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::host::shared::{Term, telemetry};
-use crate::message::{Mail, Trouble};
+use crate::message::{StoredMessage, Trouble};
 use crate::rows::{self, Space};
 use crate::scan::{Damage, Scan};
 use crate::store::{Epoch, StoreError};
@@ -68,7 +68,7 @@ impl Inbox {
         &mut self,
         term: &Term,
         owner: &Address,
-    ) -> Result<Vec<(Vec<u8>, Mail)>, StoreError> {
+    ) -> Result<Vec<(Vec<u8>, StoredMessage)>, StoreError> {
         let (resources, epoch) = (&term.resources, term.epoch);
         let now = resources.surroundings.clock.now();
         if self.retry_at.is_some_and(|retry_at| retry_at <= now) {
@@ -95,34 +95,34 @@ impl Inbox {
         self.unread = !rows.is_done();
         for row in page {
             self.after = Some(row.key.clone());
-            let mail: Mail = match wire::decode(&row.value, "a message") {
-                Ok(mail) => mail,
+            let stored: StoredMessage = match wire::decode(&row.value, "a message") {
+                Ok(stored) => stored,
                 Err(error) => {
                     on_damage(Damage::Row(error));
                     continue;
                 }
             };
-            match &mail.trouble {
-                _ if self.holds(&row.key, &mail) || self.taken.contains(&row.key) => {}
+            match &stored.trouble {
+                _ if self.holds(&row.key, &stored) || self.taken.contains(&row.key) => {}
                 Some(trouble) if trouble.parked_by.map_or(trouble.retry_at > now, |by| by == epoch) => {
-                    self.hold(&row.key, &mail)
+                    self.hold(&row.key, &stored)
                 }
                 _ => {
                     self.taken.insert(row.key.clone());
-                    pulled.push((row.key, mail));
+                    pulled.push((row.key, stored));
                 }
             }
         }
         Ok(pulled)
     }
 
-    pub(super) fn holds(&self, key: &[u8], mail: &Mail) -> bool {
-        mail.from.as_ref().and_then(|sender| self.held.get(sender)).is_some_and(|failing| **failing <= *key)
+    pub(super) fn holds(&self, key: &[u8], stored: &StoredMessage) -> bool {
+        stored.from.as_ref().and_then(|sender| self.held.get(sender)).is_some_and(|failing| **failing <= *key)
     }
 
-    fn hold(&mut self, key: &[u8], mail: &Mail) {
-        self.held.extend(mail.from.clone().map(|sender| (sender, key.to_vec())));
-        let retry_at = mail
+    fn hold(&mut self, key: &[u8], stored: &StoredMessage) {
+        self.held.extend(stored.from.clone().map(|sender| (sender, key.to_vec())));
+        let retry_at = stored
             .trouble
             .as_ref()
             .filter(|trouble| trouble.parked_by.is_none())
@@ -138,15 +138,22 @@ impl Inbox {
         self.taken.contains(key)
     }
 
-    /// Notes in `mail` that it failed, and holds back its sender.
-    pub(super) fn fail(&mut self, key: &[u8], mail: &mut Mail, error: &Error, epoch: Epoch, now: Timestamp) {
-        let mut trouble = next_trouble(mail.trouble.as_ref(), error, now);
+    /// Notes in `stored` that it failed, and holds back its sender.
+    pub(super) fn fail(
+        &mut self,
+        key: &[u8],
+        stored: &mut StoredMessage,
+        error: &Error,
+        epoch: Epoch,
+        now: Timestamp,
+    ) {
+        let mut trouble = next_trouble(stored.trouble.as_ref(), error, now);
         // A full stash is no fault of the message, and empties without an operator.
         if trouble.failures >= PARK_AFTER && !matches!(error, Error::Limit { limit: Limit::Stash, .. }) {
             trouble.parked_by = Some(epoch);
             telemetry::count_parked_message();
         }
-        mail.trouble = Some(trouble);
-        self.hold(key, mail);
+        stored.trouble = Some(trouble);
+        self.hold(key, stored);
     }
 }

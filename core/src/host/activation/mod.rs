@@ -3,10 +3,10 @@
 
 mod batch;
 mod inbox;
+mod instructions;
 mod mailbox;
 mod moves;
 mod next;
-mod orders;
 mod pending;
 mod recover;
 mod registry;
@@ -23,7 +23,7 @@ pub(super) use self::mailbox::{Ticket, Wake};
 pub(super) use self::pending::{Input, Pending};
 pub(super) use self::registry::Registry;
 use self::tasks::Tasks;
-use super::behavior::{Behavior, Lifecycle, Note, Timers};
+use super::behavior::{Behavior, HeadNote, Lifecycle, Timers};
 use super::shared::{Stage, store_backoff};
 use crate::store::Marks;
 use crate::{Address, Error, panic};
@@ -53,7 +53,7 @@ struct Live {
     /// The head, as the last write left it.
     sequence: u64,
     marks: Marks,
-    note: Note,
+    note: HeadNote,
     timers: Timers,
     inbox: Inbox,
     stash: VecDeque<Pending>,

@@ -12,7 +12,7 @@ use super::tasks::Tasks;
 use super::{Activation, End, Live};
 use crate::host::behavior::{Flow, Lifecycle};
 use crate::host::shared::{Stage, telemetry};
-use crate::message::Content;
+use crate::message::Body;
 use crate::{Error, Timestamp, panic};
 
 const TIMERS_PER_ROUND: usize = 1024;
@@ -121,13 +121,14 @@ impl Activation {
         let calls = if has_room { self.mailbox.take_calls() } else { Default::default() };
         let now = self.now();
 
-        // Orders go first, so that one to cancel a timer or a message is in time.
-        let orders = messages.extract_if(.., |(_, mail)| matches!(mail.letter.content, Content::Order(_)));
-        self.queue.extend(orders.map(|(key, mail)| Pending::of_inbox(key, mail)));
+        // Instructions go first, so that one to cancel a timer or a message is in time.
+        let instructions =
+            messages.extract_if(.., |(_, stored)| matches!(stored.message.body, Body::Instruction(_)));
+        self.queue.extend(instructions.map(|(key, stored)| Pending::of_inbox(key, stored)));
         if is_serving {
             self.queue_due_timers(live, now);
         }
-        self.queue.extend(messages.into_iter().map(|(key, mail)| Pending::of_inbox(key, mail)));
+        self.queue.extend(messages.into_iter().map(|(key, stored)| Pending::of_inbox(key, stored)));
         self.queue.extend(calls);
         so_far.pulled_at = Some(now);
         Ok(())

@@ -3,7 +3,7 @@
 use tokio::sync::oneshot;
 
 use crate::host::behavior::{AnyCall, AnyQuestion, AnyReply, TimerId};
-use crate::message::{Content, Letter, Mail, Order, Timer};
+use crate::message::{Body, EncodedMessage, Instruction, StoredMessage, Timer};
 use crate::{Error, Payload, Timestamp};
 
 pub(in crate::host) type Responder = oneshot::Sender<Result<AnyReply, Error>>;
@@ -12,8 +12,8 @@ pub(in crate::host) enum Input {
     Recovered,
     Call(Box<dyn AnyCall>),
     Question(Box<dyn AnyQuestion>),
-    Order(Box<Order>),
-    Letter(Box<Letter>),
+    Instruction(Box<Instruction>),
+    Message(Box<EncodedMessage>),
     Timer { due: Timestamp, payload: Option<Box<Payload>> },
     TasksCutOff,
 }
@@ -27,7 +27,7 @@ pub(super) enum Origin {
     Task,
     Inbox {
         key: Vec<u8>,
-        mail: Box<Mail>,
+        stored: Box<StoredMessage>,
     },
     Timer(TimerId),
 }
@@ -60,12 +60,16 @@ impl Pending {
         Self::of_host(Input::Call(result))
     }
 
-    pub(super) fn of_inbox(key: Vec<u8>, mail: Mail) -> Self {
-        let input = match &mail.letter.content {
-            Content::Order(order) => Input::Order(Box::new(order.clone())),
-            _ => Input::Letter(Box::new(mail.letter.clone())),
+    pub(super) fn of_inbox(key: Vec<u8>, stored: StoredMessage) -> Self {
+        let input = match &stored.message.body {
+            Body::Instruction(instruction) => Input::Instruction(Box::new(instruction.clone())),
+            _ => Input::Message(Box::new(stored.message.clone())),
         };
-        Self { once: mail.letter.once.clone(), input, origin: Origin::Inbox { key, mail: Box::new(mail) } }
+        Self {
+            once: stored.message.once.clone(),
+            input,
+            origin: Origin::Inbox { key, stored: Box::new(stored) },
+        }
     }
 
     pub(super) fn of_timer(id: TimerId, timer: &Timer) -> Self {

@@ -11,7 +11,7 @@ use super::mailbox::Wake;
 use super::pending::{Input, Pending};
 use super::tasks::Tasks;
 use super::{Activation, Broken, End, Live, notify};
-use crate::host::behavior::{Behavior, Lifecycle, Note, Recovery, Timers, replay};
+use crate::host::behavior::{Behavior, HeadNote, Lifecycle, Recovery, Timers, replay};
 use crate::host::shared::{Resources, Stage};
 use crate::rows::{self, Space};
 use crate::scan::{Damage, Scan};
@@ -25,7 +25,7 @@ const BROKEN_FOR: Duration = Duration::from_secs(1);
 #[derive(Default)]
 struct Stored {
     head: Option<Head>,
-    note: Note,
+    note: HeadNote,
     timers: Timers,
     replayed: u64,
     /// Why the behaviour cannot take it, which trying again would not change.
@@ -51,7 +51,7 @@ async fn rebuild(
     head: Head,
     behavior: Option<&mut Box<dyn Behavior>>,
 ) -> Result<Stored, Error> {
-    let mut stored = Stored { note: Note::of(&head)?, ..Stored::default() };
+    let mut stored = Stored { note: HeadNote::of(&head)?, ..Stored::default() };
     if stored.note.has_timers {
         stored.timers = load_timers(resources, address).await?;
     }
@@ -108,7 +108,7 @@ impl Activation {
         }
         let Stored { head, note, timers, replayed, misfit } = loaded?;
 
-        // An order that was left while no engine ran must be seen before anything is driven again.
+        // An instruction that was left while no engine ran must be seen before anything is driven again.
         let mut inbox = Inbox::default();
         if head.is_some() && !term.inboxes_scanned.load(Ordering::Acquire) {
             inbox.expect_more();

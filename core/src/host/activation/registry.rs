@@ -22,7 +22,7 @@ pub(in crate::host) struct Registry {
 
 #[derive(Default)]
 struct State {
-    /// Each mailbox has a number, so that shutdown visits them in an order that a seed repeats.
+    /// Each mailbox has a number, so that shutdown visits them in an instruction that a seed repeats.
     active: HashMap<Address, (u64, Arc<Mailbox>)>,
     /// The idle ones, least recently used first.
     resting: BTreeMap<u64, Address>,

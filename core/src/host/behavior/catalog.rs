@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 
 use super::Behavior;
-use crate::message::Content;
+use crate::message::Body;
 use crate::store::{Epoch, Store};
 use crate::{Address, Error, Family, Kind};
 
@@ -42,8 +42,8 @@ pub trait Factory: Any + Send + Sync {
         false
     }
 
-    /// Fails if this type could not decode what `content` holds.
-    fn check_payload(&self, _content: &Content) -> Result<(), Error> {
+    /// Fails if this type could not decode what `body` holds.
+    fn check_payload(&self, _content: &Body) -> Result<(), Error> {
         Ok(())
     }
 

@@ -14,14 +14,14 @@ use std::any::Any;
 pub(super) use self::call::{AnyCall, AnyQuestion, AnyReply, Task, unerase};
 pub use self::call::{Call, Question};
 pub use self::catalog::{Catalog, Factory, Passivation};
-pub use self::note::Note;
+pub use self::note::HeadNote;
 pub use self::recovery::{Recover, Recovery, replay};
 pub use self::replay_filter::ReplayFilter;
 pub use self::surroundings::{Interceptor, Surroundings};
 pub(super) use self::timers::{TimerId, Timers};
 pub use self::turn::Turn;
 pub(super) use self::turn::{Decision, Flow, Once};
-use crate::message::{Letter, Order};
+use crate::message::{EncodedMessage, Instruction};
 use crate::{Error, Payload, Timestamp};
 
 /// Something that happened to an entity, for its optional hook.
@@ -63,7 +63,7 @@ pub trait Behavior: Recover + Any {
     }
 
     /// A stored message. Its row is removed in the commit of this decision.
-    fn receive(&mut self, _letter: Letter, turn: &mut Turn<'_>) -> Result<(), Error> {
+    fn receive(&mut self, _message: EncodedMessage, turn: &mut Turn<'_>) -> Result<(), Error> {
         Err(Error::refused(turn.address(), "it takes no messages"))
     }
 
@@ -78,8 +78,8 @@ pub trait Behavior: Recover + Any {
         Err(Error::refused(turn.address(), "it sets no timers"))
     }
 
-    /// An operator's order, other than those which the host carries out itself.
-    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error>;
+    /// An operator's instruction, other than those which the host carries out itself.
+    fn obey(&mut self, instruction: Instruction, turn: &mut Turn<'_>) -> Result<(), Error>;
 
     /// The grace period of a shutdown is over, and its tasks have been dropped.
     fn tasks_cut_off(&mut self, _turn: &mut Turn<'_>) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use crate::wire;
 
 /// The note in a [`Head`]. Its flags spare an activation the reads that would find nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Note {
+pub struct HeadNote {
     /// The state is empty as of this sequence number, because what came before was erased.
     pub erased: u64,
     /// The owner has timers.
@@ -21,7 +21,7 @@ pub struct Note {
     pub detail: Vec<u8>,
 }
 
-impl Note {
+impl HeadNote {
     /// The note in `head`.
     pub fn of(head: &Head) -> Result<Self, StoreError> {
         if head.note.is_empty() { Ok(Self::default()) } else { wire::decode(&head.note, "a head's note") }

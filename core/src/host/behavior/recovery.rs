@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::replay_filter::Filter;
-use super::{Note, ReplayFilter};
+use super::{HeadNote, ReplayFilter};
 use crate::scan::Scan;
 use crate::snapshot::{self, Snapshot, SnapshotSelection};
 use crate::store::{Event, Head, Reader};
@@ -48,7 +48,7 @@ pub trait Recover: Send {
     fn recovery(&self) -> Recovery;
 
     /// Takes note of the head, before anything else.
-    fn begin(&mut self, _head: &Head, _note: &Note) -> Result<(), Error> {
+    fn begin(&mut self, _head: &Head, _note: &HeadNote) -> Result<(), Error> {
         Ok(())
     }
 
@@ -82,7 +82,7 @@ pub async fn replay(
     head: &Head,
     target: &mut dyn Recover,
 ) -> Result<u64, Error> {
-    let (how, note) = (target.recovery(), Note::of(head)?);
+    let (how, note) = (target.recovery(), HeadNote::of(head)?);
     let last = head.sequence.min(how.to_sequence);
     target.begin(head, &note)?;
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::Catalog;
-use crate::message::Letter;
+use crate::message::EncodedMessage;
 use crate::{Clock, Entropy, Error, Kind, Limits};
 
-/// Looks at each letter as it is sent.
-pub type Interceptor = Arc<dyn Fn(&Letter) + Send + Sync>;
+/// Looks at each message as it is sent.
+pub type Interceptor = Arc<dyn Fn(&EncodedMessage) + Send + Sync>;
 
 /// What a node takes from outside, other than its store and its code.
 pub struct Surroundings {
@@ -17,14 +17,18 @@ pub struct Surroundings {
     pub entropy: Arc<dyn Entropy>,
     /// The limits.
     pub limits: Limits,
-    /// For tests of one entity alone: gets its letters instead of their targets.
+    /// For tests of one entity alone: gets its messages instead of their targets.
     pub interceptor: Option<Interceptor>,
 }
 
 impl Surroundings {
-    pub(in crate::host) fn check_letter(&self, catalog: &Catalog, letter: &Letter) -> Result<(), Error> {
+    pub(in crate::host) fn check_message(
+        &self,
+        catalog: &Catalog,
+        message: &EncodedMessage,
+    ) -> Result<(), Error> {
         let knows = |kind: &Kind| self.interceptor.is_some() || catalog.registered(kind).is_some();
-        letter.check(&self.limits, &knows)
+        message.check(&self.limits, &knows)
     }
 }
 

@@ -1,7 +1,7 @@
 //! One decision: what a behaviour may see, and what it asks to have stored and done.
 
 use super::{AnyCall, Call, Catalog, Surroundings, Task, Timers};
-use crate::message::{Answer, Letter, Timer};
+use crate::message::{Answer, EncodedMessage, Timer};
 use crate::snapshot::{self, Snapshot};
 use crate::store::{Epoch, EventData, Marks, RowChange};
 use crate::{Address, Error, Limits, Payload, Timestamp};
@@ -26,7 +26,7 @@ pub(in crate::host) struct Decision {
     pub(in crate::host) events: Vec<EventData>,
     pub(in crate::host) rows: Vec<RowChange>,
     pub(in crate::host) timers: Vec<(String, Option<Timer>)>,
-    pub(in crate::host) letters: Vec<Letter>,
+    pub(in crate::host) messages: Vec<EncodedMessage>,
     pub(in crate::host) tasks: Vec<Task>,
     pub(in crate::host) waits: Vec<Task>,
     pub(in crate::host) trim: u64,
@@ -156,7 +156,7 @@ impl<'a> Turn<'a> {
         self.decision.marks = Some(marks);
     }
 
-    /// Sets the [`detail`](super::Note::detail) in the stream's head.
+    /// Sets the [`detail`](super::HeadNote::detail) in the stream's head.
     pub fn set_detail(&mut self, detail: Vec<u8>) {
         self.decision.detail = Some(detail);
     }
@@ -176,18 +176,18 @@ impl<'a> Turn<'a> {
         self.decision.timers.push((name, None));
     }
 
-    /// Sends a letter that the engine made, or that has passed [`Node::check_letter`](crate::host::Node::check_letter).
-    pub fn send(&mut self, mut letter: Letter) {
-        if letter.to.id().is_empty() {
-            letter.to = letter.to.kind().address(&uuid::Uuid::from_u128(self.random()).to_string());
+    /// Sends a message that the engine made, or that has passed [`Node::check_message`](crate::host::Node::check_message).
+    pub fn send(&mut self, mut message: EncodedMessage) {
+        if message.to.id().is_empty() {
+            message.to = message.to.kind().address(&uuid::Uuid::from_u128(self.random()).to_string());
         }
-        self.decision.letters.push(letter);
+        self.decision.messages.push(message);
     }
 
-    /// Sends a letter of the application's, unless it could never be delivered.
-    pub(crate) fn send_checked(&mut self, letter: Letter) -> Result<(), Error> {
-        self.surroundings.check_letter(self.catalog, &letter)?;
-        self.send(letter);
+    /// Sends a message of the application's, unless it could never be delivered.
+    pub(crate) fn send_checked(&mut self, message: EncodedMessage) -> Result<(), Error> {
+        self.surroundings.check_message(self.catalog, &message)?;
+        self.send(message);
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use super::activation::{Input, Pending};
 use super::behavior::{Call, Factory, Question, Surroundings, unerase};
 use super::shared::{Resources, Stage};
 use super::tenure::Tenure;
-use crate::message::{Letter, Order};
+use crate::message::{EncodedMessage, Instruction};
 use crate::store::{Reader, Store, StoreError};
 use crate::{Address, Error, Kind, Limits};
 
@@ -78,9 +78,9 @@ impl Node {
         (&**factory as &dyn Any).downcast_ref().ok_or_else(|| Error::not_registered(kind))
     }
 
-    /// Refuses a letter that could never be delivered.
-    pub fn check_letter(&self, letter: &Letter) -> Result<(), Error> {
-        self.resources.surroundings.check_letter(&self.resources.catalog, letter)
+    /// Refuses a message that could never be delivered.
+    pub fn check_message(&self, message: &EncodedMessage) -> Result<(), Error> {
+        self.resources.surroundings.check_message(&self.resources.catalog, message)
     }
 
     /// Refuses an address whose name or id cannot be stored.
@@ -142,9 +142,9 @@ impl Node {
         self.exchange(address, Input::Question(Box::new(question)), None).await
     }
 
-    /// Has an operator's `order` carried out and recorded.
-    pub async fn order(&self, address: &Address, order: Order) -> Result<(), Error> {
-        self.exchange(address, Input::Order(Box::new(order)), None).await
+    /// Has an operator's instruction` carried out and recorded.
+    pub async fn instruction(&self, address: &Address, instruction: Instruction) -> Result<(), Error> {
+        self.exchange(address, Input::Instruction(Box::new(instruction)), None).await
     }
 
     async fn exchange<T: 'static>(

@@ -10,7 +10,7 @@ use crate::machine::{Mode, Phase, ROOT};
 use crate::plan::code::{Binding, Code, Fold, ForEachCode, Library, Look, StepCode};
 use crate::stored::journal::{Entry, NewData, ThreadId};
 use crate::stored::shape::NodeId;
-use crate::{Failure, Role, Trigger};
+use crate::{Failure, NodeRole, Trigger};
 
 /// A decision ends when it holds this much, so that a loop that never waits still commits and
 /// yields, in bounded memory.
@@ -149,7 +149,7 @@ impl<'a> Advance<'a, '_> {
     fn may_move(&self, id: ThreadId, folding: bool) -> bool {
         self.decider.machine.threads.get(&id).is_some_and(|thread| {
             !folding
-                || self.decider.machine.shape.node(thread.at).role == Role::WaitUntil
+                || self.decider.machine.shape.node(thread.at).role == NodeRole::WaitUntil
                     && !matches!(thread.phase, Phase::Failed(_))
         })
     }
@@ -274,18 +274,22 @@ impl<'a> Advance<'a, '_> {
     /// The move at a node that only decides where the thread goes.
     fn steer(&mut self, thread: ThreadId, at: NodeId) -> Result<bool, Blocked> {
         match self.decider.machine.shape.node(at).role {
-            Role::Choose => self.record(Entry::Chose { thread, arm: self.first_arm(thread, at)? }),
-            Role::Repeat => self.record(Entry::Chose { thread, arm: self.holds(thread, at)?.then_some(at) }),
-            Role::Parallel => self.record(Entry::Forked { thread, items: Vec::new(), concurrency: u32::MAX }),
-            Role::Ensure if !self.holds(thread, at)? => {
+            NodeRole::Choose => self.record(Entry::Chose { thread, arm: self.first_arm(thread, at)? }),
+            NodeRole::Repeat => {
+                self.record(Entry::Chose { thread, arm: self.holds(thread, at)?.then_some(at) })
+            }
+            NodeRole::Parallel => {
+                self.record(Entry::Forked { thread, items: Vec::new(), concurrency: u32::MAX })
+            }
+            NodeRole::Ensure if !self.holds(thread, at)? => {
                 let failure = self.decider.failure(thread, "its condition does not hold".to_owned(), false);
                 self.record(Entry::Failed { thread, failure })
             }
-            Role::RestartIf if self.holds(thread, at)? => {
+            NodeRole::RestartIf if self.holds(thread, at)? => {
                 self.halt = Halt::Restart;
                 Ok(false)
             }
-            Role::PointOfNoReturn => {
+            NodeRole::PointOfNoReturn => {
                 self.decider.record(Entry::Sealed);
                 self.pass(thread, None)
             }

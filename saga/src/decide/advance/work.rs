@@ -102,8 +102,8 @@ impl Advance<'_, '_> {
         let Some(work) = self.idle_work(id) else { return Ok(false) };
         let decider = &*self.decider;
         let undo = work.undo.as_ref();
-        let mut letter = match (undo, decider.machine.child_of(decider.address, decider.thread(id))) {
-            (Some(_), Some(child)) => Control::Undo.letter(child),
+        let mut message = match (undo, decider.machine.child_of(decider.address, decider.thread(id))) {
+            (Some(_), Some(child)) => Control::Undo.message(child),
             _ => {
                 let request = match undo {
                     Some(_) => code.undo.as_ref().ok_or_else(|| self.lost_undo(id))?,
@@ -114,7 +114,7 @@ impl Advance<'_, '_> {
             }
         };
         if !code.is_child()
-            && let Err(error) = letter.check(decider.limits, &|_| true)
+            && let Err(error) = message.check(decider.limits, &|_| true)
         {
             let failure = decider.failure(id, error.to_string(), false);
             self.decider.give_up(id, failure);
@@ -122,9 +122,9 @@ impl Advance<'_, '_> {
         }
         self.decider.record(Entry::AttemptStarted(id));
         let decider = &mut *self.decider;
-        letter.to = decider.machine.child_of(decider.address, decider.thread(id)).unwrap_or(letter.to);
-        letter.reply_to = Some(ReplyTo { address: decider.address.clone(), token: decider.token(id) });
-        decider.decided.letters.push(letter);
+        message.to = decider.machine.child_of(decider.address, decider.thread(id)).unwrap_or(message.to);
+        message.reply_to = Some(ReplyTo { address: decider.address.clone(), token: decider.token(id) });
+        decider.decided.messages.push(message);
         Ok(true)
     }
 }

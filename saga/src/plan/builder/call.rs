@@ -1,7 +1,7 @@
 //! Calls: requests to entities and child sagas, which stay inside the engine and so happen
 //! exactly once.
 
-use redrive_core::message::{Content, Letter};
+use redrive_core::message::{Body, EncodedMessage};
 use redrive_core::{Entity, Format, Kind, Storable};
 
 use super::Plan;
@@ -9,7 +9,7 @@ use super::erase::Late;
 use crate::plan::code::{CallCode, Code, Request};
 use crate::plan::saga::kind_of;
 use crate::stored::shape::NodeId;
-use crate::{Failure, Role, Saga};
+use crate::{Failure, NodeRole, Saga};
 
 fn call<T: Storable>(callee: Kind, request: Request, answer: &Late<T>) -> Code {
     Code::Call(CallCode {
@@ -39,9 +39,9 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         let format = commands.clone();
         let request: Request = Box::new(move |stored, _, limits| {
             let (id, command) = request(&data.read(stored)?);
-            Ok(Letter::new(kind.address(&id), Content::Command(format.write(&command, limits)?)))
+            Ok(EncodedMessage::new(kind.address(&id), Body::Command(format.write(&command, limits)?)))
         });
-        let node = self.add(name, Role::Ask, call(options.kind(), request, &replies));
+        let node = self.add(name, NodeRole::Ask, call(options.kind(), request, &replies));
         AskBuilder { plan: self, node, commands, replies }
     }
 
@@ -58,10 +58,10 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         let request: Request = Box::new(move |stored, _, limits| {
             let input = inputs.write(&input(&data.read(stored)?), limits)?.payload;
             let start =
-                Content::Start { input, owned: true, on_completed: Vec::new(), on_compensated: Vec::new() };
-            Ok(Letter::new(kind.address(""), start))
+                Body::Start { input, owned: true, on_completed: Vec::new(), on_compensated: Vec::new() };
+            Ok(EncodedMessage::new(kind.address(""), start))
         });
-        let node = self.add(name, Role::Child, call(kind_of::<C>(), request, &result));
+        let node = self.add(name, NodeRole::Child, call(kind_of::<C>(), request, &result));
         ChildBuilder { plan: self, node, result }
     }
 }
@@ -99,7 +99,7 @@ impl<S: Saga, D: Storable, E: Entity> AskBuilder<'_, S, D, E> {
         let undo: Request = Box::new(move |stored, reply, limits| {
             let (id, command) =
                 request(&data.read(stored)?, reply.map(|reply| replies.read(reply)).transpose()?);
-            Ok(Letter::new(kind.address(&id), Content::Command(commands.write(&command, limits)?)))
+            Ok(EncodedMessage::new(kind.address(&id), Body::Command(commands.write(&command, limits)?)))
         });
         self.with(|code| code.undo = Some(undo))
     }

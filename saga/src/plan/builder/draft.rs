@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use redrive_core::{Error, Kind, Limit, Limits, Payload};
 
-use crate::Role;
+use crate::NodeRole;
 use crate::plan::code::{Awaited, Check, Code, Declared, Fold, Library, StepCode, WaitCode};
 use crate::stored::shape::{Node, NodeId, Shape};
 
@@ -68,13 +68,14 @@ impl Draft {
         std::iter::successors(node(self.parent), move |inner| node(inner.parent))
     }
 
-    pub(super) fn is_inside(&self, roles: &[Role]) -> bool {
+    pub(super) fn is_inside(&self, roles: &[NodeRole]) -> bool {
         self.open_nodes().any(|node| roles.contains(&node.role))
     }
 
-    pub(super) fn add(&mut self, name: &str, role: Role) -> NodeId {
+    pub(super) fn add(&mut self, name: &str, role: NodeRole) -> NodeId {
         let id = self.nodes.len() as NodeId;
-        let scope = self.open_nodes().find(|node| node.role == Role::ForEach).map(|node| node.name.clone());
+        let scope =
+            self.open_nodes().find(|node| node.role == NodeRole::ForEach).map(|node| node.name.clone());
         let depth = self.open_nodes().filter(|node| !node.role.is_arm()).count() + 1;
         if !role.is_arm() && depth > self.limits.get(Limit::Nesting) {
             self.too_deep.get_or_insert_with(|| name.to_owned());
@@ -92,7 +93,7 @@ impl Draft {
     }
 
     /// Adds an arm to `parent`, whose earlier arms are complete.
-    pub(super) fn add_arm(&mut self, parent: NodeId, name: &str, role: Role) -> NodeId {
+    pub(super) fn add_arm(&mut self, parent: NodeId, name: &str, role: NodeRole) -> NodeId {
         let outer = self.parent.replace(parent);
         let arm = self.add(name, role);
         self.parent = outer;
@@ -190,11 +191,14 @@ impl Draft {
             let is_live = index < self.nodes.len();
             // `when` names its choice and its one arm alike, and nameless arms borrow a name.
             let is_named = match (node.role, all.get(index + 1)) {
-                (Role::Choose, Some((arm, _))) => arm.role != Role::When || arm.name != node.name,
-                (role, _) => !matches!(role, Role::Otherwise | Role::Branch),
+                (NodeRole::Choose, Some((arm, _))) => arm.role != NodeRole::When || arm.name != node.name,
+                (role, _) => !matches!(role, NodeRole::Otherwise | NodeRole::Branch),
             };
             let is_folded = |awaited| self.handlers.iter().any(|(signal, _)| signal == awaited);
-            let has_body = matches!(node.role, Role::Choose | Role::Parallel | Role::Repeat | Role::ForEach);
+            let has_body = matches!(
+                node.role,
+                NodeRole::Choose | NodeRole::Parallel | NodeRole::Repeat | NodeRole::ForEach
+            );
             let reason = match &declared.code {
                 _ if node.name.trim().is_empty() => "a name cannot be empty",
                 _ if is_named && !names.insert(&node.name) => "two nodes have this name; rename one",

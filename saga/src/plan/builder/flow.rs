@@ -6,13 +6,13 @@ use super::Plan;
 use super::erase::Late;
 use crate::plan::code::{Code, ForEachCode, Look};
 use crate::stored::shape::NodeId;
-use crate::{Role, Saga};
+use crate::{NodeRole, Saga};
 
 impl<S: Saga, D: Storable> Plan<S, D> {
     fn add_test(
         &mut self,
         name: &str,
-        role: Role,
+        role: NodeRole,
         condition: impl Fn(&D) -> bool + Send + Sync + 'static,
     ) -> NodeId {
         let condition = self.data.look(condition);
@@ -20,7 +20,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
     }
 
     fn forbid_in_fork(&mut self, name: &str) {
-        if self.draft.is_inside(&[Role::Parallel, Role::ForEach]) {
+        if self.draft.is_inside(&[NodeRole::Parallel, NodeRole::ForEach]) {
             self.draft.fail(name, "it concerns the whole run; move it out of the `parallel` or `for_each`");
         }
     }
@@ -37,7 +37,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
 
     /// Runs the first of its arms whose condition holds, if any. The choice is recorded.
     pub fn choose(&mut self, name: &str) -> ChoiceBuilder<'_, S, D> {
-        let node = self.draft.add(name, Role::Choose);
+        let node = self.draft.add(name, NodeRole::Choose);
         ChoiceBuilder { plan: self, node }
     }
 
@@ -48,14 +48,14 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         condition: impl Fn(&D) -> bool + Send + Sync + 'static,
         body: impl FnOnce(&mut Self),
     ) {
-        let node = self.add_test(name, Role::Repeat, condition);
+        let node = self.add_test(name, NodeRole::Repeat, condition);
         self.nest(node, self.data.clone(), body);
     }
 
     /// Runs its branches at once, on the same data, and goes on when all have ended. A failure in
     /// one stops the others from starting anything more.
     pub fn parallel(&mut self, name: &str) -> ParallelBuilder<'_, S, D> {
-        let node = self.draft.add(name, Role::Parallel);
+        let node = self.draft.add(name, NodeRole::Parallel);
         ParallelBuilder { plan: self, node }
     }
 
@@ -75,7 +75,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             items.iter().map(|item| format.write(item, limits)).collect()
         });
         let code = ForEachCode { items, check_item: item.check(), concurrency: 16, keep: None };
-        let node = self.add(name, Role::ForEach, Code::ForEach(code));
+        let node = self.add(name, NodeRole::ForEach, Code::ForEach(code));
         self.nest(node, item.clone(), body);
         ForEachBuilder { plan: self, node, item }
     }
@@ -86,19 +86,19 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             change(data);
             Ok(())
         });
-        self.add(name, Role::Set, Code::Set(change));
+        self.add(name, NodeRole::Set, Code::Set(change));
     }
 
     /// Fails unless `condition` holds.
     pub fn ensure(&mut self, name: &str, condition: impl Fn(&D) -> bool + Send + Sync + 'static) {
-        self.add_test(name, Role::Ensure, condition);
+        self.add_test(name, NodeRole::Ensure, condition);
     }
 
     /// From here on nothing is undone: a failure leaves the run stuck, `cancel` is refused, and
     /// the run's deadline no longer counts. Not allowed in a fork or in a child.
     pub fn point_of_no_return(&mut self, name: &str) {
         self.forbid_in_fork(name);
-        self.draft.add(name, Role::PointOfNoReturn);
+        self.draft.add(name, NodeRole::PointOfNoReturn);
     }
 
     /// If `condition` holds, begins again at the top of the current build's plan, with the same
@@ -106,7 +106,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
     /// removed, which keeps a run that lasts years small. Not allowed in a fork or in a child.
     pub fn restart_if(&mut self, name: &str, condition: impl Fn(&D) -> bool + Send + Sync + 'static) {
         self.forbid_in_fork(name);
-        self.add_test(name, Role::RestartIf, condition);
+        self.add_test(name, NodeRole::RestartIf, condition);
     }
 }
 
@@ -124,7 +124,7 @@ impl<S: Saga, D: Storable> ChoiceBuilder<'_, S, D> {
         condition: impl Fn(&D) -> bool + Send + Sync + 'static,
         body: impl FnOnce(&mut Plan<S, D>),
     ) -> Self {
-        let arm = self.plan.draft.add_arm(self.node, name, Role::When);
+        let arm = self.plan.draft.add_arm(self.node, name, NodeRole::When);
         self.plan.give_code(arm, Code::Condition(self.plan.data.look(condition)));
         self.plan.nest(arm, self.plan.data.clone(), body);
         self
@@ -132,7 +132,7 @@ impl<S: Saga, D: Storable> ChoiceBuilder<'_, S, D> {
 
     /// Runs `body` if no arm's condition holds.
     pub fn otherwise(self, body: impl FnOnce(&mut Plan<S, D>)) {
-        let arm = self.plan.draft.add_arm(self.node, "otherwise", Role::Otherwise);
+        let arm = self.plan.draft.add_arm(self.node, "otherwise", NodeRole::Otherwise);
         self.plan.nest(arm, self.plan.data.clone(), body);
     }
 }
@@ -146,7 +146,7 @@ pub struct ParallelBuilder<'p, S: Saga, D> {
 impl<S: Saga, D: Storable> ParallelBuilder<'_, S, D> {
     /// Adds a branch.
     pub fn branch(self, body: impl FnOnce(&mut Plan<S, D>)) -> Self {
-        let arm = self.plan.draft.add_arm(self.node, "branch", Role::Branch);
+        let arm = self.plan.draft.add_arm(self.node, "branch", NodeRole::Branch);
         self.plan.nest(arm, self.plan.data.clone(), body);
         self
     }

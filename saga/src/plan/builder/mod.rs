@@ -22,7 +22,7 @@ use redrive_core::{Error, Format, Limits, Storable};
 
 use crate::plan::code::Code;
 use crate::stored::shape::NodeId;
-use crate::{Role, Saga};
+use crate::{NodeRole, Saga};
 
 /// A saga's plan, or the body of one of its nodes, in the making.
 ///
@@ -59,7 +59,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         self.draft.retire(mark);
     }
 
-    fn add(&mut self, name: &str, role: Role, code: Code) -> NodeId {
+    fn add(&mut self, name: &str, role: NodeRole, code: Code) -> NodeId {
         let node = self.draft.add(name, role);
         self.give_code(node, code);
         node

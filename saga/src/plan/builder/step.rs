@@ -11,7 +11,7 @@ use super::erase::{self, Late};
 use super::fake::Formats;
 use crate::plan::code::{Code, StepCode};
 use crate::stored::shape::NodeId;
-use crate::{Failure, Retry, Role, Saga, StepContext, StepError, StepFn, UndoFn};
+use crate::{Failure, NodeRole, Retry, Saga, StepContext, StepError, StepFn, UndoFn};
 
 impl<S: Saga, D: Storable> Plan<S, D> {
     /// Runs an async method or closure. It is recorded as started before it runs and as confirmed
@@ -43,7 +43,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             fresh_data: false,
             permits: None,
         };
-        let node = self.add(name, Role::Step, Code::Step(Box::new(code)));
+        let node = self.add(name, NodeRole::Step, Code::Step(Box::new(code)));
         StepBuilder { plan: self, node, output }
     }
 }

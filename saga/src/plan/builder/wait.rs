@@ -9,17 +9,23 @@ use super::Plan;
 use super::erase::Late;
 use crate::plan::code::{Awaited, Code, Deadline, WaitCode};
 use crate::stored::shape::NodeId;
-use crate::{Role, Saga, Signal};
+use crate::{NodeRole, Saga, Signal};
 
 impl<S: Saga, D: Storable> Plan<S, D> {
-    fn add_wait(&mut self, name: &str, role: Role, awaited: Awaited, deadline: Option<Deadline>) -> NodeId {
+    fn add_wait(
+        &mut self,
+        name: &str,
+        role: NodeRole,
+        awaited: Awaited,
+        deadline: Option<Deadline>,
+    ) -> NodeId {
         self.add(name, role, Code::Wait(WaitCode { awaited, deadline, keep: None, or_else: None }))
     }
 
     /// Waits for `delay`. The deadline is recorded when the wait begins, so a restart neither
     /// shortens nor lengthens it.
     pub fn sleep(&mut self, name: &str, delay: Duration) {
-        self.add_wait(name, Role::Sleep, Awaited::Deadline, Some(Deadline::After(delay)));
+        self.add_wait(name, NodeRole::Sleep, Awaited::Deadline, Some(Deadline::After(delay)));
     }
 
     /// Waits until an instant that is computed from the data, once.
@@ -29,13 +35,13 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         instant: impl Fn(&D) -> T + Send + Sync + 'static,
     ) {
         let instant = self.data.look(move |data| instant(data).into());
-        self.add_wait(name, Role::Sleep, Awaited::Deadline, Some(Deadline::At(instant)));
+        self.add_wait(name, NodeRole::Sleep, Awaited::Deadline, Some(Deadline::At(instant)));
     }
 
     /// Takes the next value of `signal`. Values that come earlier are kept, in order.
     pub fn wait<T: Storable>(&mut self, name: &str, signal: Signal<T>) -> WaitBuilder<'_, S, D, T> {
         let value = self.declare(signal);
-        let node = self.add_wait(name, Role::Wait, Awaited::Signal(signal.name()), None);
+        let node = self.add_wait(name, NodeRole::Wait, Awaited::Signal(signal.name()), None);
         WaitBuilder { plan: self, node, value }
     }
 
@@ -47,7 +53,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         condition: impl Fn(&D) -> bool + Send + Sync + 'static,
     ) -> WaitBuilder<'_, S, D, ()> {
         let condition = self.data.look(condition);
-        let node = self.add_wait(name, Role::WaitUntil, Awaited::Condition(condition), None);
+        let node = self.add_wait(name, NodeRole::WaitUntil, Awaited::Condition(condition), None);
         WaitBuilder { plan: self, node, value: Late::unset() }
     }
 
@@ -58,7 +64,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         signal: Signal<T>,
         fold: impl Fn(&mut D, T) + Send + Sync + 'static,
     ) {
-        if self.draft.is_inside(&[Role::ForEach]) {
+        if self.draft.is_inside(&[NodeRole::ForEach]) {
             self.draft.fail(
                 signal.name(),
                 "`on_signal` changes the run's data, not an item; move it out of the `for_each`",
@@ -104,7 +110,7 @@ impl<S: Saga, D: Storable, T: Storable> WaitBuilder<'_, S, D, T> {
 
     /// Folds the signal's value into the data. A `wait_until` has none.
     pub fn keep(self, keep: impl Fn(&mut D, T) + Send + Sync + 'static) -> Self {
-        if self.plan.draft.declared(self.node).role == Role::WaitUntil {
+        if self.plan.draft.declared(self.node).role == NodeRole::WaitUntil {
             self.plan.draft.fail_at(self.node, "`wait_until` has no value to `keep`; put a `set` after it");
         }
         let keep = self.plan.data.keep(&self.value, keep);

@@ -1,7 +1,7 @@
-//! Starts, signals, orders and the timer, whether they come as calls or from the store.
+//! Starts, signals, instructions and the timer, whether they come as calls or from the store.
 
 use redrive_core::host::Turn;
-use redrive_core::message::{Action, Answer, Content, Letter, Order};
+use redrive_core::message::{Action, Answer, Body, EncodedMessage, Instruction};
 use redrive_core::{Error, Payload, Timestamp, panic, wire};
 
 use super::Driver;
@@ -50,21 +50,25 @@ impl Driver {
             .map_err(|message| Error::panicked(&self.address, message))?
     }
 
-    pub(super) fn take_order(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
-        if let Action::Signal { name, payload } = &order.action {
+    pub(super) fn take_instruction(
+        &mut self,
+        instruction: Instruction,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Error> {
+        if let Action::Signal { name, payload } = &instruction.action {
             let misfit = |error: Error| {
                 let cause = error.misfit();
                 Error::refused(&self.address, format!("the value does not fit signal {name:?}: {cause}"))
             };
             self.check_signal(name, payload).map_err(misfit)?;
         }
-        self.decide(turn, |decider, _, _| decider.obey(order))
+        self.decide(turn, |decider, _, _| decider.obey(instruction))
     }
 
-    pub(super) fn take_letter(&mut self, letter: Letter, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let Letter { content, reply_to, scheduled_for, .. } = letter;
-        match content {
-            Content::Start { input, owned, on_completed, on_compensated } => {
+    pub(super) fn take_message(&mut self, message: EncodedMessage, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let EncodedMessage { body, reply_to, scheduled_for, .. } = message;
+        match body {
+            Body::Start { input, owned, on_completed, on_compensated } => {
                 let identity = Identity {
                     scheduled_for,
                     owned,
@@ -80,7 +84,7 @@ impl Driver {
                     }
                 }
             }
-            Content::Signal(signal, value) => match self.signal(signal.clone(), value, turn) {
+            Body::Signal(signal, value) => match self.signal(signal.clone(), value, turn) {
                 // The host would keep nothing of a decision that fails.
                 Err(error @ (Error::Refused { .. } | Error::Finished { .. })) => {
                     tracing::warn!(address = %self.address, %error, "a message was refused");
@@ -88,14 +92,14 @@ impl Driver {
                 }
                 other => other,
             },
-            Content::Answer(token, answer) => {
+            Body::Answer(token, answer) => {
                 self.decide(turn, |decider, _, _| decider.answered(&token, answer))
             }
-            Content::Internal(control) => self.decide(turn, |decider, _, _| {
+            Body::Internal(control) => self.decide(turn, |decider, _, _| {
                 decider.controlled(wire::decode(&control, "a run's message")?, reply_to)
             }),
-            Content::Order(order) => self.take_order(order, turn),
-            Content::Command(_) => Err(Error::refused(&self.address, "a run takes signals, not commands")),
+            Body::Instruction(instruction) => self.take_instruction(instruction, turn),
+            Body::Command(_) => Err(Error::refused(&self.address, "a run takes signals, not commands")),
         }
     }
 

@@ -8,7 +8,7 @@ mod reload;
 use std::sync::Arc;
 
 use redrive_core::host::{Behavior, Lifecycle, Turn};
-use redrive_core::message::{Letter, Order};
+use redrive_core::message::{EncodedMessage, Instruction};
 use redrive_core::store::{Marks, StoreError};
 use redrive_core::{Address, Error, Payload, Timestamp};
 use tracing::Span;
@@ -118,14 +118,14 @@ impl Driver {
             decided: Decided::default(),
         };
         let result = decision(&mut decider, &self.runtime, &mut self.gate)?;
-        let Decided { entries, letters, launches, forget, impossible, .. } = decider.decided;
+        let Decided { entries, messages, launches, forget, impossible, .. } = decider.decided;
         if let Some(error) = impossible {
             turn.taint();
             return Err(error.into());
         }
         self.must_advance = true;
-        for letter in letters {
-            turn.send(letter);
+        for message in messages {
+            turn.send(message);
         }
         for launch in launches {
             self.launch(launch, turn)?;
@@ -265,16 +265,16 @@ impl Behavior for Driver {
         self.resume_flights(turn)
     }
 
-    fn receive(&mut self, letter: Letter, turn: &mut Turn<'_>) -> Result<(), Error> {
-        self.take_letter(letter, turn)
+    fn receive(&mut self, message: EncodedMessage, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.take_message(message, turn)
     }
 
     fn timer_fired(&mut self, due: Timestamp, _: Option<Payload>, turn: &mut Turn<'_>) -> Result<(), Error> {
         self.take_timer(due, turn)
     }
 
-    fn obey(&mut self, order: Order, turn: &mut Turn<'_>) -> Result<(), Error> {
-        self.take_order(order, turn)
+    fn obey(&mut self, instruction: Instruction, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.take_instruction(instruction, turn)
     }
 
     fn tasks_cut_off(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 //! before anything is recorded.
 
 use redrive_core::Error;
-use redrive_core::message::{Action, Content, Letter, Order};
+use redrive_core::message::{Action, Body, EncodedMessage, Instruction};
 
 use super::{Decider, check_unpaused};
 use crate::machine::{Mode, Thread};
@@ -36,15 +36,16 @@ impl Decider<'_> {
         Ok(())
     }
 
-    pub(crate) fn obey(&mut self, order: Order) -> Result<(), Error> {
-        if order.action == Action::Forget {
+    pub(crate) fn obey(&mut self, instruction: Instruction) -> Result<(), Error> {
+        if instruction.action == Action::Forget {
             self.check_forget()?;
             self.forget();
             return Ok(());
         }
         self.check_unfinished()?;
-        let ordered = Entry::Ordered { action: order.action.to_string(), reason: order.reason.clone() };
-        match &order.action {
+        let ordered =
+            Entry::Ordered { action: instruction.action.to_string(), reason: instruction.reason.clone() };
+        match &instruction.action {
             Action::Cancel => {
                 self.check_cancel()?;
                 self.record(ordered);
@@ -68,8 +69,8 @@ impl Decider<'_> {
                 self.record(ordered);
                 self.change_pause(Entry::Paused(false));
             }
-            Action::Retry => self.mend(&order, ordered, Entry::Retried)?,
-            Action::Skip => self.mend(&order, ordered, Entry::Skipped)?,
+            Action::Retry => self.mend(&instruction, ordered, Entry::Retried)?,
+            Action::Skip => self.mend(&instruction, ordered, Entry::Skipped)?,
             other => return self.refuse(format!("`{other}` is not an action on a run")),
         }
         Ok(())
@@ -92,8 +93,13 @@ impl Decider<'_> {
     }
 
     /// Retries or skips what is stuck, or else what waits to try again. Stuck children get the
-    /// order too.
-    fn mend(&mut self, order: &Order, ordered: Entry, mended: fn(ThreadId) -> Entry) -> Result<(), Error> {
+    /// instruction too.
+    fn mend(
+        &mut self,
+        instruction: &Instruction,
+        ordered: Entry,
+        mended: fn(ThreadId) -> Entry,
+    ) -> Result<(), Error> {
         let machine = &*self.machine;
         if let Some(reason) = &machine.blocked {
             return self.refuse(format!("it is blocked, which only another build can mend: {reason}"));
@@ -112,7 +118,7 @@ impl Decider<'_> {
             return self.refuse(format!("it is {status}, with no step that is stuck or waits to be retried"));
         }
         for (id, child) in children {
-            self.decided.letters.push(Letter::new(child, Content::Order(order.clone())));
+            self.decided.messages.push(EncodedMessage::new(child, Body::Instruction(instruction.clone())));
             self.drop_trouble(id);
         }
         self.record(ordered);

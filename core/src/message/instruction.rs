@@ -8,7 +8,7 @@ use crate::{Address, Payload, Timestamp};
 
 /// An operator's action, and why it was taken.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
+pub struct Instruction {
     /// What to do.
     pub action: Action,
     /// The operator's reason.

@@ -1,10 +1,10 @@
-//! Operators' orders. Those on timers, messages and erasure need no code, so the host carries
+//! Operators' instructions. Those on timers, messages and erasure need no code, so the host carries
 //! them out, even where recovery fails.
 
 use super::batch::{Batch, Found};
 use super::pending::{Input, Origin, Pending};
 use crate::host::behavior::{Decision, Flow};
-use crate::message::{Action, Mail, Order};
+use crate::message::{Action, Instruction, StoredMessage};
 use crate::rows::{self, Space};
 use crate::store::{Key, Marks, RowChange};
 use crate::{Error, Family, wire};
@@ -12,8 +12,8 @@ use crate::{Error, Family, wire};
 impl Batch<'_> {
     /// The row that must be read before `pending` can be decided on.
     pub(super) fn lookup(&self, pending: &Pending) -> Option<Key> {
-        if let Input::Order(order) = &pending.input
-            && let Action::RetryMessage(number) | Action::DiscardMessage(number) = order.action
+        if let Input::Instruction(instruction) = &pending.input
+            && let Action::RetryMessage(number) | Action::DiscardMessage(number) = instruction.action
         {
             return Some(self.message_key(number));
         }
@@ -25,12 +25,12 @@ impl Batch<'_> {
         rows::owned(Space::Inbox, self.address).number(number)
     }
 
-    pub(super) fn obey(&mut self, order: Order, found: Found) -> Result<Decision, Error> {
+    pub(super) fn obey(&mut self, instruction: Instruction, found: Found) -> Result<Decision, Error> {
         let address = self.address;
         let no_timer = |name| Error::refused(address, format!("it has no timer {name:?}; it may have fired"));
         let is_entity = matches!(address.kind().family(), Family::Entity | Family::State);
         let mut decision = Decision::default();
-        match &order.action {
+        match &instruction.action {
             Action::Erase if is_entity => self.erase(),
             // A named timer decides for itself, since its overlap rule may forbid a tick.
             Action::FireTimer(name) if address.kind().family() != Family::Timer => {
@@ -44,21 +44,23 @@ impl Batch<'_> {
             }
             Action::RetryMessage(number) => self.retry_message(*number, found)?,
             Action::DiscardMessage(number) => self.discard_message(*number, found)?,
-            _ => decision = self.tell(|behavior, turn| behavior.obey(order.clone(), turn))?,
+            _ => decision = self.tell(|behavior, turn| behavior.obey(instruction.clone(), turn))?,
         }
-        self.audit(&order, None);
+        self.audit(&instruction, None);
         Ok(decision)
     }
 
-    /// The failing message that an order names, without the record of its failures.
-    fn failing_message(&self, number: u64, found: Found) -> Result<Mail, Error> {
+    /// The failing message that an instruction names, without the record of its failures.
+    fn failing_message(&self, number: u64, found: Found) -> Result<StoredMessage, Error> {
         let key = self.message_key(number);
         // One that was handled in this very batch is still in the store.
         let is_deletion = |change: &RowChange| matches!(change, RowChange::Delete(gone) if **gone == *key);
         let was_handled = self.commit.write.rows.iter().any(is_deletion);
-        let mail: Option<Mail> = found?.map(|row| wire::decode(&row, "a message")).transpose()?;
-        match mail {
-            Some(mail) if mail.trouble.is_some() && !was_handled => Ok(Mail { trouble: None, ..mail }),
+        let stored: Option<StoredMessage> = found?.map(|row| wire::decode(&row, "a message")).transpose()?;
+        match stored {
+            Some(stored) if stored.trouble.is_some() && !was_handled => {
+                Ok(StoredMessage { trouble: None, ..stored })
+            }
             _ => {
                 let reason = format!("it has no failing message {number}; it may have been handled");
                 Err(Error::refused(self.address, reason))
@@ -67,10 +69,10 @@ impl Batch<'_> {
     }
 
     fn retry_message(&mut self, number: u64, found: Found) -> Result<(), Error> {
-        let (mail, key) = (self.failing_message(number, found)?, Vec::from(self.message_key(number)));
+        let (stored, key) = (self.failing_message(number, found)?, Vec::from(self.message_key(number)));
         let is_this = |pending: &Pending| matches!(&pending.origin, Origin::Inbox { key: queued, .. } if *queued == key);
         if !self.queue.iter().any(is_this) {
-            self.change_row(RowChange::Put(key, wire::encode(&mail)));
+            self.change_row(RowChange::Put(key, wire::encode(&stored)));
         }
         self.release.rewind_inbox = true;
         Ok(())
@@ -79,9 +81,9 @@ impl Batch<'_> {
     fn discard_message(&mut self, number: u64, found: Found) -> Result<(), Error> {
         let key = self.message_key(number).into();
         match self.failing_message(number, found) {
-            Ok(mail) => self.consume(
+            Ok(stored) => self.consume(
                 key,
-                mail,
+                stored,
                 Some(Error::refused(self.address, "an operator discarded the message")),
             ),
             // It is damaged, so there is no telling who waits for its answer.

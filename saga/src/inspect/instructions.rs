@@ -1,6 +1,6 @@
-//! Judging an operator's order from the store, without carrying it out.
+//! Judging an operator's instruction from the store, without carrying it out.
 
-use redrive_core::message::{Action, Content, Mail, Order};
+use redrive_core::message::{Action, Body, Instruction, StoredMessage};
 use redrive_core::rows::{self, Space};
 use redrive_core::store::{self, Epoch, Reader};
 use redrive_core::{Address, Error, Limits, Timestamp, wire};
@@ -9,7 +9,7 @@ use super::{load_journal, load_machine};
 use crate::decide::{Decided, Decider, check_unpaused};
 use crate::machine::{Journal, Machine, Stamp};
 
-/// How many of a run's latest messages are searched for an order that ends its pause.
+/// How many of a run's latest messages are searched for an instruction that ends its pause.
 const MESSAGES_SEARCHED: usize = 256;
 
 /// With no engine running, orders wait in the run's inbox. An action that follows a `resume` there
@@ -24,9 +24,9 @@ async fn anticipate_resume(
     }
     let inbox = rows::all_owned(Space::Inbox, address);
     for row in store.rows(inbox, store::Order::Descending, MESSAGES_SEARCHED).await?.items {
-        let mail: Mail = wire::decode(&row.value, "a message")?;
-        if let Content::Order(Order { action: action @ (Action::Pause | Action::Resume), .. }) =
-            mail.letter.content
+        let stored: StoredMessage = wire::decode(&row.value, "a message")?;
+        if let Body::Instruction(Instruction { action: action @ (Action::Pause | Action::Resume), .. }) =
+            stored.message.body
         {
             machine.pause.own = action == Action::Pause;
             break;
@@ -35,8 +35,12 @@ async fn anticipate_resume(
     Ok(())
 }
 
-/// Fails as the run at `address` would if it were given `order` now. It changes nothing.
-pub async fn check_order(store: &dyn Reader, address: &Address, order: Order) -> Result<(), Error> {
+/// Fails as the run at `address` would if it were given `instruction` now. It changes nothing.
+pub async fn check_instruction(
+    store: &dyn Reader,
+    address: &Address,
+    instruction: Instruction,
+) -> Result<(), Error> {
     let Journal { shapes, machine } = load_journal(store, address).await?;
     let mut machine = machine.ok_or_else(|| Error::not_found(address))?;
     anticipate_resume(store, address, &mut machine).await?;
@@ -52,7 +56,7 @@ pub async fn check_order(store: &dyn Reader, address: &Address, order: Order) ->
         random: &|| 0,
         decided: Decided::default(),
     }
-    .obey(order)
+    .obey(instruction)
 }
 
 /// Fails if `action` would be held up by a pause that the run's own answer could not name. The
