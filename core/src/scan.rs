@@ -318,9 +318,10 @@ impl<'a, C: Cursor> Scan<'a, C> {
             just_after(&first_damaged)
         } else {
             on_damage(Damage::Stretch(error));
-            let last = self.find(Edge::OfDamaged).await?.max(start);
+            let last = self.find(Edge::OfDamaged).await?;
             let is_endless = last.len() >= LONGEST_KEY || last.ends_with(&BEYOND_ANY_KEY);
-            if is_endless { KeyRange::prefix(&last).end } else { just_after(&last) }
+            let past = if is_endless { KeyRange::prefix(&last).end } else { just_after(&last) };
+            past.max(just_after(&start))
         };
         if let Some(keys) = self.cursor.keys() {
             keys.start = resume;
