@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use redrive_core::host::{Catalog, Factory};
-use redrive_core::{Limits, ProjectionKind};
+use redrive_core::host::{Catalog, Factory, Link};
+use redrive_core::{Clock, ProjectionKind};
 use redrive_durable_state::RecordKind;
-use redrive_saga::{Definition, Sagas};
+use redrive_saga::{DeclaredThrottles, Definition, Sagas};
 use redrive_timers::TimerKind;
 
 use crate::{Error, Family, Kind};
@@ -16,6 +16,7 @@ use crate::{Error, Family, Kind};
 pub struct Application {
     pub sagas: Vec<Arc<Definition>>,
     pub factories: BTreeMap<Kind, Arc<dyn Factory>>,
+    pub(crate) throttles: DeclaredThrottles,
 }
 
 impl Application {
@@ -43,11 +44,13 @@ impl Application {
         self.add(projection.address().kind().clone(), projection)
     }
 
-    pub(crate) fn into_catalog(self, limits: &Limits) -> Catalog {
+    pub(crate) fn into_catalog(self, clock: Arc<dyn Clock>, link: Link) -> Catalog {
         let mut catalog = Catalog { types: self.factories, families: BTreeMap::new() };
         catalog.types.insert(TimerKind::kind(), Arc::new(TimerKind));
         catalog.families.insert(Family::Record, Arc::new(RecordKind));
-        catalog.families.insert(Family::Saga, Arc::new(Sagas::new(self.sagas, limits)));
+        let sagas = Sagas::new(self.sagas, self.throttles, clock, link);
+        catalog.families.insert(Family::Throttle, sagas.throttles());
+        catalog.families.insert(Family::Saga, Arc::new(sagas));
         catalog
     }
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use redrive_core::host::{self, Interceptor, Link, Surroundings};
 use redrive_core::store::{FileStore, Store};
 use redrive_core::{EntityKind, Limits, ProjectionKind, SystemClock, SystemEntropy, panic};
-use redrive_saga::Definition;
+use redrive_saga::{DeclaredThrottles, Definition};
 
 use crate::admin::Server;
 use crate::application::Application;
 use crate::{
     Clock, DurableState, Engine, Entity, EntityOptions, Entropy, Error, FileOptions, Job, JobSaga, Latest,
-    Limit, Plan, Projection, Role, Saga, View,
+    Limit, Plan, Projection, Role, Saga, Throttle, View,
 };
 
 type Registration = Box<dyn FnOnce(&mut Application, &Limits) -> Result<(), Error> + Send>;
@@ -24,6 +24,7 @@ pub struct Builder {
     link: Unopened,
     registrations: Vec<Registration>,
     limits: Vec<(Limit, usize)>,
+    throttles: Vec<Throttle>,
     clock: Arc<dyn Clock>,
     entropy: Arc<dyn Entropy>,
     file: FileOptions,
@@ -48,6 +49,7 @@ impl Builder {
             link: Unopened(Link::default()),
             registrations: Vec::new(),
             limits: Vec::new(),
+            throttles: Vec::new(),
             clock: Arc::new(SystemClock),
             entropy: Arc::new(SystemEntropy),
             file: FileOptions::default(),
@@ -137,6 +139,13 @@ impl Builder {
         self
     }
 
+    /// Gives the throttle of this name these limits, in place of all that the code declares for it.
+    /// This is for limits that come from configuration.
+    pub fn throttle(mut self, throttle: Throttle) -> Self {
+        self.throttles.push(throttle);
+        self
+    }
+
     /// Replaces the wall clock.
     pub fn clock(self, clock: impl Clock) -> Self {
         Self { clock: Arc::new(clock), ..self }
@@ -185,6 +194,7 @@ impl Builder {
             .sagas
             .iter()
             .try_for_each(|saga| saga.check_callees(&application.sagas, |kind| application.has(kind)))?;
+        application.throttles = DeclaredThrottles::new(&application.sagas, &self.throttles, &limits)?;
         Ok((application, limits))
     }
 
@@ -221,10 +231,10 @@ impl Builder {
         store: Arc<dyn Store>,
         socket: Option<Server>,
     ) -> Result<Engine, Error> {
+        let catalog = application.into_catalog(self.clock.clone(), self.link.0.clone());
         let surroundings =
             Surroundings { clock: self.clock, entropy: self.entropy, limits, interceptor: self.interceptor };
-        host::start(store, surroundings, application.into_catalog(&limits), self.link.0.clone(), socket)
-            .await?;
+        host::start(store, surroundings, catalog, self.link.0.clone(), socket).await?;
         Ok(Engine::new(self.link.0.keeping()))
     }
 }

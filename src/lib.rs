@@ -24,7 +24,7 @@ pub use redrive_durable_state::{
 };
 pub use redrive_saga::{
     Cause, Failure, Job, JobOptions, JobSaga, Outcome, Plan, Retry, Run, RunView, Saga, SagaOptions, Signal,
-    Started, Status, StepContext, StepError, Trigger, Watch,
+    Started, Status, StepContext, StepError, Throttle, Trigger, Watch,
 };
 pub use redrive_timers::{Missed, Overlap, Schedule, TimerInfo, Timers};
 

@@ -24,12 +24,14 @@ pub enum Family {
     Timer,
     /// Projections and views.
     Projection,
+    /// Throttles.
+    Throttle,
 }
 
 impl Family {
     /// Every family, in the order in which their addresses sort.
     pub const ALL: &[Self] =
-        &[Self::Saga, Self::Entity, Self::State, Self::Record, Self::Timer, Self::Projection];
+        &[Self::Saga, Self::Entity, Self::State, Self::Record, Self::Timer, Self::Projection, Self::Throttle];
 
     /// The family's name in lower case.
     pub fn as_str(self) -> &'static str {
@@ -40,6 +42,7 @@ impl Family {
             Self::Record => "record",
             Self::Timer => "timer",
             Self::Projection => "projection",
+            Self::Throttle => "throttle",
         }
     }
 }

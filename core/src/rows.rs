@@ -26,6 +26,8 @@ pub enum Space {
     Audit = 8,
     /// Nothing, to nothing: an import or a copy into this store has not finished.
     Loading = 9,
+    /// Throttle and part, to its limits, a waiter, a holder or recent starts.
+    Throttle = 10,
 }
 
 /// The start of every key in `space`.

@@ -147,6 +147,7 @@ pub struct Scan<'a, C: Cursor> {
     store: &'a dyn Reader,
     cursor: C,
     page: std::vec::IntoIter<C::Item>,
+    first_limit: usize,
     limit: usize,
     has_read: bool,
     on_damage: Option<OnDamage<'a>>,
@@ -163,11 +164,14 @@ impl<'a> Scan<'a, Rows> {
         Self::new(store, Rows(range, Order::Descending))
     }
 
-    /// Leaves out the rows before `key` that have not been read from the store yet.
-    pub fn skip_to(&mut self, key: Vec<u8>) {
-        let range = &mut self.cursor.0;
-        if key > range.start {
-            range.start = key;
+    /// Leaves out the rows before `key`.
+    pub fn skip_to(&mut self, key: &[u8]) {
+        let before = self.page.as_slice().partition_point(|row| *row.key < *key);
+        self.page.by_ref().take(before).for_each(drop);
+        if *key > *self.cursor.0.start {
+            self.cursor.0.start = key.to_vec();
+            // A reader that jumps wants little of each stretch.
+            self.limit = self.first_limit;
         }
     }
 }
@@ -196,13 +200,22 @@ impl<'a> Scan<'a, Log> {
 impl<'a, C: Cursor> Scan<'a, C> {
     fn new(store: &'a dyn Reader, cursor: C) -> Self {
         let page = Vec::new().into_iter();
-        Self { store, cursor, page, limit: FIRST_PAGE, has_read: false, on_damage: None }
+        Self {
+            store,
+            cursor,
+            page,
+            first_limit: FIRST_PAGE,
+            limit: FIRST_PAGE,
+            has_read: false,
+            on_damage: None,
+        }
     }
 
     /// Sets the size of the first page.
     #[must_use]
     pub fn first_page(self, limit: usize) -> Self {
-        Self { limit: limit.clamp(1, LARGEST_PAGE), ..self }
+        let limit = limit.clamp(1, LARGEST_PAGE);
+        Self { first_limit: limit, limit, ..self }
     }
 
     /// Goes past the rows or heads that the store calls damaged, and tells `on_damage` of each.

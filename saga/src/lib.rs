@@ -7,6 +7,7 @@
 //! - `machine`: a run's state, which is a fold of its journal.
 //! - `decide`: what to add to the journal, worked out without I/O.
 //! - `inspect`: what operators read.
+//! - `throttle`: the queues in which steps and runs wait for permits.
 //! - `run`: what stands between all that and the host.
 
 mod decide;
@@ -15,10 +16,14 @@ mod machine;
 mod plan;
 mod run;
 mod stored;
+mod throttle;
 
 pub use crate::inspect::fit::check_fit;
 pub use crate::inspect::instructions::{check_instruction, check_pauses};
 pub use crate::inspect::narrator::Narrator;
+pub use crate::inspect::throttles::{
+    ThrottleHolder, ThrottleInfo, check_throttle_action, throttles, verify_throttle_row,
+};
 pub use crate::inspect::{HistoryEntry, NodeState, PlanNode, RunDetail, inspect};
 pub use crate::plan::builder::{
     AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, Plan, StepBuilder, WaitBuilder,
@@ -29,9 +34,12 @@ pub use crate::plan::retry::Retry;
 pub use crate::plan::saga::{Saga, SagaOptions};
 pub use crate::plan::signal::Signal;
 pub use crate::plan::step::{StepContext, StepError, StepFn, UndoFn};
+pub use crate::plan::throttle::Throttle;
 pub use crate::run::handle::{Run, RunView, Started, Watch};
 pub use crate::run::sagas::Sagas;
 pub use crate::run::target::{SagaTarget, SignalMessage, StartMessage};
 pub use crate::stored::outcome::{Cause, Failure, Outcome, Status, Trigger};
 pub use crate::stored::shape::{NodeRole, Shape};
 pub use crate::stored::summary::Summary;
+pub use crate::throttle::declared::Declared as DeclaredThrottles;
+pub use crate::throttle::owner::Throttles;

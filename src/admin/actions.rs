@@ -73,6 +73,7 @@ impl Admin {
                 let gone = || Error::refused(address, format!("it has no timer {name:?}; it may have fired"));
                 timer.map(drop).ok_or_else(gone)
             }
+            (Family::Throttle, _) => redrive_saga::check_throttle_action(store, address, action).await,
             (Family::Saga, _) => {
                 redrive_saga::check_instruction(
                     store,

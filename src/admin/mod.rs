@@ -16,6 +16,7 @@ mod runs;
 #[cfg_attr(unix, path = "socket/mod.rs")]
 #[cfg_attr(not(unix), path = "socket/absent.rs")]
 mod socket;
+mod throttles;
 mod timers;
 mod verify;
 
@@ -24,9 +25,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redrive_core::host::Link;
-pub use redrive_core::message::Action;
+pub use redrive_core::message::{Action, ThrottleLimits};
 use redrive_core::store::{FileStore, Reader, Store};
-pub use redrive_saga::{HistoryEntry, NodeRole, NodeState, PlanNode, RunDetail};
+pub use redrive_saga::{
+    HistoryEntry, NodeRole, NodeState, PlanNode, RunDetail, ThrottleHolder, ThrottleInfo,
+};
 
 pub use self::actions::ActionRecord;
 pub use self::activity::Activity;

@@ -250,6 +250,8 @@ impl Verifier<'_> {
             wire::decode::<Answer>(&row.value, "a remembered answer")?;
         } else if is(Space::View) {
             check_payload(&wire::decode(&row.value, "a view's row")?, "a view's row")?;
+        } else if is(Space::Throttle) {
+            redrive_saga::verify_throttle_row(self.store, row).await?;
         } else if is(Space::Audit) {
             wire::decode::<Audited>(&row.value, "the record of an action")?;
         } else if row.key == *marker_key() {
@@ -267,7 +269,7 @@ fn owner(row: &Row) -> Option<Address> {
     if in_space(row, Space::Due) {
         return rows::parse_due(&row.key).ok().map(|(_, owner, _)| owner);
     }
-    let owned = [Space::Inbox, Space::Timer, Space::Snapshot, Space::Once, Space::View];
+    let owned = [Space::Inbox, Space::Timer, Space::Snapshot, Space::Once, Space::View, Space::Throttle];
     let (owner, _) =
         rows::owner_of(&row.key).ok().filter(|_| owned.iter().any(|space| in_space(row, *space)))?;
     Some(owner)

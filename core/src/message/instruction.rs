@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::ThrottleLimits;
 use crate::{Address, Payload, Timestamp};
 
 /// An operator's action, and why it was taken.
@@ -15,7 +16,7 @@ pub struct Instruction {
     pub reason: Option<String>,
 }
 
-/// What an operator can do to a run, a timer, a projection or an entity.
+/// What an operator can do to a run, a timer, a projection, a throttle or an entity.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -26,7 +27,7 @@ pub enum Action {
     Skip,
     /// Undo a run, or cancel a named timer.
     Cancel,
-    /// Start nothing new in a run, a recurring timer or a projection.
+    /// Start nothing new in a run, a recurring timer or a projection, or admit nothing through a throttle.
     Pause,
     /// End a pause.
     Resume,
@@ -51,6 +52,10 @@ pub enum Action {
     RetryMessage(u64),
     /// Remove the message with this number. If it asked for an answer, that is a refusal.
     DiscardMessage(u64),
+    /// Give a throttle these limits, across restarts, in place of those that the application gives it.
+    Override(ThrottleLimits),
+    /// Give a throttle the application's limits again.
+    ClearOverride,
 }
 
 impl fmt::Display for Action {
@@ -69,6 +74,8 @@ impl fmt::Display for Action {
             Self::CancelTimer(name) => write!(f, "cancel timer {name:?}"),
             Self::RetryMessage(number) => write!(f, "retry message {number}"),
             Self::DiscardMessage(number) => write!(f, "discard message {number}"),
+            Self::Override(limits) => write!(f, "override with {limits}"),
+            Self::ClearOverride => f.write_str("clear override"),
         }
     }
 }

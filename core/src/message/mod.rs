@@ -1,10 +1,12 @@
 //! The one message: a stored row for an address. Also the timer, which is a row to oneself.
 
 mod instruction;
+mod throttle_limits;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::instruction::{Action, Audited, Instruction};
+pub use self::throttle_limits::ThrottleLimits;
 use crate::store::Epoch;
 use crate::{Address, Error, Kind, Limit, Limits, Payload, Timestamp};
 

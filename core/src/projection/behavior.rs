@@ -52,8 +52,8 @@ impl Factory for ProjectionKind {
         Box::new(Follower { kind: self.clone(), progress: Progress::default(), page: PageInHand::None })
     }
 
-    fn resident(&self) -> Option<Address> {
-        Some(self.address.clone())
+    fn residents(&self) -> Vec<Address> {
+        vec![self.address.clone()]
     }
 }
 

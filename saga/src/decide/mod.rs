@@ -1,6 +1,7 @@
 //! Deciding what a run does next. It has no I/O and no clock: it is given the time, and yields
 //! entries to record, messages to send and attempts to launch once those entries are on disk.
 
+mod admission;
 mod advance;
 mod family;
 mod instructions;
@@ -8,14 +9,16 @@ mod pause;
 mod results;
 mod signals;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::time::Duration;
 
 use redrive_core::message::EncodedMessage;
-use redrive_core::store::StoreError;
+use redrive_core::store::{RowChange, StoreError};
 use redrive_core::{Address, Error, Limits, Timestamp, panic};
 
-pub(crate) use self::advance::{Halt, Permits};
+pub(crate) use self::admission::Permits;
+pub(crate) use self::advance::Halt;
 pub(crate) use self::pause::check_unpaused;
 use crate::Failure;
 use crate::machine::{Machine, Stamp, Thread};
@@ -41,6 +44,12 @@ pub(crate) struct Decided {
     data_bytes: usize,
     pub(crate) messages: Vec<EncodedMessage>,
     pub(crate) launches: Vec<Launch>,
+    /// Changes to its rows among the throttles'.
+    pub(crate) rows: Vec<RowChange>,
+    /// The threads that have asked, in the last round of advancing, to stay in their queues.
+    still_queued: BTreeSet<ThreadId>,
+    /// The run as a whole has been given its permits.
+    pub(crate) admits_run: bool,
     /// The run is to be removed.
     pub(crate) forget: bool,
     /// The machine refused an entry, which only a state that no true journal gives can cause.

@@ -11,6 +11,7 @@ use crate::inspect::MOST_LISTED;
 use crate::machine::{Journal, Machine, Phase, Stamp, Thread};
 use crate::stored::journal::{self, Entry};
 use crate::stored::shape::NodeId;
+use crate::stored::throttle::Standing;
 use crate::{HistoryEntry, NodeRole, NodeState, PlanNode};
 
 /// Replays a whole journal, and takes notes as it goes.
@@ -95,6 +96,9 @@ fn describe(entry: &Entry, machine: &Machine) -> Option<Description> {
         Entry::Hastened(_) => says("operator", Some("fire timer".to_owned())),
         Entry::ParentPaused(true) => says("parent paused", None),
         Entry::ParentPaused(false) => says("parent resumed", None),
+        Entry::Standing { standing: Some(Standing::Queued(queued)), .. } => {
+            says("queued", Some(format!("for {} {:?}", queued.throttle.kind().name(), queued.throttle.id())))
+        }
         Entry::UndoingDue(trigger) => says("undoing held up", Some(trigger.to_string())),
         _ => return None,
     })

@@ -4,6 +4,7 @@ pub(crate) mod fit;
 mod history;
 pub(crate) mod instructions;
 pub(crate) mod narrator;
+pub(crate) mod throttles;
 
 use std::sync::Arc;
 
@@ -53,6 +54,8 @@ pub struct RunDetail {
     pub signals: Vec<String>,
     /// Each signal that has unread values, and how many. A finished run will never read them.
     pub unread_signals: Vec<(String, usize)>,
+    /// The throttles in whose queues it waits.
+    pub waiting_for: Vec<Address>,
     /// The nodes of the plan that it follows, each before those inside it.
     pub plan: Vec<PlanNode>,
     /// The last 1,000 things that happened, oldest first.
@@ -152,7 +155,7 @@ pub struct HistoryEntry {
 }
 
 /// Shows on `node` that `thread` stands there.
-fn place(thread: &Thread, node: &mut PlanNode) {
+fn place(thread: &Thread, is_queued: bool, node: &mut PlanNode) {
     let (state, until) = match (&thread.phase, &thread.work) {
         (Phase::Idle, _) => return,
         (_, work)
@@ -161,6 +164,7 @@ fn place(thread: &Thread, node: &mut PlanNode) {
             (NodeState::Stuck, None)
         }
         (Phase::Failed(_), _) => (NodeState::Failed, None),
+        _ if is_queued => (NodeState::Waiting, None),
         (Phase::Waiting(until), _) => (NodeState::Waiting, *until),
         (Phase::Forked(fork), _) => {
             node.progress = Some((fork.begun.saturating_sub(fork.open), fork.total));
@@ -194,8 +198,9 @@ pub(crate) async fn replay_whole(store: &dyn Reader, address: &Address) -> Resul
 pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail, Error> {
     let (head, Historian { journal, mut plan, history, dropped }) = replay_whole(store, address).await?;
     let machine = journal.machine.ok_or_else(|| Error::not_found(address))?;
-    for thread in machine.threads.values() {
-        place(thread, &mut plan[thread.at as usize]);
+    for (id, thread) in &machine.threads {
+        let is_queued = machine.awaits_admission() || machine.queued(*id).is_some();
+        place(thread, is_queued, &mut plan[thread.at as usize]);
     }
     let (summary, identity) = (machine.summary(), &machine.identity);
     Ok(RunDetail {
@@ -214,6 +219,7 @@ pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail,
         children: machine.all_children(address).take(MOST_LISTED).collect(),
         signals: machine.shape.signals().into_iter().map(str::to_owned).collect(),
         unread_signals: machine.unread_counts(),
+        waiting_for: machine.waiting_for(),
         plan,
         history: history.into(),
         earlier_history: dropped,

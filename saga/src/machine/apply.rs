@@ -128,6 +128,7 @@ impl Machine {
             Entry::ParentPaused(paused) => self.set_pause(self.pause.own, *paused),
             Entry::UndoingDue(trigger) => self.pause.undoing_due = Some(trigger.clone()),
             Entry::SignalRefused { .. } => self.refused_signals = self.refused_signals.saturating_add(1),
+            Entry::Standing { thread, standing } => self.stand(*thread, standing.as_ref(), stamp),
             Entry::Hastened(horizon) => self.hasten(*horizon, stamp.time),
         }
         Some(())

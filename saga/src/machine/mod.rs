@@ -6,6 +6,7 @@ mod apply;
 mod invariants;
 mod place;
 mod replay;
+mod standing;
 mod status;
 mod walk;
 
@@ -21,6 +22,7 @@ pub(crate) use self::replay::Journal;
 use crate::stored::instance::Instance;
 use crate::stored::journal::{Identity, Received, ThreadId};
 use crate::stored::shape::{NodeId, Shape};
+use crate::stored::throttle::Standing;
 use crate::{Failure, Trigger};
 
 /// Rises with each change to [`Machine`] or its parts. A snapshot is only a cache of the journal,
@@ -57,6 +59,8 @@ pub(crate) struct Machine {
     pub(crate) pause: Pause,
     pub(crate) blocked: Option<String>,
     pub(crate) reported: Option<Failure>,
+    /// Each thread that waits for a throttle or holds one, and the run as a whole if it does.
+    pub(crate) standings: BTreeMap<ThreadId, Standing>,
     /// Left out of snapshots, which would otherwise grow with every turn of a loop. A run that
     /// was restored from one replays its whole journal if it has to compensate.
     #[serde(skip)]

@@ -71,7 +71,7 @@ impl Machine {
                     matches!(thread.phase, Phase::Waiting(_) | Phase::Forked(_))
                         || thread.work.is_some() && !self.is_step(thread)
                 };
-                if self.threads.values().all(|thread| waits(thread)) {
+                if self.threads.iter().all(|(id, thread)| waits(thread) || self.is_throttled(*id)) {
                     Status::Waiting
                 } else {
                     Status::Running

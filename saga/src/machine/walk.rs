@@ -63,6 +63,7 @@ impl Machine {
             pause: Pause::default(),
             blocked: None,
             reported: None,
+            standings: BTreeMap::new(),
             past: Some(Past::default()),
         };
         machine.identity.input.drop_copy();

@@ -8,9 +8,9 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use redrive_core::message::EncodedMessage;
 use redrive_core::{Error, Family, Kind, Limits, Payload, Timestamp};
-use tokio::sync::Semaphore;
 
 use crate::plan::builder::Formats;
+use crate::plan::throttle::Needs;
 use crate::stored::shape::{NodeId, Shape, Subject};
 use crate::{Failure, NodeRole, Retry, StepContext, StepError};
 
@@ -56,7 +56,7 @@ pub(crate) struct StepCode {
     pub(crate) settle: Option<Duration>,
     pub(crate) at_most_once: bool,
     pub(crate) fresh_data: bool,
-    pub(crate) permits: Option<Arc<Semaphore>>,
+    pub(crate) needs: Needs,
 }
 
 /// Of an `ask` or a `child`.

@@ -1,5 +1,6 @@
 //! A saga as one build has it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,8 @@ use redrive_core::message::Body;
 use redrive_core::{Error, Family, Format, Kind, Limits, Payload, Storable};
 
 use crate::plan::builder::Compiled;
-use crate::plan::code::{Check, Look};
+use crate::plan::code::{Check, Code, Look};
+use crate::plan::throttle::{Need, Needs, Throttling};
 use crate::{NodeRole, Plan, Saga};
 
 type SameInput = Box<dyn Fn(&Payload, &Payload) -> Result<bool, Error> + Send + Sync>;
@@ -16,12 +18,28 @@ fn check<T: Storable>(format: Format<T>) -> Check {
     Box::new(move |stored| format.read(stored).map(drop))
 }
 
+fn look<T: Storable, R: 'static>(format: &Format<T>, look: Box<dyn Fn(&T) -> R + Send + Sync>) -> Look<R> {
+    let format = format.clone();
+    Box::new(move |stored, _| Ok(look(&format.read(stored)?)))
+}
+
+fn needs<T: Storable>(throttling: Throttling<T>, input: &Format<T>) -> Needs {
+    let head_start = throttling.head_start.map(|head_start| look(input, head_start));
+    let mut needs = Needs { list: Vec::new(), head_start };
+    for (throttle, key) in throttling.throttles {
+        needs.add(Need::of(throttle, key.map(|key| look(input, key))));
+    }
+    needs
+}
+
 /// A saga's plan and options, checked and with their types erased.
 pub struct Definition {
     pub(crate) name: &'static str,
     pub(crate) plan: Compiled,
     pub(crate) deadline: Option<Duration>,
     pub(crate) forget_after: Option<Duration>,
+    /// The throttles of a whole run.
+    pub(crate) needs: Needs,
     /// Makes the first data from the input.
     pub(crate) first_data: Look<Payload>,
     pub(crate) check_input: Check,
@@ -45,6 +63,7 @@ impl Definition {
             plan: plan.compile()?,
             deadline: options.deadline,
             forget_after: options.forget_after,
+            needs: needs(options.throttling, &input),
             check_input: check(input.clone()),
             check_data: check(data.clone()),
             first_data: Box::new(move |stored, limits| {
@@ -63,6 +82,15 @@ impl Definition {
     /// The stored type.
     pub fn kind(&self) -> Kind {
         Kind::new(Family::Saga, self.name)
+    }
+
+    /// The throttles of each step, retired ones included, in the order of the steps' names.
+    pub(crate) fn step_needs(&self) -> impl Iterator<Item = &Needs> {
+        let nodes: BTreeMap<_, _> = self.plan.library.nodes.iter().collect();
+        nodes.into_values().filter_map(|declared| match &declared.code {
+            Code::Step(step) => Some(&step.needs),
+            _ => None,
+        })
     }
 
     /// Fails if a run could not decode what `body` holds.

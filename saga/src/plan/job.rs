@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use redrive_core::{Format, Storable};
 
-use crate::{Plan, Retry, Saga, SagaOptions, StepContext, StepError};
+use crate::plan::throttle::Throttling;
+use crate::{Plan, Retry, Saga, SagaOptions, StepContext, StepError, Throttle};
 
 /// One async function that is run now or later, at least once, with retries.
 ///
@@ -50,12 +51,19 @@ pub struct JobOptions<J: Job> {
     retry: Retry,
     timeout: Option<Duration>,
     max_concurrent: Option<usize>,
+    throttling: Throttling<J::Input>,
     saga: SagaOptions<JobSaga<J>>,
 }
 
 impl<J: Job> Default for JobOptions<J> {
     fn default() -> Self {
-        Self { retry: Retry::default(), timeout: None, max_concurrent: None, saga: SagaOptions::default() }
+        Self {
+            retry: Retry::default(),
+            timeout: None,
+            max_concurrent: None,
+            throttling: Throttling::default(),
+            saga: SagaOptions::default(),
+        }
     }
 }
 
@@ -79,6 +87,29 @@ impl<J: Job> JobOptions<J> {
     /// should set it.
     pub fn forget_after(self, retention: Duration) -> Self {
         Self { saga: self.saga.forget_after(retention), ..self }
+    }
+
+    /// Has each attempt wait for a permit of `throttle`.
+    pub fn throttle(mut self, throttle: Throttle) -> Self {
+        self.throttling.throttles.push((throttle, None));
+        self
+    }
+
+    /// Like [`throttle`](Self::throttle), under a key such as a tenant's id. Keys take turns, and each
+    /// can have a limit of its own.
+    pub fn throttle_by(
+        mut self,
+        throttle: Throttle,
+        key: impl Fn(&J::Input) -> String + Send + Sync + 'static,
+    ) -> Self {
+        self.throttling.throttles.push((throttle, Some(Box::new(key))));
+        self
+    }
+
+    /// Has the job queue, within its key, as if it had come this much earlier.
+    pub fn priority(mut self, head_start: impl Fn(&J::Input) -> Duration + Send + Sync + 'static) -> Self {
+        self.throttling.head_start = Some(Box::new(head_start));
+        self
     }
 
     /// How the input is stored.
@@ -106,6 +137,15 @@ impl<J: Job> Saga for JobSaga<J> {
         let mut step = plan.step("run", Self::run).retry(options.retry);
         if let Some(timeout) = options.timeout {
             step = step.timeout(timeout);
+        }
+        for (throttle, key) in options.throttling.throttles {
+            step = match key {
+                Some(key) => step.throttle_by(throttle, key),
+                None => step.throttle(throttle),
+            };
+        }
+        if let Some(head_start) = options.throttling.head_start {
+            step = step.priority(head_start);
         }
         if let Some(count) = options.max_concurrent {
             step.max_concurrent(count);

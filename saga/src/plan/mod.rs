@@ -8,3 +8,4 @@ pub(crate) mod retry;
 pub(crate) mod saga;
 pub(crate) mod signal;
 pub(crate) mod step;
+pub(crate) mod throttle;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use redrive_core::{Family, Format, Kind, Storable};
 
-use crate::Plan;
+use crate::plan::throttle::Throttling;
+use crate::{Plan, Throttle};
 
 /// Work in steps that either completes, is undone, or says that it needs a person.
 ///
@@ -56,13 +57,20 @@ pub(crate) fn kind_of<S: Saga>() -> Kind {
 pub struct SagaOptions<S: Saga> {
     pub(crate) deadline: Option<Duration>,
     pub(crate) forget_after: Option<Duration>,
+    pub(crate) throttling: Throttling<S::Input>,
     pub(crate) input: Format<S::Input>,
     pub(crate) data: Format<S::Data>,
 }
 
 impl<S: Saga> Default for SagaOptions<S> {
     fn default() -> Self {
-        Self { deadline: None, forget_after: None, input: Format::json(), data: Format::json() }
+        Self {
+            deadline: None,
+            forget_after: None,
+            throttling: Throttling::default(),
+            input: Format::json(),
+            data: Format::json(),
+        }
     }
 }
 
@@ -77,6 +85,30 @@ impl<S: Saga> SagaOptions<S> {
     /// then be used again. By default finished runs are kept.
     pub fn forget_after(self, retention: Duration) -> Self {
         Self { forget_after: Some(retention), ..self }
+    }
+
+    /// Has each run wait for a permit of `throttle` before it begins, and hold that until it has
+    /// finished, also while it sleeps, is stuck or is paused.
+    pub fn throttle(mut self, throttle: Throttle) -> Self {
+        self.throttling.throttles.push((throttle, None));
+        self
+    }
+
+    /// Like [`throttle`](Self::throttle), under a key such as a tenant's id. Keys take turns, and each
+    /// can have a limit of its own.
+    pub fn throttle_by(
+        mut self,
+        throttle: Throttle,
+        key: impl Fn(&S::Input) -> String + Send + Sync + 'static,
+    ) -> Self {
+        self.throttling.throttles.push((throttle, Some(Box::new(key))));
+        self
+    }
+
+    /// Has the run queue, within its key, as if it had come this much earlier.
+    pub fn priority(mut self, head_start: impl Fn(&S::Input) -> Duration + Send + Sync + 'static) -> Self {
+        self.throttling.head_start = Some(Box::new(head_start));
+        self
     }
 
     /// How the input is stored.

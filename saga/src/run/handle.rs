@@ -36,6 +36,8 @@ pub struct RunView<D> {
     pub paused: bool,
     /// Each signal that has unread values, and how many. A finished run will never read them.
     pub unread_signals: Vec<(String, usize)>,
+    /// The throttles in whose queues it waits. A named one's id is its name.
+    pub waiting_for: Vec<Address>,
 }
 
 /// A way to reach one run of a saga or a job. It is cheap to make, and does nothing until used.
@@ -164,6 +166,7 @@ fn view<S: Saga>(report: &Report) -> Result<RunView<S::Data>, Error> {
         outcome: report.outcome.clone(),
         paused: report.paused,
         unread_signals: report.unread_signals.clone(),
+        waiting_for: report.waiting_for.clone(),
     })
 }
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redrive_core::{Error, Family, Kind};
-use tokio::sync::Semaphore;
 
 use crate::Definition;
 use crate::plan::code::Binding;
@@ -12,10 +11,11 @@ use crate::run::attempt::Unstored;
 use crate::run::telemetry::{StepMetrics, StuckRuns};
 use crate::run::watchers::Watchers;
 use crate::stored::shape::Shapes;
+use crate::throttle::queues::Queues;
 
 /// What the runs of every type share. It lasts as long as the node.
+#[derive(Default)]
 pub(crate) struct Shared {
-    pub(crate) steps: Arc<Semaphore>,
     pub(crate) watchers: Watchers,
     pub(crate) unstored: Unstored,
     pub(crate) stuck: StuckRuns,
@@ -23,12 +23,14 @@ pub(crate) struct Shared {
 
 /// One saga type in one tenure: its definition, joined to the shapes that are stored.
 pub(crate) struct Runtime {
+    pub(crate) name: Arc<str>,
     /// The definition and the number of its shape, unless the type is not registered.
     pub(crate) current: Option<(Arc<Definition>, u32)>,
     pub(crate) shapes: Arc<Shapes>,
     /// For each shape, its code or why this build has none.
     pub(crate) bindings: BTreeMap<u32, Result<Binding, String>>,
     pub(crate) metrics: Arc<StepMetrics>,
+    pub(crate) queues: Arc<Queues>,
     pub(crate) shared: Arc<Shared>,
 }
 
@@ -37,6 +39,7 @@ impl Runtime {
         name: &str,
         current: Option<(Arc<Definition>, u32)>,
         shapes: Shapes,
+        queues: Arc<Queues>,
         shared: Arc<Shared>,
     ) -> Self {
         let definition = current.as_ref().map(|(definition, _)| definition);
@@ -47,7 +50,9 @@ impl Runtime {
         Self {
             bindings: shapes.iter().map(|(number, shape)| (*number, bind(shape))).collect(),
             metrics: Arc::new(StepMetrics::new(definition.map_or("", |definition| definition.name))),
+            name: name.into(),
             current,
+            queues,
             shapes: Arc::new(shapes),
             shared,
         }

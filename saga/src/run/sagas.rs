@@ -5,25 +5,30 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use parking_lot::RwLock;
-use redrive_core::host::{Behavior, Factory};
+use redrive_core::host::{Behavior, Factory, Link};
 use redrive_core::query::id_range;
 use redrive_core::scan::Scan;
 use redrive_core::store::{Epoch, KeyRange, Reader, RowChange, Store, Write};
-use redrive_core::{Address, Error, Family, Kind, Limit, Limits};
-use tokio::sync::Semaphore;
+use redrive_core::{Address, Clock, Error, Family, Kind};
 
 use crate::run::driver::Driver;
+use crate::run::driver::throttles::deliver;
 use crate::run::runtime::{Runtime, Shared};
 use crate::run::telemetry;
 use crate::stored::shape::{Shapes, StoredShape};
-use crate::{Definition, Status, Summary};
+use crate::throttle::declared::Declared;
+use crate::throttle::queues::Queues;
+use crate::{Definition, Status, Summary, Throttles};
 
 /// Every saga type on one node. Runs of types that this build lacks still take signals and
 /// instructions, which need no code.
 pub struct Sagas {
     definitions: BTreeMap<&'static str, Arc<Definition>>,
     pub(crate) shared: Arc<Shared>,
-    /// By the type's name, as of the start of the tenure.
+    declared: Declared,
+    throttles: Arc<Throttles>,
+    clock: Arc<dyn Clock>,
+    /// By the type's name, as of the start of the tenure. The empty name stands for any unknown type.
     runtimes: RwLock<BTreeMap<String, Arc<Runtime>>>,
 }
 
@@ -37,26 +42,34 @@ struct Preparation {
 
 impl Sagas {
     /// The family with these types registered.
-    pub fn new(definitions: Vec<Arc<Definition>>, limits: &Limits) -> Self {
+    pub fn new(
+        definitions: Vec<Arc<Definition>>,
+        declared: Declared,
+        clock: Arc<dyn Clock>,
+        link: Link,
+    ) -> Self {
         telemetry::register(definitions.iter().map(|definition| definition.name));
-        let shared = Arc::new(Shared {
-            steps: Arc::new(Semaphore::new(limits.get(Limit::Steps))),
-            watchers: Default::default(),
-            unstored: Default::default(),
-            stuck: Default::default(),
-        });
         let definitions = definitions.into_iter().map(|definition| (definition.name, definition)).collect();
-        Self { definitions, shared, runtimes: RwLock::default() }
+        let throttles = Arc::new(Throttles::new(link, deliver));
+        Self { definitions, shared: Arc::default(), declared, throttles, clock, runtimes: RwLock::default() }
+    }
+
+    /// The family of the throttles that these sagas take.
+    pub fn throttles(&self) -> Arc<Throttles> {
+        self.throttles.clone()
     }
 
     async fn prepare(&self, store: &dyn Store, epoch: Epoch) -> Result<Vec<Address>, Error> {
         let mut stored = StoredShape::load(store, None).await?;
-        for name in self.definitions.keys() {
+        for name in self.definitions.keys().chain([&""]) {
             stored.entry((*name).to_owned()).or_default();
         }
         let (mut preparation, mut runtimes) = (Preparation::default(), BTreeMap::new());
+        let queues = Arc::new(
+            Queues::load(store, epoch, &self.declared, &self.clock, &mut preparation.changes).await?,
+        );
         for (name, shapes) in stored {
-            let runtime = self.prepare_type(store, &name, shapes, &mut preparation).await?;
+            let runtime = self.prepare_type(store, &name, shapes, &queues, &mut preparation).await?;
             runtimes.insert(name, Arc::new(runtime));
         }
         if !preparation.changes.is_empty() {
@@ -64,6 +77,7 @@ impl Sagas {
             verdicts.into_iter().collect::<Result<(), _>>()?;
         }
         *self.runtimes.write() = runtimes;
+        self.throttles.install(queues);
         self.shared.unstored.forget_settled(store).await?;
         let mut stuck =
             Scan::heads(store, KeyRange::all(), Summary::mark(Status::Stuck)).passing_damage(&drop);
@@ -78,6 +92,7 @@ impl Sagas {
         store: &dyn Reader,
         name: &str,
         mut stored: BTreeMap<u32, StoredShape>,
+        queues: &Arc<Queues>,
         preparation: &mut Preparation,
     ) -> Result<Runtime, Error> {
         let kind = Kind::new(Family::Saga, name);
@@ -93,7 +108,7 @@ impl Sagas {
             (definition.clone(), number)
         });
         let shapes: Shapes = stored.iter().map(|(number, stored)| (*number, stored.shape.clone())).collect();
-        let runtime = Runtime::new(name, current, shapes, self.shared.clone());
+        let runtime = Runtime::new(name, current, shapes, queues.clone(), self.shared.clone());
 
         let lacks_code = |number: &u32| !stored[number].unused && runtime.bindings[number].is_err();
         let lacking = stored.keys().copied().filter(lacks_code).collect();
@@ -135,12 +150,9 @@ async fn find_runs(
 
 impl Factory for Sagas {
     fn create(&self, address: &Address) -> Box<dyn Behavior> {
-        let name = address.kind().name();
-        let unknown = || Arc::new(Runtime::new(name, None, Shapes::new(), self.shared.clone()));
-        Box::new(Driver::new(
-            self.runtimes.read().get(name).cloned().unwrap_or_else(unknown),
-            address.clone(),
-        ))
+        let runtimes = self.runtimes.read();
+        let runtime = runtimes.get(address.kind().name()).unwrap_or_else(|| &runtimes[""]);
+        Box::new(Driver::new(runtime.clone(), address.clone()))
     }
 
     fn has_code_for(&self, kind: &Kind) -> bool {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::stored::instance::Instance;
 use crate::stored::shape::NodeId;
+use crate::stored::throttle::Standing;
 use crate::{Failure, Trigger};
 
 /// One line of execution: the root, a branch or an item.
@@ -158,6 +159,11 @@ pub(crate) enum Entry {
     SignalRefused {
         signal: String,
         reason: String,
+    },
+    /// Where a thread, or the whole run, now stands with its throttles. The thread may have ended.
+    Standing {
+        thread: ThreadId,
+        standing: Option<Standing>,
     },
 }
 

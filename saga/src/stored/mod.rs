@@ -5,3 +5,4 @@ pub(crate) mod journal;
 pub(crate) mod outcome;
 pub(crate) mod shape;
 pub(crate) mod summary;
+pub(crate) mod throttle;

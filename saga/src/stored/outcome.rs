@@ -128,7 +128,7 @@ pub(crate) fn clipped(mut text: String) -> String {
 pub enum Status {
     /// A step is running, or waits to be tried again.
     Running,
-    /// It waits for a time, a signal, an entity or a child.
+    /// It waits for a time, a signal, an entity, a child or a named throttle.
     Waiting,
     /// It is being undone.
     Compensating,

@@ -60,9 +60,9 @@ pub trait Factory: Any + Send + Sync {
     /// Runs when a tenure has ended.
     fn end_tenure(&self) {}
 
-    /// An address that always has work, and so is woken at the start of each tenure.
-    fn resident(&self) -> Option<Address> {
-        None
+    /// The addresses that always have work, and so are woken at the start of each tenure.
+    fn residents(&self) -> Vec<Address> {
+        Vec::new()
     }
 }
 

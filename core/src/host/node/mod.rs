@@ -5,6 +5,7 @@ mod life;
 mod link;
 
 use std::any::Any;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -17,6 +18,7 @@ use super::behavior::{Call, Factory, Question, Surroundings, unerase};
 use super::shared::{Resources, Stage};
 use super::tenure::Tenure;
 use crate::message::{EncodedMessage, Instruction};
+use crate::scan::Damage;
 use crate::store::{Reader, Store, StoreError};
 use crate::{Address, Error, Kind, Limits};
 
@@ -70,6 +72,18 @@ impl Node {
     /// The damaged rows that this tenure has passed over.
     pub fn damaged(&self) -> Vec<String> {
         self.resources.monitor.damaged()
+    }
+
+    /// Lists damage that a background read has passed over in `place`.
+    pub fn note_damage(&self, place: impl Display, damage: Damage) {
+        self.resources.monitor.note_damage(place, damage);
+    }
+
+    /// Ends the present tenure because `job`, which it cannot do without, has panicked.
+    pub fn start_afresh(&self, job: &str, message: &str) {
+        if let Ok(tenure) = self.tenure() {
+            tenure.die(job, message);
+        }
     }
 
     /// The registered factory of `kind`, as its own type.
@@ -126,24 +140,33 @@ impl Node {
         call: C,
         once: Option<String>,
     ) -> Result<C::Reply, Error> {
+        self.check_address(address)?;
         if let Some(key) = &once {
             self.limits().check_id(key, format_args!("the key of a call to {}", address.kind()))?;
         }
         self.exchange(address, Input::Call(Box::new(call)), once).await
     }
 
+    /// Like [`call`](Self::call), to an address from the store, which today's limits may not allow.
+    pub async fn call_stored<C: Call>(&self, address: &Address, call: C) -> Result<C::Reply, Error> {
+        self.exchange(address, Input::Call(Box::new(call)), None).await
+    }
+
     /// Like [`call`](Self::call), but returns as soon as the call is in the mailbox.
     pub async fn tell(&self, address: &Address, call: impl Call) -> Result<(), Error> {
+        self.check_address(address)?;
         self.enqueue(address, Pending::of_caller(Input::Call(Box::new(call)), None, None)).await
     }
 
     /// The answer to `question`, as of the calls that were made before it.
     pub async fn ask<Q: Question>(&self, address: &Address, question: Q) -> Result<Q::Reply, Error> {
+        self.check_address(address)?;
         self.exchange(address, Input::Question(Box::new(question)), None).await
     }
 
     /// Has an operator's instruction` carried out and recorded.
     pub async fn instruction(&self, address: &Address, instruction: Instruction) -> Result<(), Error> {
+        self.check_address(address)?;
         self.exchange(address, Input::Instruction(Box::new(instruction)), None).await
     }
 
@@ -161,7 +184,6 @@ impl Node {
     }
 
     async fn enqueue(&self, address: &Address, call: Pending) -> Result<(), Error> {
-        self.check_address(address)?;
         self.tenure_of(address)?.enqueue(address, call).await
     }
 }

@@ -56,7 +56,7 @@ impl<'a> Waker<'a> {
     /// Wakes the residents, and every address that is marked as having unconfirmed work.
     pub(super) async fn wake_unconfirmed(&self) {
         let resources = &self.tenure.term.resources;
-        for resident in Vec::from_iter(resources.catalog.factories().filter_map(|factory| factory.resident()))
+        for resident in Vec::from_iter(resources.catalog.factories().flat_map(|factory| factory.residents()))
         {
             self.wake(&resident, Wake::ToLook).await;
         }
@@ -78,14 +78,11 @@ impl<'a> Waker<'a> {
         };
         let mut messages = Scan::rows(resources.reader(), KeyRange::prefix(&rows::key(Space::Inbox)))
             .passing_damage(&on_damage);
-        let mut last_woken = None;
         while let Some(row) = next_with_retries(&mut messages).await {
             match rows::owner_of(&row.key) {
-                Ok((owner, _)) if last_woken.as_ref() == Some(&owner) => {}
                 Ok((owner, _)) => {
-                    messages.skip_to(rows::all_owned(Space::Inbox, &owner).end);
+                    messages.skip_to(&rows::all_owned(Space::Inbox, &owner).end);
                     self.wake(&owner, Wake::ForMessages).await;
-                    last_woken = Some(owner);
                 }
                 Err(error) => on_damage(Damage::Row(error)),
             }

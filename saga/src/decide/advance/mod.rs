@@ -5,30 +5,29 @@ mod work;
 
 use redrive_core::Payload;
 
-use super::{Blocked, Decider, guarded};
+use super::admission::{Admission, Applicant};
+use super::{Blocked, Decider, Permits, guarded};
 use crate::machine::{Mode, Phase, ROOT};
-use crate::plan::code::{Binding, Code, Fold, ForEachCode, Library, Look, StepCode};
+use crate::plan::code::{Binding, Code, Fold, ForEachCode, Library, Look};
+use crate::plan::throttle::Needs;
+use crate::stored::instance::Instance;
 use crate::stored::journal::{Entry, NewData, ThreadId};
 use crate::stored::shape::NodeId;
-use crate::{Failure, NodeRole, Trigger};
+use crate::stored::throttle::WHOLE_RUN;
+use crate::{Definition, Failure, NodeRole, Trigger};
 
 /// A decision ends when it holds this much, so that a loop that never waits still commits and
 /// yields, in bounded memory.
 const MOST_ENTRIES: usize = 10_000;
 const MOST_BYTES: usize = 1 << 20;
 
-/// Says whether an attempt may start now. If not, the run is woken when it may.
-pub(crate) trait Permits {
-    fn acquire(&mut self, thread: ThreadId, node: NodeId, code: &StepCode) -> bool;
-}
-
 /// Why advancing stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Halt {
     /// Everything waits for something that will wake it.
     Settled,
-    /// A step waits for a permit.
-    Queued,
+    /// Something could start, but for a shutdown.
+    Shut,
     /// There is more to do after this commit.
     Unfinished,
     /// It must be rebuilt from its whole journal before it can be undone.
@@ -40,6 +39,8 @@ pub(crate) enum Halt {
 struct Advance<'a, 'd> {
     decider: &'a mut Decider<'d>,
     library: &'a Library,
+    /// The throttles of the whole run.
+    needs: &'a Needs,
     binding: &'a Binding,
     permits: &'a mut dyn Permits,
     halt: Halt,
@@ -48,11 +49,12 @@ struct Advance<'a, 'd> {
 impl Decider<'_> {
     pub(crate) fn advance(
         &mut self,
-        library: &Library,
+        definition: &Definition,
         binding: &Binding,
         permits: &mut dyn Permits,
     ) -> Result<Halt, Blocked> {
-        let halt = Advance { decider: self, library, binding, permits, halt: Halt::Settled }.run();
+        let (library, needs) = (&definition.plan.library, &definition.needs);
+        let halt = Advance { decider: self, library, needs, binding, permits, halt: Halt::Settled }.run();
         self.machine.drop_copies();
         if self.decided.impossible.is_none() {
             debug_assert_eq!(self.machine.check_invariants(), Ok(()));
@@ -66,6 +68,7 @@ impl<'a> Advance<'a, '_> {
         loop {
             let recorded = self.recorded();
             self.halt = Halt::Settled;
+            self.decider.decided.still_queued.clear();
             self.round()?;
             if self.is_full() && self.halt != Halt::Restart {
                 return Ok(Halt::Unfinished);
@@ -105,6 +108,9 @@ impl<'a> Advance<'a, '_> {
         {
             self.decider.record(Entry::UndoingDue(trigger));
         }
+        if !self.admit_run()? {
+            return Ok(());
+        }
         // Nothing acts on the data until every signal that has come is in it. They go in one a
         // round, so that a `wait_until` sees the data after each.
         let folding = self.next_to_fold().is_some() && !paused;
@@ -120,6 +126,26 @@ impl<'a> Advance<'a, '_> {
             self.conclude();
         }
         Ok(())
+    }
+
+    /// Whether the run's own throttles let its threads move.
+    fn admit_run(&mut self) -> Result<bool, Blocked> {
+        let machine = &*self.decider.machine;
+        if !machine.awaits_admission() || machine.mode != Mode::Forward {
+            return Ok(true);
+        }
+        let applicant =
+            Applicant { thread: WHOLE_RUN, instance: Instance::default(), undo: false, needs: self.needs };
+        self.decider.decided.admits_run = !machine.is_paused() && self.admit(&applicant)?;
+        Ok(self.decider.decided.admits_run)
+    }
+
+    fn admit(&mut self, applicant: &Applicant<'_>) -> Result<bool, Blocked> {
+        let admission = self.decider.admit(applicant, self.permits)?;
+        if admission == Admission::Shut {
+            self.halt = Halt::Shut;
+        }
+        Ok(admission == Admission::Admitted)
     }
 
     fn is_past_deadline(&self) -> bool {

@@ -2,8 +2,9 @@
 
 use redrive_core::message::ReplyTo;
 
-use super::{Advance, Halt};
+use super::Advance;
 use crate::StepContext;
+use crate::decide::admission::Applicant;
 use crate::decide::{Blocked, Launch, guarded};
 use crate::machine::Work;
 use crate::plan::code::{CallCode, StepCode};
@@ -44,8 +45,9 @@ impl Advance<'_, '_> {
         if work.not_before.is_some_and(|not_before| not_before > self.decider.now()) {
             return Ok(false);
         }
-        if !self.permits.acquire(id, self.decider.thread(id).at, code) {
-            self.halt = Halt::Queued;
+        let applicant =
+            Applicant { thread: id, instance: work.instance, undo: work.undo.is_some(), needs: &code.needs };
+        if !self.admit(&applicant)? {
             return Ok(false);
         }
         let Some(work) = self.idle_work(id) else { return Ok(false) };

@@ -47,6 +47,10 @@ impl Draft {
         self.fail(&name, reason);
     }
 
+    pub(super) fn name(&self, node: NodeId) -> &str {
+        &self.nodes[node as usize].0.name
+    }
+
     pub(super) fn declared(&mut self, node: NodeId) -> &mut Declared {
         &mut self.nodes[node as usize].1
     }

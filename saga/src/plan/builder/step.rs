@@ -1,17 +1,17 @@
 //! Steps: async work outside the engine.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use redrive_core::{Format, Storable};
-use tokio::sync::Semaphore;
 
 use super::Plan;
 use super::erase::{self, Late};
 use super::fake::Formats;
 use crate::plan::code::{Code, StepCode};
+use crate::plan::throttle::{Need, Needs};
 use crate::stored::shape::NodeId;
-use crate::{Failure, NodeRole, Retry, Saga, StepContext, StepError, StepFn, UndoFn};
+use crate::stored::throttle;
+use crate::{Failure, NodeRole, Retry, Saga, StepContext, StepError, StepFn, Throttle, UndoFn};
 
 impl<S: Saga, D: Storable> Plan<S, D> {
     /// Runs an async method or closure. It is recorded as started before it runs and as confirmed
@@ -41,7 +41,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             settle: None,
             at_most_once: false,
             fresh_data: false,
-            permits: None,
+            needs: Needs::default(),
         };
         let node = self.add(name, NodeRole::Step, Code::Step(Box::new(code)));
         StepBuilder { plan: self, node, output }
@@ -111,12 +111,34 @@ impl<S: Saga, D: Storable, O: Storable> StepBuilder<'_, S, D, O> {
         self.with(|code| code.settle = Some(delay))
     }
 
-    /// Lets at most this many attempts of the step and its undo run at once, across all runs.
+    /// Lets at most this many attempts of the step and its undo run at once, across all runs. It is
+    /// a [`Throttle`] of the step's own.
     pub fn max_concurrent(self, count: usize) -> Self {
         if count == 0 {
             self.plan.draft.fail_at(self.node, "`max_concurrent(0)` would never run it; give 1 or more");
         }
-        self.with(|code| code.permits = Some(Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))))
+        let throttle = throttle::of_step(S::NAME, self.plan.draft.name(self.node));
+        let limits = Throttle::new("").at_once(count).limits;
+        self.with(|code| code.needs.add(Need { throttle, limits, key: None }))
+    }
+
+    /// Has each attempt of the step and its undo wait for a permit of `throttle`. A step can take
+    /// several throttles.
+    pub fn throttle(self, throttle: Throttle) -> Self {
+        self.with(|code| code.needs.add(Need::of(throttle, None)))
+    }
+
+    /// Like [`throttle`](Self::throttle), under a key such as a tenant's id. Keys take turns, and each
+    /// can have a limit of its own.
+    pub fn throttle_by(self, throttle: Throttle, key: impl Fn(&D) -> String + Send + Sync + 'static) -> Self {
+        let key = self.plan.data.look(key);
+        self.with(|code| code.needs.add(Need::of(throttle, Some(key))))
+    }
+
+    /// Has the step queue, within its key, as if it had come this much earlier.
+    pub fn priority(self, head_start: impl Fn(&D) -> Duration + Send + Sync + 'static) -> Self {
+        let head_start = self.plan.data.look(head_start);
+        self.with(|code| code.needs.head_start = Some(head_start))
     }
 
     /// Never repeats an attempt that may have taken effect. After a crash, a timeout, a panic or

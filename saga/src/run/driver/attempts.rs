@@ -11,6 +11,7 @@ use super::Driver;
 use crate::StepError;
 use crate::decide::Launch;
 use crate::run::attempt::{Attempt, AttemptId, Fate};
+use crate::throttle::queue::Permit;
 
 /// An attempt has its fate. The state that hears this may not be the one that launched it.
 struct Over(Arc<Attempt>);
@@ -27,7 +28,7 @@ impl Call for Over {
 impl Driver {
     pub(super) fn launch(&mut self, launch: Launch, turn: &mut Turn<'_>) -> Result<(), Error> {
         let Launch { thread, node, undo, number, attempt: code, timeout } = launch;
-        let permit = self.gate.take(thread, node);
+        let mut permits = self.take_permits(thread, turn);
         let saga = self.definition()?.0.name;
         let machine = self.journal.machine.as_deref().ok_or_else(|| Error::not_found(&self.address))?;
         let Some(id) = AttemptId::in_flight(machine, thread) else { return Ok(()) };
@@ -43,8 +44,9 @@ impl Driver {
         self.attempts.push(attempt.clone());
         let running = attempt.run(code, timeout, self.runtime.metrics.clone());
         let task = async move {
+            permits.iter_mut().for_each(Permit::start);
             running.await;
-            drop(permit);
+            drop(permits);
             Over(attempt)
         };
         turn.spawn(task.instrument(span));

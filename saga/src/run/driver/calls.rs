@@ -6,7 +6,6 @@ use redrive_core::{Error, Payload};
 use super::Driver;
 use super::inputs::identity;
 use crate::Started;
-use crate::run::gate::Granted;
 use crate::run::watchers::Report;
 
 pub(crate) struct Start(pub(crate) Payload);
@@ -67,17 +66,6 @@ impl Call for Continue {
     type Reply = ();
 
     fn decide(self, run: &mut Driver, _: &mut Turn<'_>) -> Result<(), Error> {
-        run.must_advance = true;
-        Ok(())
-    }
-}
-
-impl Call for Granted {
-    type To = Driver;
-    type Reply = ();
-
-    fn decide(self, run: &mut Driver, _: &mut Turn<'_>) -> Result<(), Error> {
-        run.gate.grant(self);
         run.must_advance = true;
         Ok(())
     }

@@ -4,6 +4,7 @@ mod attempts;
 pub(crate) mod calls;
 mod inputs;
 mod reload;
+pub(crate) mod throttles;
 
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ use crate::run::gate::Gate;
 use crate::run::runtime::Runtime;
 use crate::run::watchers::Report;
 use crate::stored::journal::{self, Entry, Identity};
+use crate::stored::throttle::{Standing, WHOLE_RUN};
 use crate::{Definition, Status};
 
 /// The run's one timer, which is set for its earliest deadline.
@@ -43,6 +45,8 @@ pub(crate) struct Driver {
     has_concluded: bool,
     /// It starts steps during a shutdown's grace period.
     goes_on_in_grace: bool,
+    /// The node keeps permits for it as a whole.
+    has_run_permits: bool,
     /// The sequence number of its last decision.
     sequence: u64,
     published: Published,
@@ -64,7 +68,7 @@ impl Driver {
     pub(crate) fn new(runtime: Arc<Runtime>, address: Address) -> Self {
         Self {
             journal: Journal::new(runtime.shapes.clone()),
-            gate: Gate::new(runtime.shared.steps.clone()),
+            gate: Gate::new(runtime.clone()),
             runtime,
             address,
             span: None,
@@ -73,6 +77,7 @@ impl Driver {
             must_advance: false,
             has_concluded: false,
             goes_on_in_grace: false,
+            has_run_permits: false,
             sequence: 0,
             published: Published::default(),
             events: 0,
@@ -118,7 +123,8 @@ impl Driver {
             decided: Decided::default(),
         };
         let result = decision(&mut decider, &self.runtime, &mut self.gate)?;
-        let Decided { entries, messages, launches, forget, impossible, .. } = decider.decided;
+        let Decided { entries, messages, launches, rows, admits_run, forget, impossible, .. } =
+            decider.decided;
         if let Some(error) = impossible {
             turn.taint();
             return Err(error.into());
@@ -126,6 +132,12 @@ impl Driver {
         self.must_advance = true;
         for message in messages {
             turn.send(message);
+        }
+        for row in rows {
+            turn.change_row(row);
+        }
+        if admits_run {
+            self.keep_run_permits(turn);
         }
         for launch in launches {
             self.launch(launch, turn)?;
@@ -179,10 +191,20 @@ impl Driver {
             identity: Box::new(identity),
             unread,
         };
-        self.journal.apply(&entry, stamp(turn))?;
+        // A new round goes on with the permits of the last, whose rows stay as they are.
+        let standing = match self.journal.machine.as_deref() {
+            Some(last_round) => last_round.standings.get(&WHOLE_RUN).cloned(),
+            None => (!definition.needs.list.is_empty()).then_some(Standing::Unadmitted),
+        };
+        let mut entries = vec![entry];
+        entries
+            .extend(standing.map(|standing| Entry::Standing { thread: WHOLE_RUN, standing: Some(standing) }));
+        for entry in &entries {
+            self.journal.apply(entry, stamp(turn))?;
+        }
         self.events = 0;
         self.must_advance = true;
-        self.append(vec![entry], turn);
+        self.append(entries, turn);
         Ok(())
     }
 
@@ -207,18 +229,17 @@ impl Driver {
     }
 
     fn advance(&mut self, turn: &mut Turn<'_>) -> Result<Halt, Error> {
-        self.gate.shut = turn.is_closing() && !self.goes_on_in_grace;
+        self.gate.is_shut = turn.is_closing() && !self.goes_on_in_grace;
         let halt = self.decide(turn, |decider, runtime, gate| {
             let advanced = match (&runtime.current, runtime.bindings.get(&decider.machine.identity.shape)) {
                 _ if decider.machine.finished_at().is_some() => Ok(Halt::Settled),
-                (Some((definition, _)), Some(Ok(binding))) => {
-                    decider.advance(&definition.plan.library, binding, gate)
-                }
+                (Some((definition, _)), Some(Ok(binding))) => decider.advance(definition, binding, gate),
                 (_, Some(Err(reason))) => Err(Blocked(reason.clone())),
                 _ => Err(Blocked("its shape is missing".to_owned())),
             };
             let (halt, blocked) =
                 advanced.map_or_else(|Blocked(reason)| (Halt::Settled, Some(reason)), |halt| (halt, None));
+            decider.leave_throttles(halt != Halt::Unfinished);
             if blocked != decider.machine.blocked {
                 if let Some(reason) = &blocked {
                     tracing::error!(address = %decider.address, reason, "the run is blocked");
@@ -228,10 +249,8 @@ impl Driver {
             decider.report_trouble();
             Ok(halt)
         })?;
-        self.gate.release_unused();
-        self.gate.waits.drain(..).for_each(|wait| turn.wait_for(wait));
         match halt {
-            Halt::Settled | Halt::Queued => return Ok(halt),
+            Halt::Settled | Halt::Shut => return Ok(halt),
             Halt::NeedsPast => {
                 self.drop_snapshots(turn);
                 turn.reload();
@@ -262,6 +281,7 @@ impl Behavior for Driver {
                 self.publish();
             }
         }
+        self.settle_run_permits();
         self.resume_flights(turn)
     }
 
@@ -305,6 +325,10 @@ impl Behavior for Driver {
         if !busy {
             self.snapshot_if_due(turn)?;
         }
+        let is_small = self.is_small();
+        if let Some(machine) = self.journal.machine.as_deref() {
+            self.gate.tidy(machine, is_small);
+        }
         self.must_advance = false;
         self.has_concluded = true;
         Ok(())
@@ -313,6 +337,10 @@ impl Behavior for Driver {
     fn committed(&mut self) {
         if std::mem::take(&mut self.has_concluded) {
             self.forget_stored_attempts();
+            self.gate.announce_arrivals();
+            if self.has_run_permits {
+                self.settle_run_permits();
+            }
             self.publish();
         }
     }
@@ -328,7 +356,7 @@ impl Behavior for Driver {
     }
 
     fn is_pinned(&self) -> bool {
-        self.is_costly_to_reload()
+        self.gate.keeps_run_in_memory() || self.is_costly_to_reload()
     }
 }
 

@@ -13,6 +13,7 @@ const SNAPSHOT_FROM: u64 = 12;
 /// A run whose reload would cost this many items or events stays in memory while it works through
 /// them. Reloading it for each would make the whole quadratic.
 const PIN_FROM: u64 = 256;
+const SMALL_BYTES: usize = 4096;
 
 impl Driver {
     /// Takes a snapshot as the run goes idle, once the journal since the last has grown to half its
@@ -38,6 +39,11 @@ impl Driver {
         if std::mem::take(&mut self.snapshot_bytes) > 0 {
             turn.delete_snapshots(u64::MAX);
         }
+    }
+
+    /// Whether it takes little memory, judged by what a recovery would read.
+    pub(super) fn is_small(&self) -> bool {
+        self.snapshot_bytes + self.bytes_since_snapshot < SMALL_BYTES
     }
 
     pub(super) fn is_costly_to_reload(&self) -> bool {

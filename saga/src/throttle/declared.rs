@@ -1,0 +1,146 @@
+//! The throttles that a build declares, and the checks of them that `open` makes.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use redrive_core::message::ThrottleLimits;
+use redrive_core::{Address, Error, Limit, Limits};
+
+use crate::plan::throttle::{Need, Needs};
+use crate::stored::throttle;
+use crate::{Definition, Throttle};
+
+/// Every throttle of a build, with its limits.
+#[derive(Debug, Default)]
+pub struct Declared {
+    pub(super) limits: BTreeMap<Address, ThrottleLimits>,
+    /// `Limit::Steps`.
+    pub(super) steps: usize,
+}
+
+/// For each throttle, those that something waits for while it holds that one, each with who does.
+type Edges<'a> = BTreeMap<&'a Address, BTreeMap<&'a Address, String>>;
+
+impl Declared {
+    /// Gathers the throttles of `sagas`, and gives those in `configured` their limits from there.
+    pub fn new(sagas: &[Arc<Definition>], configured: &[Throttle], limits: &Limits) -> Result<Self, Error> {
+        let mut declared = Self { limits: BTreeMap::new(), steps: limits.get(Limit::Steps) };
+        for need in
+            sagas.iter().flat_map(|saga| saga.step_needs().chain([&saga.needs])).flat_map(|needs| &needs.list)
+        {
+            declared.add(need, limits)?;
+        }
+        for throttle in configured {
+            let address = throttle.address();
+            let unused = || {
+                Error::invalid(
+                    &address,
+                    "no registered saga or job takes it; check the name, or leave it out",
+                )
+            };
+            *declared.limits.get_mut(&address).ok_or_else(unused)? = throttle.limits;
+        }
+        if let Some((address, fault)) =
+            declared.limits.iter().find_map(|(address, limits)| Some((address, limits.fault()?)))
+        {
+            return Err(Error::invalid(address, fault));
+        }
+        declared.check_for_deadlock(sagas)?;
+        if !sagas.is_empty() {
+            let mut all_steps = ThrottleLimits::NONE;
+            all_steps.at_once = Some(declared.steps);
+            // One type cannot take the last sixteenth, so steps that hang or wait for other types stop no other.
+            all_steps.at_once_per_key = (sagas.len() > 1).then_some(declared.steps - declared.steps / 16);
+            declared.limits.insert(throttle::of_all_steps(), all_steps);
+        }
+        Ok(declared)
+    }
+
+    fn add(&mut self, need: &Need, limits: &Limits) -> Result<(), Error> {
+        if throttle::is_named(&need.throttle) {
+            limits.check_id(need.throttle.id(), "the name of a throttle")?;
+        }
+        match self.limits.entry(need.throttle.clone()) {
+            Entry::Occupied(known) if *known.get() != need.limits => {
+                let reason = format!(
+                    "it is declared as {} and as {}; declare it once, as a constant",
+                    known.get(),
+                    need.limits
+                );
+                Err(Error::invalid(&need.throttle, reason))
+            }
+            entry => {
+                entry.or_insert(need.limits);
+                Ok(())
+            }
+        }
+    }
+
+    /// Attempts take their throttles in one order, and so never wait in a ring. A run that holds one
+    /// for its whole life can close a ring, since its steps and children then take others.
+    fn check_for_deadlock(&self, sagas: &[Arc<Definition>]) -> Result<(), Error> {
+        let mut edges = Edges::new();
+        for saga in sagas {
+            for needs in saga.step_needs().chain([&saga.needs]) {
+                for pair in needs.list.windows(2) {
+                    let who = || format!("saga {:?} takes both", saga.name);
+                    edges.entry(&pair[0].throttle).or_default().entry(&pair[1].throttle).or_insert_with(who);
+                }
+            }
+            for held in saga.needs.list.iter().filter(|need| self.limits[&need.throttle].bounds_concurrency())
+            {
+                for (who, needs) in needs_within(saga, sagas) {
+                    for need in &needs.list {
+                        let who = format!(
+                            "a run of saga {:?} holds the first while {who} needs the second",
+                            saga.name
+                        );
+                        edges.entry(&held.throttle).or_default().insert(&need.throttle, who);
+                    }
+                }
+            }
+        }
+        let Some((start, ring)) = edges.keys().find_map(|start| Some((start, ring_through(start, &edges)?)))
+        else {
+            return Ok(());
+        };
+        let reason = format!(
+            "its holders could wait for each other for ever: {ring}; give the inner work a throttle of its own"
+        );
+        Err(Error::invalid(start, reason))
+    }
+}
+
+/// What the steps of `saga`, and its descendants and their steps, need. Each comes with who it is.
+fn needs_within<'a>(saga: &'a Definition, sagas: &'a [Arc<Definition>]) -> Vec<(String, &'a Needs)> {
+    let mut found = Vec::from_iter(saga.step_needs().map(|needs| ("one of its steps".to_owned(), needs)));
+    let (mut parents, mut seen) = (vec![saga], BTreeSet::new());
+    while let Some(parent) = parents.pop() {
+        let is_child =
+            |child: &&Arc<Definition>| parent.plan.callees.iter().any(|(_, callee)| *callee == child.kind());
+        for child in sagas.iter().filter(is_child).filter(|child| seen.insert(child.name)) {
+            let needs = child.step_needs().chain([&child.needs]);
+            found.extend(needs.map(|needs| (format!("its child {:?}", child.name), needs)));
+            parents.push(child);
+        }
+    }
+    found
+}
+
+/// A way from `start` back to itself, in words.
+fn ring_through(start: &Address, edges: &Edges<'_>) -> Option<String> {
+    let (mut open, mut seen) = (vec![(start, Vec::new())], BTreeSet::new());
+    while let Some((from, way)) = open.pop() {
+        for (to, who) in edges.get(from).into_iter().flatten() {
+            let way = [&way[..], &[format!("{:?} to {:?} ({who})", from.id(), to.id())]].concat();
+            if *to == start {
+                return Some(way.join(", "));
+            }
+            if seen.insert(*to) {
+                open.push((*to, way));
+            }
+        }
+    }
+    None
+}
