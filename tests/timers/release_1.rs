@@ -16,9 +16,9 @@ async fn downgrade(app: &App, name: &str, expression: &str, running: Option<Time
     app.engine.shutdown(SECOND).await.unwrap();
     let (store, address) = (app.rig.store(), Address::new(Family::Timer, "timer", name));
     let reader: &dyn Reader = &store;
-    let letter = TimerInfo::load_letter(reader, &address).await.unwrap().unwrap();
+    let message = TimerInfo::load_message(reader, &address).await.unwrap().unwrap();
     let recurrence = Some(((CRON, expression, "UTC"), MISSED_ONCE, OVERLAP_SKIP));
-    let record = wire::encode(&(recurrence, letter, next, false, running));
+    let record = wire::encode(&(recurrence, message, next, false, running));
     let events = vec![EventData::new("timer", Payload::new(Codec::Postcard, 1, record))];
 
     let head = reader.head(&address).await.unwrap().unwrap();
