@@ -20,5 +20,6 @@ mod retention;
 mod same_request;
 mod steps;
 mod support;
+mod throttles;
 mod unread;
 mod waits;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use redrive::admin::{Action, Filter};
 use redrive::plan::StepBuilder;
 pub use redrive::{Builder, Engine, Error, Outcome, Plan, Retry, Signal, Status, Trigger};
-use redrive::{Cause, Failure, Run, Saga, SagaOptions};
+use redrive::{Cause, Failure, Run, Saga, SagaOptions, Throttle};
 use redrive_testkit::Rig;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,11 @@ impl Data {
         self.notes.push(note.to_string());
     }
 
+    /// The first note, which throttles take as their key.
+    pub fn tenant(&self) -> String {
+        self.notes.first().cloned().unwrap_or_default()
+    }
+
     /// The items 1 to `n`.
     pub fn items(&self) -> Vec<Self> {
         (1..=self.n).map(Self::of).collect()
@@ -51,6 +56,10 @@ pub const CHILD: usize = 1;
 pub const HURRIED: usize = 2;
 /// Is forgotten an hour after it finishes.
 pub const FLEETING: usize = 3;
+/// Holds a permit of [`IMPORTS`] for the whole run.
+pub const IMPORT: usize = 4;
+
+pub const IMPORTS: Throttle = Throttle::new("imports").at_once_per_key(1);
 
 type Layout<const TYPE: usize> = Arc<dyn Fn(&mut Plan<Flow<TYPE>>) + Send + Sync>;
 
@@ -69,7 +78,7 @@ impl<const TYPE: usize> Flow<TYPE> {
 }
 
 impl<const TYPE: usize> Saga for Flow<TYPE> {
-    const NAME: &str = ["flow", "child", "hurried", "fleeting"][TYPE];
+    const NAME: &str = ["flow", "child", "hurried", "fleeting", "import"][TYPE];
     type Input = Data;
     type Data = Data;
 
@@ -81,6 +90,7 @@ impl<const TYPE: usize> Saga for Flow<TYPE> {
         match TYPE {
             HURRIED => SagaOptions::default().deadline(HOUR),
             FLEETING => SagaOptions::default().forget_after(HOUR),
+            IMPORT => SagaOptions::default().throttle_by(IMPORTS, Data::tenant),
             _ => SagaOptions::default(),
         }
     }

@@ -1,0 +1,66 @@
+//! What an operator sees of a throttle, and can do to it.
+
+use redrive::admin::ThrottleLimits;
+
+use super::*;
+
+fn at_once(count: usize) -> Action {
+    let mut limits = ThrottleLimits::default();
+    limits.at_once = Some(count);
+    Action::Override(limits)
+}
+
+#[tokio::test(start_paused = true)]
+async fn holders_waiters_and_busiest_keys_are_listed() {
+    let app = throttled(ONE).await;
+    let (_hold, began) = (app.world.hold("s"), app.rig.clock().now());
+    app.start_each("a1 c1").await;
+    app.pass(MINUTE).await;
+    app.start_each("b1 b2").await;
+    let info = app.info(ONE).await;
+    assert_eq!((info.holders, info.waiters, info.waiting_since), (Some(1), 3, Some(began)));
+    assert_eq!(info.busiest_keys, [("b".to_owned(), 2), ("c".to_owned(), 1)]);
+    assert_eq!(info.longest_holders[0].run, *app.run_of("a1").address());
+    assert_eq!(app.run_of("b1").view().await.unwrap().waiting_for, [ONE.address()]);
+    assert_eq!(app.run_of("a1").view().await.unwrap().waiting_for, []);
+    assert!(app.engine.admin().verify(|_| {}).await.unwrap().damage.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_lasts_across_restarts() {
+    let mut app = throttled(ONE).await;
+    app.act_on(ONE, Action::Pause).await.unwrap();
+    app.start_each("a1").await;
+    app.crash().await;
+    app.start_each("a2").await;
+    app.pass(HOUR).await;
+    assert_eq!((app.callers("s"), app.info(ONE).await.paused), (String::new(), true));
+    app.act_on(ONE, Action::Resume).await.unwrap();
+    app.pass(MINUTE).await;
+    assert_eq!(app.callers("s"), "a1 a2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_override_lasts_across_restarts_until_it_is_cleared() {
+    let mut app = throttled(ONE).await;
+    app.act_on(ONE, at_once(2)).await.unwrap();
+    app.crash().await;
+    app.start_many("a", 7).await;
+    app.act_on(ONE, at_once(3)).await.unwrap();
+    app.act_on(ONE, Action::ClearOverride).await.unwrap();
+    app.pass(MINUTE).await;
+    assert_eq!(app.world.millis("s"), [0, 0, 0, 1000, 2000, 3000, 4000]);
+    assert_eq!(app.info(ONE).await.overrides, ThrottleLimits::default());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_senseless_action_is_refused() {
+    let app = throttled(ONE).await;
+    let refusal = async |throttle, action| app.act_on(throttle, action).await.unwrap_err();
+    assert_says(refusal(ONE, at_once(0)).await, &["one", "limit of 0", "pause"]);
+    assert_says(refusal(ONE, Action::Override(ThrottleLimits::default())).await, &["no limit"]);
+    assert_says(refusal(ONE, Action::Cancel).await, &["paused, resumed or overridden"]);
+    assert_says(refusal(Throttle::new("uno"), Action::Pause).await, &["uno", "no such throttle"]);
+    app.start(0).await;
+    assert!(app.order(at_once(1)).await.is_err());
+}
