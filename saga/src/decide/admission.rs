@@ -88,6 +88,10 @@ impl Decider<'_> {
         if permits.is_shut() {
             return Ok(Admission::Shut);
         }
+        if queued.is_none() {
+            // Any that it has were for other work, and perhaps under another key.
+            permits.give_back(thread, &|_| false);
+        }
         let is_among = |count: usize, throttle: &Address| {
             needs.list[..count].iter().any(|need| need.throttle == *throttle)
         };

@@ -126,3 +126,21 @@ async fn any_text_is_a_key() {
     assert_eq!(app.listed(Status::Completed).await.len(), 10);
     app.assert_drained().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_that_a_waiter_held_is_not_used_for_its_next_work() {
+    const TENANT: Throttle = Throttle::new("tenant").at_once_per_key(1);
+    const WIDE: Throttle = Throttle::new("wide").at_once(100);
+    let app = app(|plan| {
+        plan.work("s1").throttle_by(TENANT, |_| "shared".to_owned());
+        plan.work("s2").throttle_by(TENANT, Data::tenant).throttle(WIDE);
+    })
+    .await;
+    app.act_on(WIDE, Action::Pause).await.unwrap();
+    app.start_each("a1").await;
+    app.world.always("s1", Answer::Take(SECOND));
+    app.start_each("b1").await;
+    app.tell("a1", Action::Cancel).await;
+    app.pass(MINUTE).await;
+    assert_eq!(app.world.millis("undo s1"), [1000]);
+}
