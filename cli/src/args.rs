@@ -1,12 +1,13 @@
 //! The command line, and its help.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
 use crate::place::Place;
-use crate::select::Selection;
+use crate::select::{Selection, rate};
 
 const EXAMPLES: &str = "\
 FILE is a store's file, whether an engine has it open or not, or a postgres:// URL.
@@ -39,7 +40,7 @@ pub enum Command {
     #[command(after_help = "Examples:\n  redrive list shop.redrive --status stuck\n  \
         redrive list shop.redrive --type checkout --idle-for 2h --json")]
     List(ListArgs),
-    /// Show a run with its plan and history, or an entity, a record, a named timer or a projection
+    /// Show a run with its plan and history, or an entity, a record, a named timer, a projection or a throttle
     #[command(after_help = "Examples:\n  redrive show shop.redrive checkout order-17\n  \
         redrive show shop.redrive timer nightly-report")]
     Show(ShowArgs),
@@ -59,6 +60,10 @@ pub enum Command {
     /// List projections and views
     #[command(after_help = "Example:\n  redrive projections shop.redrive")]
     Projections(ListArgs),
+    /// List throttles with their limits, holders and waiters
+    #[command(after_help = "Examples:\n  redrive throttles shop.redrive\n  \
+        redrive show shop.redrive throttle bank")]
+    Throttles(ListArgs),
     /// List what operators have done, the latest first
     #[command(after_help = "Example:\n  redrive actions shop.redrive --limit 10")]
     Actions {
@@ -164,7 +169,7 @@ pub enum Verb {
     /// Undo a run, or remove a named timer
     #[command(after_help = "Example:\n  redrive cancel shop.redrive --status waiting --older-than 30d")]
     Cancel(ActArgs),
-    /// Start nothing new in a run, a named timer or a projection
+    /// Start nothing new in a run, a named timer, a projection or a throttle
     #[command(after_help = "Example:\n  redrive pause shop.redrive timer nightly-report")]
     Pause(ActArgs),
     /// End a pause
@@ -192,6 +197,13 @@ pub enum Verb {
     /// Start a projection again from the first event
     #[command(after_help = "Example:\n  redrive rebuild shop.redrive totals")]
     Rebuild(ActArgs),
+    /// Give a throttle other limits, which last until they are cleared
+    #[command(after_help = "Examples:\n  redrive override shop.redrive throttle bank --rate 5/s\n  \
+        redrive override shop.redrive max_concurrent checkout/charge --at-once 16")]
+    Override(OverrideArgs),
+    /// Give a throttle the application's limits again
+    #[command(after_help = "Example:\n  redrive clear-override shop.redrive throttle bank")]
+    ClearOverride(ActArgs),
     /// Remove the data of an entity, a durable state or a record
     #[command(after_help = "Example:\n  redrive erase shop.redrive account ada --reason 'she asked'")]
     Erase(ActArgs),
@@ -222,7 +234,7 @@ pub struct ListArgs {
 pub struct ShowArgs {
     #[command(flatten)]
     pub store: StoreArg,
-    /// The type's NAME, or `timer` for a named timer
+    /// The type's NAME, `timer` for a named timer, or `throttle`
     #[arg(value_name = "TYPE")]
     pub type_name: String,
     /// The id, which a projection does not need
@@ -291,6 +303,28 @@ pub struct SignalArgs {
     pub value_version: u32,
     #[command(flatten)]
     pub act: ActArgs,
+}
+
+#[derive(Args)]
+pub struct OverrideArgs {
+    #[command(flatten)]
+    pub limits: NewLimits,
+    #[command(flatten)]
+    pub act: ActArgs,
+}
+
+#[derive(Args)]
+#[group(required = true)]
+pub struct NewLimits {
+    /// How many may hold a permit at once
+    #[arg(long, value_name = "N")]
+    pub at_once: Option<usize>,
+    /// How many of one key may
+    #[arg(long, value_name = "N")]
+    pub at_once_per_key: Option<usize>,
+    /// How many may start in a stretch of time, such as 10/s, 600/min or '1 per 250ms'
+    #[arg(long, value_parser = rate)]
+    pub rate: Option<(usize, Duration)>,
 }
 
 #[derive(Args)]

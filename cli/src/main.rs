@@ -19,7 +19,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use redrive::admin::{EntitySummary, PendingMessage, PendingTimer, ProjectionSummary, RunSummary};
+use redrive::admin::{
+    EntitySummary, PendingMessage, PendingTimer, ProjectionSummary, RunSummary, ThrottleInfo,
+};
 
 use crate::args::{Cli, Command};
 use crate::commands::{act, look, tail, upkeep};
@@ -48,6 +50,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Schedules(args) => look::list::<redrive::TimerInfo>(args).await,
         Command::Messages(args) => look::list::<PendingMessage>(args).await,
         Command::Projections(args) => look::list::<ProjectionSummary>(args).await,
+        Command::Throttles(args) => look::list::<ThrottleInfo>(args).await,
         Command::Actions { store, limit, json } => look::actions(&store.place, limit, json).await,
         Command::Show(args) => look::show(args).await,
         Command::Tail(args) => tail::tail(args).await,

@@ -55,6 +55,17 @@ fn age(text: &str) -> Result<Duration, &'static str> {
         .or(Err("write a number and a unit up to weeks, like 90s, 15m, 2h or 30d"))
 }
 
+/// Such as `10/s`, `600 per minute` or `1/250ms`.
+pub fn rate(text: &str) -> Result<(usize, Duration), &'static str> {
+    const HOW: &str = "write a whole number and a time up to weeks, like 10/s, 600/min or 1/2s";
+    let text = text.replace("Per", "/").replace("PER", "/").replace("per", "/");
+    let (count, period) = text.split_once('/').ok_or(HOW)?;
+    let period = period.trim();
+    let is_bare_unit = period.starts_with(char::is_alphabetic);
+    let period = if is_bare_unit { age(&format!("1{period}")) } else { age(period) };
+    Ok((count.trim().parse().or(Err(HOW))?, period.or(Err(HOW))?))
+}
+
 /// Which filters mean something for a sort of thing, besides its type, its id and attention.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Facets {
@@ -67,7 +78,7 @@ impl Selection {
     /// The type that `--type` names.
     pub async fn kind(&self, admin: &Admin) -> Result<Option<Kind>> {
         let Some(name) = &self.type_name else { return Ok(None) };
-        find_kind(&admin.types().await?, name).map(Some)
+        find_type(admin, name).await.map(Some)
     }
 
     /// A filter that does not apply is refused, since ignoring it would select too much.
@@ -137,8 +148,21 @@ fn find_kind(kinds: &[Kind], name: &str) -> Result<Kind> {
     }
 }
 
+/// The types of throttles are known whether or not they are stored. They come second, so that they
+/// never make the name of one of the application's types ambiguous.
+async fn find_type(admin: &Admin, name: &str) -> Result<Kind> {
+    let mut kinds = admin.types().await?;
+    kinds.retain(|kind| kind.family() != Family::Throttle);
+    if !kinds.iter().any(|kind| is_called(kind, name)) {
+        let of_throttles =
+            ["throttle", "max_concurrent", "limit"].map(|name| Kind::new(Family::Throttle, name));
+        kinds.extend(of_throttles.into_iter().filter(|kind| is_called(kind, name)));
+    }
+    find_kind(&kinds, name)
+}
+
 pub async fn find_address(admin: &Admin, type_name: &str, id: Option<&str>) -> Result<Address> {
-    let kind = find_kind(&admin.types().await?, type_name)?;
+    let kind = find_type(admin, type_name).await?;
     let id = id.or((kind.family() == Family::Projection).then_some(kind.name()));
     Ok(kind.address(id.with_context(|| format!("which {kind}? give its id after the type"))?))
 }

@@ -84,6 +84,12 @@ impl Filter {
         troubled || !self.attention
     }
 
+    /// For the command, which picks from the whole list of throttles.
+    #[doc(hidden)]
+    pub fn admits_untroubled(&self, address: &Address) -> bool {
+        self.admits_owner(address) && self.admits_health(false)
+    }
+
     pub(super) fn admits_age(&self, started: Timestamp, updated: Timestamp) -> bool {
         self.started_before.is_none_or(|bound| started < bound)
             && self.started_after.is_none_or(|bound| started >= bound)

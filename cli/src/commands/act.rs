@@ -5,11 +5,12 @@ use std::io::read_to_string;
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
 use redrive::admin::{
-    Action, Admin, EntitySummary, PendingMessage, PendingTimer, ProjectionSummary, RunSummary,
+    Action, Admin, EntitySummary, PendingMessage, PendingTimer, ProjectionSummary, RunSummary, ThrottleInfo,
+    ThrottleLimits,
 };
 use redrive::{Address, Error, Family, Kind, TimerInfo};
 
-use crate::args::{ActArgs, SignalArgs, Verb};
+use crate::args::{ActArgs, NewLimits, SignalArgs, Verb};
 use crate::select::{Selection, find_address};
 use crate::view::{Deed, Listed, Pages, address_of_timer};
 use crate::{json, terminal, text};
@@ -39,12 +40,30 @@ fn aim(verb: Verb) -> Result<(ActArgs, Aim)> {
             (args.act, at_runs(action))
         }
         Verb::Rebuild(args) => (args, Aim::Whole(Family::Projection, Action::Rebuild)),
+        Verb::Override(args) => at_throttles(args.act, Action::Override(limits(args.limits))),
+        Verb::ClearOverride(args) => at_throttles(args, Action::ClearOverride),
         Verb::Erase(args) => (args, Aim::Whole(Family::Entity, Action::Erase)),
         Verb::FireTimer(args) => (args.act, Aim::Timer(args.name, Action::FireTimer)),
         Verb::CancelTimer(args) => (args.act, Aim::Timer(args.name, Action::CancelTimer)),
         Verb::RetryMessage(args) => (args.act, Aim::Message(args.number, Action::RetryMessage)),
         Verb::DiscardMessage(args) => (args.act, Aim::Message(args.number, Action::DiscardMessage)),
     })
+}
+
+/// Only throttles take these actions, so a lone word is a throttle's name and not a type.
+fn at_throttles(mut args: ActArgs, action: Action) -> (ActArgs, Aim) {
+    if args.target_type.is_some() && args.id.is_none() {
+        args.id = args.target_type.replace("throttle:throttle".to_owned());
+    }
+    (args, Aim::Whole(Family::Throttle, action))
+}
+
+fn limits(typed: NewLimits) -> ThrottleLimits {
+    let mut limits = ThrottleLimits::default();
+    limits.at_once = typed.at_once;
+    limits.at_once_per_key = typed.at_once_per_key;
+    limits.rate = typed.rate;
+    limits
 }
 
 fn signal(args: &SignalArgs) -> Result<Action> {
@@ -92,6 +111,7 @@ impl Aim {
                     Family::Saga => chosen.deeds(|run: RunSummary| deed(run.address)).await,
                     Family::Timer => chosen.deeds(|timer: TimerInfo| deed(address_of_timer(&timer))).await,
                     Family::Projection => chosen.deeds(|view: ProjectionSummary| deed(view.address)).await,
+                    Family::Throttle => chosen.deeds(|throttle: ThrottleInfo| deed(throttle.address)).await,
                     _ => chosen.deeds(|entity: EntitySummary| deed(entity.address)).await,
                 }
             }

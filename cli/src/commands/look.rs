@@ -36,7 +36,7 @@ pub async fn list<T: Listed>(ListArgs { store, selection, limit, json }: ListArg
     let filter = selection.filter(kind.as_ref(), T::PLURAL, T::FACETS)?;
     if let Some(kind) = kind.filter(|kind| T::FACETS == Facets::AgeAndStatus && kind.family() != Family::Saga)
     {
-        bail!("{kind} has no runs; try `redrive entities`, `projections` or `schedules`");
+        bail!("{kind} has no runs; try `redrive entities`, `projections`, `schedules` or `throttles`");
     }
     if json {
         drop(busy);

@@ -9,7 +9,7 @@ use crate::view::{Cell, Deed, Form, Node, Sheet, Tone};
 use crate::{json, text};
 
 /// The links and the titles of the pages in the menu.
-pub(super) const MENU: [(&str, &str); 8] = [
+pub(super) const MENU: [(&str, &str); 9] = [
     ("./", "Overview"),
     ("runs", "Runs"),
     ("entities", "Entities"),
@@ -17,6 +17,7 @@ pub(super) const MENU: [(&str, &str); 8] = [
     ("schedules", "Schedules"),
     ("messages", "Messages"),
     ("projections", "Projections"),
+    ("throttles", "Throttles"),
     ("actions", "Actions"),
 ];
 
@@ -131,6 +132,7 @@ fn button((address, action): &Deed) -> Button {
         Action::Erase => ("Erase", "risky", "Its events, snapshots and timers are removed for good."),
         Action::FireTimer(_) if on_run => ("Fire now", "", "Its sleep ends, or its deadline passes, now."),
         Action::FireTimer(_) => ("Fire now", "", "It fires now. A recurring one also keeps its schedule."),
+        Action::ClearOverride => ("Clear override", "", "The application's own limits hold again."),
         Action::RetryMessage(_) => ("Retry", "", "The message is delivered again now."),
         _ => ("Discard", "risky", "The message is removed for good, and whoever asked gets a refusal."),
     };

@@ -14,7 +14,9 @@ use anyhow::{Context, Result};
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use redrive::admin::{Admin, EntitySummary, PendingMessage, PendingTimer, ProjectionSummary, RunSummary};
+use redrive::admin::{
+    Admin, EntitySummary, PendingMessage, PendingTimer, ProjectionSummary, RunSummary, ThrottleInfo,
+};
 use redrive::{FileOptions, TimerInfo};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
@@ -75,6 +77,7 @@ pub async fn serve(place: Place, port: u16, read_only: bool) -> Result<()> {
         .route("/{token}/schedules", get(pages::listing::<TimerInfo>))
         .route("/{token}/messages", get(pages::listing::<PendingMessage>))
         .route("/{token}/projections", get(pages::listing::<ProjectionSummary>))
+        .route("/{token}/throttles", get(pages::listing::<ThrottleInfo>))
         .route("/{token}/actions", get(pages::actions))
         .route("/{token}/search", get(pages::search))
         .route("/{token}/show", get(pages::show))

@@ -86,7 +86,7 @@ impl Visit {
 }
 
 fn failure(title: &str, error: &anyhow::Error) -> Page {
-    let problem = Some(Cell::new(text::explain(&error)));
+    let problem = Some(Cell::new(text::explain(error)));
     Page { sheet: Sheet { title: Cell::new(title), problem, ..Sheet::default() }, ..Page::default() }
 }
 
@@ -210,6 +210,7 @@ pub(super) async fn show(visit: Visit, Query(target): Query<Target>) -> Response
             Family::Saga => "runs",
             Family::Timer => "schedules",
             Family::Projection => "projections",
+            Family::Throttle => "throttles",
             _ => "entities",
         };
         let offers = if read_only { Vec::new() } else { detail.offers(&admin).await };

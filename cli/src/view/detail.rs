@@ -3,12 +3,12 @@
 use anyhow::{Result, bail};
 use redrive::admin::{
     Action, ActionRecord, Admin, EntityDetail, Filter, PendingMessage, PendingTimer, ProjectionSummary,
-    RunDetail,
+    RunDetail, ThrottleInfo, ThrottleLimits,
 };
 use redrive::{Address, Codec, Error, Family, Payload, TimerInfo};
 
 use super::listing::{json_of, state_of_projection, state_of_timer};
-use super::{Cell, Deed, Sheet, Table, Tabular, Tone, run, title_of_latest};
+use super::{Cell, Deed, Sheet, Table, Tabular, Tone, run, throttle, title_of_latest};
 use crate::json::{self, Object};
 
 /// How many of an entity's events are shown by default.
@@ -21,6 +21,7 @@ enum Subject {
     Entity(EntityDetail),
     Timer(TimerInfo),
     Projection(ProjectionSummary),
+    Throttle(ThrottleInfo),
     /// Nothing is stored yet, but messages wait.
     Unborn,
 }
@@ -45,6 +46,10 @@ async fn find(admin: &Admin, address: &Address, events: usize) -> Result<Subject
         Family::Projection => {
             let first = admin.projections(&filter, None, 1).await?.pop();
             Ok(first.filter(|projection| projection.address == *address).map(Subject::Projection))
+        }
+        Family::Throttle => {
+            let mut throttles = admin.throttles().await?.into_iter();
+            Ok(throttles.find(|throttle| throttle.address == *address).map(Subject::Throttle))
         }
         _ => admin.entity(address, events).await.map(|entity| Some(Subject::Entity(entity))),
     };
@@ -89,6 +94,11 @@ impl Detail {
                 let retry = (progress.failures > 0).then_some(Action::Retry);
                 retry.into_iter().chain([toggle(progress.paused), Action::Rebuild]).collect()
             }
+            Subject::Throttle(throttle) => {
+                let clear =
+                    (throttle.overrides != ThrottleLimits::default()).then_some(Action::ClearOverride);
+                std::iter::once(toggle(throttle.paused)).chain(clear).collect()
+            }
             Subject::Entity(_) | Subject::Unborn => Vec::new(),
         };
         let mut offers = Vec::new();
@@ -128,6 +138,7 @@ impl Detail {
                     ("updated", Cell::moment(projection.updated)),
                 ];
             }
+            Subject::Throttle(info) => throttle::fill(&mut sheet, info),
             Subject::Unborn => sheet.badge = Cell::state("nothing stored yet", Tone::Quiet),
         }
         sheet.tables.extend([
@@ -144,6 +155,7 @@ impl Detail {
             Subject::Entity(entity) => entity_json(entity),
             Subject::Timer(timer) => timer.json(),
             Subject::Projection(projection) => projection.json(),
+            Subject::Throttle(info) => throttle::json(info),
             Subject::Unborn => Object::at(&self.address),
         };
         let object = object.with("timers", json_of(&self.timers)).with("messages", json_of(&self.messages));

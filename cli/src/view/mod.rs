@@ -5,6 +5,7 @@ mod listing;
 mod overview;
 mod plan;
 mod run;
+mod throttle;
 
 use redrive::admin::Action;
 use redrive::{Address, Payload, Status, Timestamp};

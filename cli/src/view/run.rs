@@ -60,6 +60,7 @@ pub(super) fn fill(sheet: &mut Sheet, run: &RunDetail) {
         ("unread signals", list(&unread)),
     ];
     sheet.facts.extend(facts.into_iter().filter_map(|(name, cell)| Some((name, cell?))));
+    sheet.facts.extend(run.waiting_for.iter().map(|throttle| ("waits for", Cell::address(throttle))));
     sheet.badge = Cell::status_of_run(run.status, run.paused);
     sheet.problem = run.problem.as_ref().map(|problem| Cell::new(problem).toned(Tone::Bad));
     sheet.plan = plan::tree(&run.plan);
@@ -88,6 +89,7 @@ pub(super) fn json(run: &RunDetail) -> Object {
         .with("restarts", run.restarts)
         .with("parent", run.parent.as_ref().map(Object::at))
         .with("children", run.children.iter().map(Object::at).collect::<Vec<_>>())
+        .with("waiting_for", run.waiting_for.iter().map(Object::at).collect::<Vec<_>>())
         .with("signals", &run.signals)
         .with("unread_signals", unread.collect::<Vec<_>>())
         .with("input", json::payload(&run.input))

@@ -21,5 +21,6 @@ mod server;
 mod shop;
 mod stalled;
 mod support;
+mod throttles;
 mod transfer;
 mod upkeep;
