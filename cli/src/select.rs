@@ -8,9 +8,12 @@ use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use jiff::{Span, SpanRelativeTo};
 use redrive::admin::{Admin, Filter};
+use redrive::store::format_of;
 use redrive::{Address, Family, Kind, Status};
 
 use crate::text::now;
+
+const FIRST_FORMAT_WITH_THROTTLES: u64 = 2;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Filters")]
@@ -158,7 +161,23 @@ async fn find_type(admin: &Admin, name: &str) -> Result<Kind> {
             ["throttle", "max_concurrent", "limit"].map(|name| Kind::new(Family::Throttle, name));
         kinds.extend(of_throttles.into_iter().filter(|kind| is_called(kind, name)));
     }
-    find_kind(&kinds, name)
+    let kind = find_kind(&kinds, name)?;
+    if kind.family() == Family::Throttle {
+        require_throttles(admin).await?;
+    }
+    Ok(kind)
+}
+
+/// An engine of release 1 can read neither a throttle's address nor the actions on one, so it must
+/// be sent none.
+pub async fn require_throttles(admin: &Admin) -> Result<()> {
+    let format = format_of(&*admin.freeze().await?).await?;
+    ensure!(
+        format >= FIRST_FORMAT_WITH_THROTTLES,
+        "the store has format {format}, which has no throttles; run the application on this release \
+         first, which upgrades the store"
+    );
+    Ok(())
 }
 
 pub async fn find_address(admin: &Admin, type_name: &str, id: Option<&str>) -> Result<Address> {

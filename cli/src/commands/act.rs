@@ -11,7 +11,7 @@ use redrive::admin::{
 use redrive::{Address, Error, Family, Kind, TimerInfo};
 
 use crate::args::{ActArgs, NewLimits, SignalArgs, Verb};
-use crate::select::{Selection, find_address};
+use crate::select::{Selection, find_address, require_throttles};
 use crate::view::{Deed, Listed, Pages, address_of_timer};
 use crate::{json, terminal, text};
 
@@ -156,6 +156,9 @@ impl Chosen<'_> {
 pub async fn act(verb: Verb) -> Result<()> {
     let (args, aim) = aim(verb)?;
     let admin = args.store.place.open().await?;
+    if matches!(aim, Aim::Whole(Family::Throttle, _)) {
+        require_throttles(&admin).await?;
+    }
     let engine_reached = admin.health().await?.is_some();
     if !engine_reached && matches!(aim, Aim::Whole(_, Action::Signal { .. })) {
         terminal::note("only the engine can check the value's type; `redrive actions` will show a refusal");

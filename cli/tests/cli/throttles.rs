@@ -9,6 +9,8 @@ use crate::console::Console;
 use crate::shop::stop;
 use crate::support::{FILE, HOSTILE, Site, assert_has};
 
+const FORMAT_1: &str = include_str!("../../../tests/format/golden/1/export.jsonl");
+
 const IMPORTS: Throttle = Throttle::new("imports").at_once(1);
 const GO: Signal<()> = Signal::new("go");
 
@@ -116,6 +118,27 @@ async fn an_override_of_a_closed_file_holds_from_the_next_open() {
     site.refuses(&["override", FILE, "limit", "first", "--at-once", "9"], "refused");
     site.run(2, &["override", FILE, "imports"]);
     until_waiters(&open(&site).await, 0).await;
+}
+
+#[test]
+fn a_store_of_format_1_refuses_actions_on_throttles_and_is_left_as_it_was() {
+    let site = Site::empty();
+    site.write("lines", FORMAT_1);
+    site.ok(&["import", "lines", FILE]);
+    let before = site.ok(&["export", FILE]);
+    for command in [
+        &["pause", FILE, "throttle", "bank"][..],
+        &["pause", FILE, "limit", "steps", "--dry-run"],
+        &["resume", FILE, "--type", "throttle"],
+        &["override", FILE, "bank", "--at-once", "2"],
+        &["override", FILE, "checkout", "waiting", "--at-once", "2"],
+        &["clear-override", FILE, "--prefix", "b"],
+        &["show", FILE, "throttle", "bank"],
+    ] {
+        site.refuses(command, "format 1, which has no throttles; run the application on this release");
+    }
+    assert_eq!(site.json(&["throttles", FILE]).len(), 0);
+    assert!(site.ok(&["export", FILE]) == before);
 }
 
 #[tokio::test(flavor = "multi_thread")]
