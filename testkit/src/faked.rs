@@ -6,7 +6,7 @@ use redrive::{Builder, Error, Plan, Saga, StepContext, StepError, Storable};
 type Edit<S> = Box<dyn FnOnce(&mut Plan<S>) -> Result<(), Error> + Send>;
 
 /// A saga in which some steps or undos are replaced. The rest of its plan stays, and so do the
-/// `keep`, retries, timeout and formats of each step that is replaced.
+/// `keep`, retries, timeout, throttles and formats of each step that is replaced.
 ///
 /// A fake has the signature of what it replaces. If the plan has no such step, or the step has
 /// other types, `open` fails and says so.

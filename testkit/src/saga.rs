@@ -1,14 +1,18 @@
 //! One run of a saga, driven by a test.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use redrive::{Builder, Engine, Error, Outcome, Run, Saga, Signal, Storable};
+use redrive::{Address, Builder, Engine, Error, Outcome, Run, Saga, Signal, Storable};
+use tokio::time::{Instant, timeout};
 
 use crate::Rig;
 
 const ID: &str = "test";
 /// Longer than any plan sleeps, so that on a paused clock a hang becomes a failure.
 const PATIENCE: Duration = Duration::from_hours(24 * 365);
+/// A queue's metrics are refreshed every few seconds, so a year in one would take minutes to pass.
+const PATIENCE_WITH_A_PAUSE: Duration = Duration::from_hours(24);
 
 /// One run, with the id `test`, on an engine and a [`Rig`] of its own.
 ///
@@ -20,7 +24,8 @@ pub struct SagaTest<S> {
 }
 
 impl<S: Saga> SagaTest<S> {
-    /// Opens `builder`, on which the saga and all that it calls are registered.
+    /// Opens `builder`, on which the saga and all that it calls are registered. To test under other
+    /// limits than the code's, give them to [`Builder::throttle`].
     pub async fn open(builder: Builder) -> Result<Self, Error> {
         let rig = Rig::default();
         let engine = rig.open(builder).await?;
@@ -73,17 +78,41 @@ impl<S: Saga> SagaTest<S> {
     ///
     /// # Panics
     ///
-    /// If that takes more than a year. [`advance`](Self::advance) first for a plan that does.
+    /// If that takes more than a year, or if the run is found waiting for a paused throttle, which is
+    /// looked for once a day. [`advance`](Self::advance) first for a test that needs longer.
     pub async fn outcome(&self) -> Result<Outcome<S::Data>, Error> {
-        let Ok(outcome) = tokio::time::timeout(PATIENCE, self.run.outcome()).await else {
-            let position = self.engine.admin().run(self.run.address()).await?.history.pop();
-            let node = position.and_then(|last| last.node).unwrap_or_default();
-            panic!(
-                "the run has not ended after a year, and was last at {node:?}; does it wait for a signal?"
-            );
-        };
-        self.rig.clock().settle().await;
-        outcome
+        let (began, mut ended) = (Instant::now(), pin!(self.run.outcome()));
+        loop {
+            if let Ok(outcome) = timeout(PATIENCE_WITH_A_PAUSE, &mut ended).await {
+                self.rig.clock().settle().await;
+                return outcome;
+            }
+            // A test may have made the store fail, which is no reason to stop waiting.
+            if let Ok(Some(throttle)) = self.paused_throttle().await {
+                panic!("the run waits for {throttle}, which is paused; resume it first");
+            }
+            if began.elapsed() >= PATIENCE {
+                let mut run = self.engine.admin().run(self.run.address()).await?;
+                if let Some(throttle) = run.waiting_for.first() {
+                    panic!("the run has not ended after a year; it waits for {throttle}");
+                }
+                let node = run.history.pop().and_then(|last| last.node).unwrap_or_default();
+                panic!(
+                    "the run has not ended after a year, and was last at {node:?}; does it wait for a signal?"
+                );
+            }
+        }
+    }
+
+    /// A paused throttle that the run waits for.
+    async fn paused_throttle(&self) -> Result<Option<Address>, Error> {
+        let admin = self.engine.admin();
+        for throttle in admin.throttles().await?.into_iter().filter(|throttle| throttle.paused) {
+            if admin.run(self.run.address()).await?.waiting_for.contains(&throttle.address) {
+                return Ok(Some(throttle.address));
+            }
+        }
+        Ok(None)
     }
 
     /// The names of the steps, asks, children, sleeps and waits that the run has begun, in order.

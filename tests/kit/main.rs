@@ -5,3 +5,4 @@ mod common;
 mod deploys;
 mod entities;
 mod sagas;
+mod throttles;
