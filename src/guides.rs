@@ -21,6 +21,9 @@ mod evolution {}
 #[doc = include_str!("../docs/timers.md")]
 mod timers {}
 
+#[doc = include_str!("../docs/throttles.md")]
+mod throttles {}
+
 #[doc = include_str!("../docs/testing.md")]
 mod testing {}
 
