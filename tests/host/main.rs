@@ -4,6 +4,7 @@
 mod common;
 mod damage;
 mod health;
+mod panics;
 mod passivation;
 mod shutdown;
 mod takeovers;

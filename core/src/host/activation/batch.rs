@@ -129,7 +129,7 @@ impl<'a> Batch<'a> {
                 self.earlier_tasks -= 1;
                 self.release.has_task_results = true;
             }
-            Origin::Timer(_) | Origin::Caller(_) | Origin::Host => {}
+            Origin::Timer(_) | Origin::Caller(_) | Origin::Host | Origin::Wait => {}
         }
         let decided = match input {
             Input::Question(question) => return self.ask(origin, question),
@@ -240,11 +240,11 @@ impl<'a> Batch<'a> {
             (Origin::Caller(None), Err(error)) => {
                 tracing::warn!(%address, %error, "a command that nobody awaits failed")
             }
-            (Origin::Task, Err(error)) => {
-                tracing::warn!(%address, %error, "piped work or a step, or the handling of its result, failed");
+            (Origin::Task | Origin::Wait, Err(error)) => {
+                tracing::warn!(%address, %error, "piped work, a step or a wait, or the handling of its result, failed");
                 self.release.task_failed = true;
             }
-            (Origin::Caller(None) | Origin::Host | Origin::Task, Ok(_)) => {}
+            (Origin::Caller(None) | Origin::Host | Origin::Task | Origin::Wait, Ok(_)) => {}
             (Origin::Host, Err(error)) => {
                 tracing::error!(%address, %error, "the handling of an internal event failed");
                 self.release.host_failure = Some(Box::new(error));

@@ -74,7 +74,7 @@ enum End {
     Retired,
     Stopped,
     Reload,
-    /// The result of a task spoilt it. A recovery may start that task anew, so a pause comes first.
+    /// A task or a wait spoilt it. A recovery may start that anew, so a pause comes first.
     TaskFailed,
     /// The store failed, so memory may be ahead of it.
     StoreFailed(Box<Error>),

@@ -22,9 +22,10 @@ pub(in crate::host) enum Input {
 pub(super) enum Origin {
     /// Someone who awaits the reply, or who does not.
     Caller(Option<Responder>),
-    /// The activation itself, or one of the state's waits.
+    /// The activation itself.
     Host,
     Task,
+    Wait,
     Inbox {
         key: Vec<u8>,
         stored: Box<StoredMessage>,
@@ -57,7 +58,7 @@ impl Pending {
     }
 
     pub(super) fn of_wait(result: Box<dyn AnyCall>) -> Self {
-        Self::of_host(Input::Call(result))
+        Self { origin: Origin::Wait, input: Input::Call(result), once: None }
     }
 
     pub(super) fn of_inbox(key: Vec<u8>, stored: StoredMessage) -> Self {
@@ -86,7 +87,7 @@ impl Pending {
     }
 
     pub(super) fn is_from_outside(&self) -> bool {
-        !matches!(self.origin, Origin::Host | Origin::Task)
+        !matches!(self.origin, Origin::Host | Origin::Task | Origin::Wait)
     }
 
     /// Messages and timers are read from the store again, and waits belong to the old state.
@@ -101,7 +102,7 @@ impl Pending {
             Origin::Caller(None) | Origin::Task => {
                 tracing::warn!(%error, "an input that nobody awaits is lost")
             }
-            Origin::Host | Origin::Inbox { .. } | Origin::Timer(_) => {}
+            Origin::Host | Origin::Wait | Origin::Inbox { .. } | Origin::Timer(_) => {}
         }
     }
 }

@@ -3,11 +3,26 @@
 use std::future::pending;
 
 use futures::FutureExt;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 
-use crate::host::behavior::{AnyCall, Task};
+use crate::host::behavior::{AnyCall, AnyReply, Behavior, Task, Turn};
 use crate::host::shared::Term;
-use crate::panic;
+use crate::{Error, panic};
+
+/// Stands for the result of work that panicked. The state would wait for that result for ever, so
+/// this spoils it, and the next one finds out what is still to do.
+struct Panicked(String);
+
+impl AnyCall for Panicked {
+    fn decide(self: Box<Self>, _: &mut dyn Behavior, turn: &mut Turn<'_>) -> Result<AnyReply, Error> {
+        turn.taint();
+        Err(Error::panicked(turn.address(), self.0))
+    }
+}
+
+fn result_of(joined: Result<Box<dyn AnyCall>, JoinError>) -> Box<dyn AnyCall> {
+    joined.unwrap_or_else(|error| Box::new(Panicked(error.to_string())))
+}
 
 /// Dropping it drops the work. The set is made on first use, since most activations never need one.
 #[derive(Default)]
@@ -29,7 +44,7 @@ impl Tasks {
             match panic::catch(|| term.own(task).now_or_never()) {
                 Ok(None) => {}
                 Ok(Some(result)) => return Some(result),
-                Err(_) => return None,
+                Err(message) => return Some(Box::new(Panicked(message))),
             }
         }
         self.spawn_all(tasks, term);
@@ -44,15 +59,15 @@ impl Tasks {
         self.len() == 0
     }
 
-    /// The result of the next task to end: `None` if it panicked. With no tasks, it never ends.
+    /// The result of the next task to end. With no tasks, it never ends.
     pub(super) async fn next(&mut self) -> Option<Box<dyn AnyCall>> {
         match &mut self.0 {
-            Some(set) if !set.is_empty() => set.join_next().await?.ok(),
+            Some(set) if !set.is_empty() => set.join_next().await.map(result_of),
             _ => pending().await,
         }
     }
 
     pub(super) fn finished(&mut self) -> impl Iterator<Item = Box<dyn AnyCall>> {
-        std::iter::from_fn(|| self.0.as_mut()?.try_join_next()).flatten()
+        std::iter::from_fn(|| self.0.as_mut()?.try_join_next()).map(result_of)
     }
 }

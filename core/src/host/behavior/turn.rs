@@ -210,7 +210,8 @@ impl<'a> Turn<'a> {
     }
 
     /// Runs `work` after the commit, and makes the call that it returns. It goes on through a
-    /// reload, so the call may meet a rebuilt state. Shutdown gives it the grace period.
+    /// reload, so the call may meet a rebuilt state. Shutdown gives it the grace period. If it
+    /// panics, the state is reloaded after a pause.
     pub fn spawn<C: Call<Reply = ()>>(&mut self, work: impl Future<Output = C> + Send + 'static) {
         self.decision.tasks.push(super::call::task(work));
     }
