@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use redrive_core::host::HeadNote;
 use redrive_core::message::{Action, ThrottleLimits};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::Scan;
@@ -12,6 +13,7 @@ use redrive_core::{Address, Error, Timestamp, wire};
 
 use super::load_machine;
 use crate::stored::throttle::{self, Holder, Overrides, Part, Starts, Waiter, key_of_waiter};
+use crate::throttle::declared::Declaration;
 
 const MOST_HOLDERS_LISTED: usize = 100;
 const MOST_KEYS_LISTED: usize = 10;
@@ -102,12 +104,15 @@ pub(crate) async fn count_waiters(store: &dyn Reader, throttle: &Address) -> Res
     Ok(waiters)
 }
 
-async fn declaration(store: &dyn Reader, throttle: &Address) -> Result<Option<ThrottleLimits>, StoreError> {
+async fn declaration(store: &dyn Reader, throttle: &Address) -> Result<Option<Declaration>, StoreError> {
     let row = store.row(&Part::Declaration.of(throttle)).await?;
     row.map(|row| wire::decode(&row, "a throttle's limits")).transpose()
 }
 
-async fn overrides(store: &dyn Reader, throttle: &Address) -> Result<Overrides, StoreError> {
+pub(crate) async fn stored_overrides(
+    store: &dyn Reader,
+    throttle: &Address,
+) -> Result<Overrides, StoreError> {
     Overrides::of(&store.head(throttle).await?.unwrap_or_default())
 }
 
@@ -116,7 +121,12 @@ pub async fn throttles(store: &dyn Reader) -> Result<Vec<ThrottleInfo>, Error> {
     let mut throttles = Vec::new();
     for address in stored_throttles(store).await? {
         let Some(declared) = declaration(store, &address).await? else { continue };
-        let (overrides, waiters) = (overrides(store, &address).await?, count_waiters(store, &address).await?);
+        let overrides = match stored_overrides(store, &address).await {
+            // The engine goes by the declared limits then, and `health` says so.
+            Err(StoreError::Damaged { .. }) => Overrides::default(),
+            overrides => declared.allowed(overrides?),
+        };
+        let waiters = count_waiters(store, &address).await?;
         let (mut holders, mut longest_holders) = (0, Vec::new());
         let mut rows = Scan::rows(store, Part::Holders.all_of(&address));
         while let Some(row) = rows.next().await? {
@@ -127,7 +137,7 @@ pub async fn throttles(store: &dyn Reader) -> Result<Vec<ThrottleInfo>, Error> {
             }
         }
         throttles.push(ThrottleInfo {
-            limits: overrides.limits.over(declared),
+            limits: overrides.limits.over(declared.limits),
             overrides: overrides.limits,
             paused: overrides.paused,
             holders: (address != throttle::of_all_steps()).then_some(holders),
@@ -144,22 +154,26 @@ pub async fn throttles(store: &dyn Reader) -> Result<Vec<ThrottleInfo>, Error> {
 /// What `action` leaves of a throttle's overrides, unless it is refused.
 pub(crate) fn overrides_after(
     throttle: &Address,
-    is_declared: bool,
+    declared: Option<&Declaration>,
     before: Overrides,
     action: &Action,
 ) -> Result<Overrides, Error> {
-    let refuse = |reason| Err(Error::refused(throttle, reason));
+    let refuse = |reason: &str| Err(Error::refused(throttle, reason));
+    let Some(declared) = declared else {
+        return refuse("the application has no such throttle; `redrive throttles` lists those that it has");
+    };
+    let before = declared.allowed(before);
     match action {
-        _ if !is_declared => {
-            refuse("the application has no such throttle; `redrive throttles` lists those that it has")
-        }
         Action::Pause | Action::Resume => Ok(Overrides { paused: *action == Action::Pause, ..before }),
         Action::Override(limits) if *limits == ThrottleLimits::NONE => {
             refuse("the override sets no limit; give at least one")
         }
-        Action::Override(limits) => match limits.fault() {
-            Some(fault) => refuse(fault),
-            None => Ok(Overrides { limits: limits.over(before.limits), ..before }),
+        Action::Override(limits) => match (limits.fault(), &declared.ring) {
+            (Some(fault), _) => refuse(fault),
+            (None, Some(ring)) if limits.bounds_concurrency() => refuse(&format!(
+                "its holders could then wait for each other for ever: {ring}; override only its rate"
+            )),
+            (None, _) => Ok(Overrides { limits: limits.over(before.limits), ..before }),
         },
         Action::ClearOverride => Ok(Overrides { limits: ThrottleLimits::NONE, ..before }),
         _ => refuse("a throttle can only be paused, resumed or overridden"),
@@ -172,8 +186,11 @@ pub async fn check_throttle_action(
     throttle: &Address,
     action: &Action,
 ) -> Result<(), Error> {
-    let is_declared = declaration(store, throttle).await?.is_some();
-    overrides_after(throttle, is_declared, overrides(store, throttle).await?, action).map(drop)
+    let (declared, head) =
+        (declaration(store, throttle).await?, store.head(throttle).await?.unwrap_or_default());
+    // The host needs the note, but overrides in it that do not decode are replaced.
+    HeadNote::of(&head)?;
+    overrides_after(throttle, declared.as_ref(), Overrides::of(&head).unwrap_or_default(), action).map(drop)
 }
 
 /// Fails if a throttle's row does not decode, or names a run that does not say the same.
@@ -181,7 +198,7 @@ pub async fn verify_throttle_row(store: &dyn Reader, row: &Row) -> Result<(), Er
     let (_, mut rest) = rows::owner_of(&row.key)?;
     let run = match rest.byte()? {
         part if part == Part::Declaration as u8 => {
-            return Ok(wire::decode::<ThrottleLimits>(&row.value, "its limits").map(drop)?);
+            return Ok(wire::decode::<Declaration>(&row.value, "its limits").map(drop)?);
         }
         part if part == Part::Starts as u8 => {
             return Ok(wire::decode::<Starts>(&row.value, "its starts").map(drop)?);

@@ -36,7 +36,9 @@ impl Throttle {
         self
     }
 
-    /// Lets at most this many of one key hold a permit at once.
+    /// Lets at most this many of one key hold a permit at once. A step takes such a throttle before
+    /// its others, so that a key at its limit delays no other key. That order follows from the limits
+    /// in the code, so give one here even if the builder replaces it.
     pub const fn at_once_per_key(mut self, count: usize) -> Self {
         self.limits.at_once_per_key = Some(count);
         self
@@ -67,10 +69,11 @@ impl Need {
         Self { throttle: throttle.address(), limits: throttle.limits, key }
     }
 
-    /// Everything takes its throttles in this one order, so no two wait for each other. Rates come
+    /// Everything takes its throttles in this one order, so no two wait for each other. Limits per
+    /// key come first, so that a key at its limit holds nothing that other keys need. Rates come
     /// last, since a start that is granted and then waits is a start that nobody else can use.
-    fn order(&self) -> (bool, &Address) {
-        (self.limits.rate.is_some(), &self.throttle)
+    fn order(&self) -> (bool, bool, &Address) {
+        (self.limits.at_once_per_key.is_none(), self.limits.rate.is_some(), &self.throttle)
     }
 }
 

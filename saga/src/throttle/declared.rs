@@ -6,17 +6,38 @@ use std::sync::Arc;
 
 use redrive_core::message::ThrottleLimits;
 use redrive_core::{Address, Error, Limit, Limits};
+use serde::{Deserialize, Serialize};
 
 use crate::plan::throttle::{Need, Needs};
-use crate::stored::throttle;
+use crate::stored::throttle::{self, Overrides};
 use crate::{Definition, Throttle};
 
 /// Every throttle of a build, with its limits.
 #[derive(Debug, Default)]
 pub struct Declared {
     pub(super) limits: BTreeMap<Address, ThrottleLimits>,
+    /// For those that have one, the [`Declaration::ring`].
+    rings: BTreeMap<Address, String>,
     /// `Limit::Steps`.
     pub(super) steps: usize,
+}
+
+/// What a build says of one throttle. It is stored, for tools that lack the build's code.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Declaration {
+    pub(crate) limits: ThrottleLimits,
+    /// How its holders could wait for each other, if an operator limited how many there are.
+    pub(crate) ring: Option<String>,
+}
+
+impl Declaration {
+    /// The part of `overrides` that is in force. An earlier build may have accepted more.
+    pub(crate) fn allowed(&self, mut overrides: Overrides) -> Overrides {
+        if self.ring.is_some() {
+            (overrides.limits.at_once, overrides.limits.at_once_per_key) = (None, None);
+        }
+        overrides
+    }
 }
 
 /// For each throttle, those that something waits for while it holds that one, each with who does.
@@ -25,7 +46,7 @@ type Edges<'a> = BTreeMap<&'a Address, BTreeMap<&'a Address, String>>;
 impl Declared {
     /// Gathers the throttles of `sagas`, and gives those in `configured` their limits from there.
     pub fn new(sagas: &[Arc<Definition>], configured: &[Throttle], limits: &Limits) -> Result<Self, Error> {
-        let mut declared = Self { limits: BTreeMap::new(), steps: limits.get(Limit::Steps) };
+        let mut declared = Self { steps: limits.get(Limit::Steps), ..Self::default() };
         for need in
             sagas.iter().flat_map(|saga| saga.step_needs().chain([&saga.needs])).flat_map(|needs| &needs.list)
         {
@@ -46,7 +67,18 @@ impl Declared {
         {
             return Err(Error::invalid(address, fault));
         }
-        declared.check_for_deadlock(sagas)?;
+        let is_held = |throttle: &Address| declared.limits[throttle].bounds_concurrency();
+        if let Some((start, ring)) = rings(&edges(sagas, is_held)).next() {
+            let reason = format!(
+                "its holders could wait for each other for ever: {ring}; give the inner work a throttle of its own"
+            );
+            return Err(Error::invalid(start, reason));
+        }
+        // An operator's limit makes runs hold a throttle that was only a rate. Any may get one.
+        declared.rings = rings(&edges(sagas, |_| true))
+            .filter(|(start, _)| !is_held(start))
+            .map(|(start, ring)| (start.clone(), ring))
+            .collect();
         if !sagas.is_empty() {
             let mut all_steps = ThrottleLimits::NONE;
             all_steps.at_once = Some(declared.steps);
@@ -55,6 +87,10 @@ impl Declared {
             declared.limits.insert(throttle::of_all_steps(), all_steps);
         }
         Ok(declared)
+    }
+
+    pub(super) fn of(&self, throttle: &Address) -> Option<Declaration> {
+        Some(Declaration { limits: *self.limits.get(throttle)?, ring: self.rings.get(throttle).cloned() })
     }
 
     fn add(&mut self, need: &Need, limits: &Limits) -> Result<(), Error> {
@@ -76,40 +112,35 @@ impl Declared {
             }
         }
     }
+}
 
-    /// Attempts take their throttles in one order, and so never wait in a ring. A run that holds one
-    /// for its whole life can close a ring, since its steps and children then take others.
-    fn check_for_deadlock(&self, sagas: &[Arc<Definition>]) -> Result<(), Error> {
-        let mut edges = Edges::new();
-        for saga in sagas {
-            for needs in saga.step_needs().chain([&saga.needs]) {
-                for pair in needs.list.windows(2) {
-                    let who = || format!("saga {:?} takes both", saga.name);
-                    edges.entry(&pair[0].throttle).or_default().entry(&pair[1].throttle).or_insert_with(who);
-                }
+/// Attempts take their throttles in one order, and so never wait in a ring. A run that holds one
+/// for its whole life can close a ring, since its steps and children then take others.
+fn edges(sagas: &[Arc<Definition>], is_held: impl Fn(&Address) -> bool) -> Edges<'_> {
+    let mut edges = Edges::new();
+    for saga in sagas {
+        for needs in saga.step_needs().chain([&saga.needs]) {
+            for pair in needs.list.windows(2) {
+                let who = || format!("saga {:?} takes both", saga.name);
+                edges.entry(&pair[0].throttle).or_default().entry(&pair[1].throttle).or_insert_with(who);
             }
-            for held in saga.needs.list.iter().filter(|need| self.limits[&need.throttle].bounds_concurrency())
-            {
-                for (who, needs) in needs_within(saga, sagas) {
-                    for need in &needs.list {
-                        let who = format!(
-                            "a run of saga {:?} holds the first while {who} needs the second",
-                            saga.name
-                        );
-                        edges.entry(&held.throttle).or_default().insert(&need.throttle, who);
-                    }
+        }
+        for held in saga.needs.list.iter().filter(|need| is_held(&need.throttle)) {
+            for (who, needs) in needs_within(saga, sagas) {
+                for need in &needs.list {
+                    let who =
+                        format!("a run of saga {:?} holds the first while {who} needs the second", saga.name);
+                    edges.entry(&held.throttle).or_default().insert(&need.throttle, who);
                 }
             }
         }
-        let Some((start, ring)) = edges.keys().find_map(|start| Some((start, ring_through(start, &edges)?)))
-        else {
-            return Ok(());
-        };
-        let reason = format!(
-            "its holders could wait for each other for ever: {ring}; give the inner work a throttle of its own"
-        );
-        Err(Error::invalid(start, reason))
     }
+    edges
+}
+
+/// Each throttle that is on a ring, with that ring in words.
+fn rings<'a>(edges: &Edges<'a>) -> impl Iterator<Item = (&'a Address, String)> {
+    edges.keys().filter_map(|start| Some((*start, ring_through(start, edges)?)))
 }
 
 /// What the steps of `saga`, and its descendants and their steps, need. Each comes with who it is.

@@ -1,6 +1,6 @@
 //! Reading a throttle's waiters in turn, and offering each a permit.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +10,10 @@ use redrive_core::host::Node;
 use redrive_core::scan::{Damage, Scan};
 use redrive_core::store::{KeyRange, Row, StoreError};
 use redrive_core::{Address, Error, doubling, wire};
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::ledger::{Findings, Next, Search};
+use super::ledger::{Findings, Next, Search, Use};
 use super::queue::{Permit, Queue};
 use crate::stored::journal::ThreadId;
 use crate::stored::throttle::{Part, Waiter, key_of_waiter};
@@ -22,8 +22,10 @@ use crate::stored::throttle::{Part, Waiter, key_of_waiter};
 const MOST_OFFERS: usize = 512;
 /// Mostly a few permits are free, so little of each key is read.
 const FIRST_PAGE: usize = 16;
-/// How long a waiter that cannot be recovered is passed over, so that it holds up nobody.
-const SHELVED_FOR: Duration = Duration::from_mins(1);
+/// How long a waiter that could not take its permit is passed over, so that it holds up nobody.
+const SHORTEST_SHELVING: Duration = Duration::from_millis(200);
+const SHELVING_OF_BROKEN: Duration = Duration::from_mins(1);
+const LONGEST_SHELVING: Duration = Duration::from_hours(1);
 
 /// A permit for the waiter whose row has the key `row`.
 pub(crate) struct Offer {
@@ -40,7 +42,22 @@ struct Offered {
     row: Vec<u8>,
     key: Arc<str>,
     undo: bool,
+    at: Instant,
 }
+
+impl Offered {
+    fn shelving_after(&self, error: &Error) -> Duration {
+        match error {
+            Error::Recovery { .. } | Error::Store(StoreError::Damaged { .. }) => SHELVING_OF_BROKEN,
+            // A commit fails for all who are in it, so that says nothing of this waiter.
+            Error::OutcomeUnknown(_) => SHORTEST_SHELVING,
+            // One whose recovery times out must leave the permit to others for most of the time.
+            _ => (self.at.elapsed() * 4).clamp(SHORTEST_SHELVING, LONGEST_SHELVING),
+        }
+    }
+}
+
+type Answered = (Offered, Result<(), Error>);
 
 /// The first waiters of one key.
 struct Line {
@@ -81,10 +98,11 @@ pub(super) struct Dispatcher {
     node: Arc<Node>,
     deliver: Deliver,
     lanes: [Lane; 2],
-    offers: JoinSet<(Offered, Result<(), Error>)>,
+    offers: JoinSet<Answered>,
     /// The rows of those who have an offer or are shelved, which a search passes over.
     passed_over: BTreeSet<Vec<u8>>,
-    shelved: VecDeque<(Instant, Offered)>,
+    /// By when they are looked at again.
+    shelved: BTreeMap<Instant, Vec<Offered>>,
 }
 
 impl Dispatcher {
@@ -98,7 +116,7 @@ impl Dispatcher {
             lanes,
             offers: JoinSet::new(),
             passed_over: BTreeSet::new(),
-            shelved: VecDeque::new(),
+            shelved: BTreeMap::new(),
         }
     }
 
@@ -107,7 +125,7 @@ impl Dispatcher {
         let mut failures = 0;
         loop {
             while let Some(answered) = self.offers.try_join_next() {
-                self.note_answer(answered.ok());
+                self.note_answer(answered);
             }
             let can_offer = self.offers.len() < MOST_OFFERS;
             match can_offer.then(|| self.queue.read(|ledger, now| ledger.next(now))) {
@@ -128,7 +146,7 @@ impl Dispatcher {
     }
 
     async fn wait(&mut self, until: Option<redrive_core::Timestamp>) {
-        let (queue, unshelve_at) = (self.queue.clone(), self.shelved.front().map(|(when, _)| *when));
+        let (queue, unshelve_at) = (self.queue.clone(), self.shelved.keys().next().copied());
         let expiry = async {
             match until {
                 Some(until) => queue.clock.sleep_until(until).await,
@@ -137,9 +155,9 @@ impl Dispatcher {
         };
         tokio::select! {
             biased;
-            Some(answered) = self.offers.join_next() => self.note_answer(answered.ok()),
+            Some(answered) = self.offers.join_next() => self.note_answer(answered),
             () = async { sleep_until(unshelve_at.unwrap_or_else(Instant::now)).await }, if unshelve_at.is_some() => {
-                if let Some((_, shelved)) = self.shelved.pop_front() {
+                for shelved in self.shelved.pop_first().into_iter().flat_map(|(_, shelved)| shelved) {
                     self.look_again(&shelved);
                 }
             }
@@ -148,18 +166,23 @@ impl Dispatcher {
         }
     }
 
-    fn note_answer(&mut self, answered: Option<(Offered, Result<(), Error>)>) {
+    fn note_answer(&mut self, answered: Result<Answered, JoinError>) {
         match answered {
-            Some((
-                offered,
-                Err(error @ (Error::Recovery { .. } | Error::Store(StoreError::Damaged { .. }))),
-            )) => {
+            Ok((offered, Err(error))) => {
                 tracing::warn!(throttle = %self.queue.address, %error, "a waiter is passed over for now");
-                self.shelved.push_back((Instant::now() + SHELVED_FOR, offered));
+                self.shelved
+                    .entry(Instant::now() + offered.shelving_after(&error))
+                    .or_default()
+                    .push(offered);
             }
             // Even after a success: a run that reloads in that commit loses the permit, and keeps its row.
-            Some((offered, _)) => self.look_again(&offered),
-            None => {}
+            Ok((offered, Ok(()))) => self.look_again(&offered),
+            // Its waiter would be passed over for good, so a panic must end the tenure.
+            Err(error) => {
+                if let Ok(panic) = error.try_into_panic() {
+                    std::panic::resume_unwind(panic);
+                }
+            }
         }
     }
 
@@ -266,19 +289,21 @@ impl Dispatcher {
     /// Gives each line one permit in turn, until the permits or the lines run out.
     fn deal(&mut self, lane: usize, lines: Vec<Line>, mut room: usize, findings: &mut Findings) {
         self.lanes[lane].width = lines.len().max(1);
-        let mut lines = VecDeque::from(lines);
+        let (mut lines, undo) = (VecDeque::from(lines), self.lanes[lane].part == Part::WaitingUndos);
         while let Some(mut line) = lines.pop_front() {
             let key = line.key.clone();
             if line.waiters.is_empty() && !line.has_more {
                 continue;
             }
             let Some((row, waiter)) = line.waiters.pop_front_if(|_| room > 0 && self.hand_out(&key)) else {
+                // Too few of the line may have been read, and new work must not have what is left.
+                findings.is_partial |= undo && self.queue.read(|ledger, _| ledger.room_of(&key)) > 0;
                 findings.left_waiting.insert(key);
                 continue;
             };
             room -= 1;
             self.lanes[lane].last_served = Some(key.clone());
-            self.offer(Offered { row, key, undo: self.lanes[lane].part == Part::WaitingUndos }, waiter);
+            self.offer(Offered { row, key, undo, at: Instant::now() }, waiter);
             lines.push_back(line);
         }
     }
@@ -296,18 +321,10 @@ impl Dispatcher {
 
     fn offer(&mut self, offered: Offered, waiter: Waiter) {
         self.passed_over.insert(offered.row.clone());
-        let permit = Permit::new(self.queue.clone(), offered.key.clone(), false);
+        let permit = Permit::new(self.queue.clone(), offered.key.clone(), Use::Unstarted);
         let offer = Offer { thread: waiter.thread, row: offered.row.clone(), permit };
         let answer = (self.deliver)(self.node.clone(), waiter.run, offer);
         self.offers.spawn(async { (offered, answer.await) });
-    }
-}
-
-impl Drop for Dispatcher {
-    fn drop(&mut self) {
-        if !self.passed_over.is_empty() {
-            self.queue.change(|ledger, _| ledger.forget_offers());
-        }
     }
 }
 

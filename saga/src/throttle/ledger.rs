@@ -16,9 +16,19 @@ use crate::stored::throttle::{Overrides, Starts};
 /// With more keys to look at, the whole queue is walked instead.
 const MOST_HINTS: usize = 1024;
 
+/// What a permit that is out is used for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    Unstarted,
+    Attempt,
+    WholeRun,
+}
+
 #[derive(Default)]
 struct KeyState {
     held: usize,
+    /// Those of them whose attempts are running.
+    attempts: usize,
     /// Waiters on their way into the queue, or in it and not looked at.
     expected: usize,
     /// It was at its own limit with waiters left, so a permit that comes back is for them.
@@ -134,10 +144,9 @@ impl Ledger {
             || self.keys.values().any(|key| key.is_parked || key.expected > 0)
     }
 
-    /// A dispatcher was dropped, and with it offers that may never have come.
-    pub(super) fn forget_offers(&mut self) {
-        self.next_search.is_backlog = true;
-        self.next_search.may_have_undos = true;
+    /// The key of each attempt that is running.
+    pub(super) fn attempts(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.keys.iter().flat_map(|(key, state)| std::iter::repeat_n(key, state.attempts))
     }
 
     /// How many more permits there are, over all keys. `now` is read only under a rate.
@@ -224,17 +233,22 @@ impl Ledger {
     }
 
     /// The attempt or the run that has a permit begins now.
-    pub(super) fn start(&mut self, now: &dyn Fn() -> Timestamp) {
-        self.unstarted -= 1;
+    pub(super) fn start(&mut self, key: &Arc<str>, used: Use, now: &dyn Fn() -> Timestamp) {
         if let Some((rate, _)) = self.limits().rate {
             self.window.add(now(), rate);
         }
+        self.put_to_use(key, used);
     }
 
     /// A permit was held before this tenure, so it counts as started and not against the rate.
-    pub(super) fn restore_permit(&mut self, key: &Arc<str>) {
+    pub(super) fn restore_permit(&mut self, key: &Arc<str>, used: Use) {
         self.hand_out(key);
+        self.put_to_use(key, used);
+    }
+
+    fn put_to_use(&mut self, key: &Arc<str>, used: Use) {
         self.unstarted -= 1;
+        self.update(key, |key| key.attempts += usize::from(used == Use::Attempt));
     }
 
     /// The row that keeps a start across a restart, if there is a rate.
@@ -242,12 +256,13 @@ impl Ledger {
         self.limits().rate.map(|(rate, _)| self.window.next_row(now, rate))
     }
 
-    pub(super) fn give_back(&mut self, key: &Arc<str>, has_started: bool) {
+    pub(super) fn give_back(&mut self, key: &Arc<str>, used: Use) {
         self.held -= 1;
-        self.unstarted -= usize::from(!has_started);
+        self.unstarted -= usize::from(used == Use::Unstarted);
         let mut is_parked = false;
         self.update(key, |key| {
             key.held -= 1;
+            key.attempts -= usize::from(used == Use::Attempt);
             is_parked = key.is_parked;
         });
         if is_parked {

@@ -1,10 +1,11 @@
 //! Throttles at work.
 //!
 //! A run that finds no permit free stores a row in the throttle's queue, and can then leave memory.
-//! Each throttle has one `owner`, a behaviour at the throttle's address. Its `dispatcher` reads the
-//! rows in turn and calls each run with a permit, and its `ledger` counts the permits that are out.
-//! All that the ledger holds is rebuilt from the rows when a tenure begins. A run on the owner's
-//! node takes a free permit from the ledger directly, which costs no commit.
+//! Each throttle has one `owner`, a behaviour at the throttle's address. On the owner's node, its
+//! `dispatcher` reads the rows in turn and calls each run with a permit, and its `ledger` counts the
+//! permits that are out. A new tenure rebuilds the ledger from the rows, and from the attempts of
+//! the last that still run. A run on the owner's node takes a free permit from the ledger directly,
+//! which costs no commit.
 
 pub(crate) mod declared;
 pub(crate) mod dispatcher;

@@ -1,12 +1,15 @@
-//! A throttle on the host: the behaviour that runs its dispatcher and takes operators' actions.
+//! A throttle on the host: the behaviour that takes operators' actions, and its background work.
 
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::{BoxFuture, join};
 use parking_lot::RwLock;
-use redrive_core::host::{Behavior, Call, Factory, HeadNote, Link, Recover, Recovery, Turn};
+use redrive_core::host::{Behavior, Factory, HeadNote, Link, Recover, Recovery, Turn};
 use redrive_core::message::Instruction;
+use redrive_core::scan::Damage;
 use redrive_core::store::{Event, Head};
-use redrive_core::{Address, Error, panic, wire};
+use redrive_core::{Address, Error, wire};
 
 use super::dispatcher::{Deliver, Dispatcher};
 use super::queue::Queue;
@@ -19,7 +22,7 @@ use crate::stored::throttle::Overrides;
 pub struct Throttles {
     link: Link,
     deliver: Deliver,
-    /// Those of the present tenure. The sagas load them, since they must have them first.
+    /// Those of the latest tenure. The sagas load them, since they must have them first.
     queues: RwLock<Option<Arc<Queues>>>,
 }
 
@@ -30,53 +33,49 @@ impl Throttles {
     }
 
     pub(crate) fn install(&self, queues: Arc<Queues>) {
-        *self.queues.write() = Some(queues);
+        if let Some(earlier) = self.queues.write().replace(queues.clone()) {
+            earlier.hand_over(&queues);
+        }
     }
 }
 
 impl Factory for Throttles {
     fn create(&self, address: &Address) -> Box<dyn Behavior> {
         let queue = self.queues.read().as_ref().and_then(|queues| queues.get(address).cloned());
-        Box::new(Owner {
-            link: self.link.clone(),
-            deliver: self.deliver,
-            queue,
-            overrides: Overrides::default(),
-        })
+        Box::new(Owner { queue, overrides: Overrides::default() })
     }
 
-    fn residents(&self) -> Vec<Address> {
+    /// A dispatcher is no part of its owner's state, since a damaged head keeps that from recovering.
+    fn background_tasks(&self) -> Vec<(String, BoxFuture<'static, ()>)> {
         let queues = self.queues.read();
         let all = queues.iter().flat_map(|queues| queues.by_address.values());
-        let in_use = all.filter(|queue| queue.is_declared || queue.read(|ledger, _| ledger.has_work()));
-        in_use.map(|queue| queue.address.clone()).collect()
+        let in_use =
+            all.filter(|queue| queue.declared.is_some() || queue.read(|ledger, _| ledger.has_work()));
+        let task = |queue: &Arc<Queue>| serve(queue.clone(), self.link.clone(), self.deliver).boxed();
+        in_use.map(|queue| (format!("the dispatcher of {}", queue.address), task(queue))).collect()
     }
 
     fn end_tenure(&self) {
-        for queue in self.queues.write().take().iter().flat_map(|queues| queues.by_address.values()) {
+        for queue in self.queues.read().iter().flat_map(|queues| queues.by_address.values()) {
             telemetry::clear(queue);
         }
     }
 }
 
+async fn serve(queue: Arc<Queue>, link: Link, deliver: Deliver) {
+    let Ok(node) = link.node().await else { return };
+    if let Some(error) = &queue.damaged_head {
+        let place = format_args!("the head of {}, which has its declared limits and no pause", queue.address);
+        node.note_damage(place, Damage::Row(error.clone()));
+    }
+    let dispatcher = Dispatcher::new(queue.clone(), node.clone(), deliver);
+    join(dispatcher.run(), telemetry::follow(&queue, node.reader())).await;
+}
+
 struct Owner {
-    link: Link,
-    deliver: Deliver,
     /// Absent at an address that is no throttle's.
     queue: Option<Arc<Queue>>,
     overrides: Overrides,
-}
-
-/// The throttle's own work has stopped, which it does only when its tenure is ending.
-struct Stopped;
-
-impl Call for Stopped {
-    type To = Owner;
-    type Reply = ();
-
-    fn decide(self, _: &mut Owner, _: &mut Turn<'_>) -> Result<(), Error> {
-        Ok(())
-    }
 }
 
 impl Recover for Owner {
@@ -85,7 +84,8 @@ impl Recover for Owner {
     }
 
     fn begin(&mut self, head: &Head, _: &HeadNote) -> Result<(), Error> {
-        self.overrides = Overrides::of(head)?;
+        // An operator's next action replaces overrides that do not decode.
+        self.overrides = Overrides::of(head).unwrap_or_default();
         Ok(())
     }
 
@@ -95,31 +95,16 @@ impl Recover for Owner {
 }
 
 impl Behavior for Owner {
-    fn recovered(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let Some(queue) = self.queue.clone() else { return Ok(()) };
-        let (link, deliver) = (self.link.clone(), self.deliver);
-        turn.wait_for(async move {
-            let Ok(node) = link.node().await else { return Stopped };
-            let dispatcher = Dispatcher::new(queue.clone(), node.clone(), deliver);
-            let work = futures::future::join(dispatcher.run(), telemetry::follow(&queue, node.reader()));
-            if let Err(message) = panic::catch_async(work).await {
-                node.start_afresh(&format!("the dispatcher of {}", queue.address), &message);
-            }
-            Stopped
-        });
-        Ok(())
-    }
-
     fn obey(&mut self, instruction: Instruction, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let is_declared = self.queue.as_ref().is_some_and(|queue| queue.is_declared);
-        self.overrides = overrides_after(turn.address(), is_declared, self.overrides, &instruction.action)?;
+        let declared = self.queue.as_ref().and_then(|queue| queue.declared.as_ref());
+        self.overrides = overrides_after(turn.address(), declared, self.overrides, &instruction.action)?;
         turn.set_detail(wire::encode(&self.overrides));
         Ok(())
     }
 
     fn committed(&mut self) {
-        if let Some(queue) = self.queue.as_ref().filter(|queue| queue.is_declared) {
-            queue.change(|ledger, _| ledger.set_overrides(self.overrides));
+        if let Some(queue) = &self.queue {
+            queue.set_overrides(self.overrides);
         }
     }
 }

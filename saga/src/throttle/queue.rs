@@ -1,21 +1,27 @@
 //! One throttle in one tenure, and the guards that keep its ledger true however a run ends.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use redrive_core::store::RowChange;
+use redrive_core::store::{RowChange, StoreError};
 use redrive_core::{Address, Clock, Timestamp};
 use tokio::sync::Notify;
 
-use super::ledger::{Expected, Ledger};
+use super::declared::Declaration;
+use super::ledger::{Expected, Ledger, Use};
+use crate::stored::throttle::Overrides;
 
 pub(crate) struct Queue {
     pub(crate) address: Address,
-    /// This build has it. One that only an earlier build had lets all its waiters through.
-    pub(super) is_declared: bool,
+    /// Absent if only an earlier build had it. It then lets all its waiters through.
+    pub(super) declared: Option<Declaration>,
+    /// Why its overrides could not be read.
+    pub(super) damaged_head: Option<StoreError>,
     pub(super) clock: Arc<dyn Clock>,
     ledger: Mutex<Ledger>,
+    /// The same throttle in the next tenure. It is set and read under the ledger's lock.
+    heir: OnceLock<Arc<Queue>>,
     /// Rung when the dispatcher may have something to do.
     pub(super) work: Notify,
     /// Set and rung at the first change since the metrics were last taken.
@@ -24,9 +30,51 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(super) fn new(address: Address, is_declared: bool, clock: Arc<dyn Clock>, ledger: Ledger) -> Self {
-        let (work, changed, has_changed) = Default::default();
-        Self { address, is_declared, clock, ledger: Mutex::new(ledger), work, has_changed, changed }
+    pub(super) fn new(
+        address: Address,
+        declared: Option<Declaration>,
+        damaged_head: Option<StoreError>,
+        clock: Arc<dyn Clock>,
+        ledger: Ledger,
+    ) -> Self {
+        let (heir, work, changed, has_changed) = Default::default();
+        let ledger = Mutex::new(ledger);
+        Self { address, declared, damaged_head, clock, ledger, heir, work, has_changed, changed }
+    }
+
+    pub(super) fn set_overrides(&self, overrides: Overrides) {
+        if let Some(declared) = &self.declared {
+            self.change(|ledger, _| ledger.set_overrides(declared.allowed(overrides)));
+        }
+    }
+
+    /// Has `heir` count this tenure's attempts until they end. One that blocks its thread cannot be dropped.
+    pub(super) fn hand_over(&self, heir: &Arc<Self>) {
+        self.read(|ledger, _| {
+            for key in ledger.attempts() {
+                heir.restore_permit(key, Use::Attempt);
+            }
+            self.heir.get_or_init(|| heir.clone());
+        });
+    }
+
+    /// The queue that must also count a permit in this use.
+    fn heir_of(&self, used: Use) -> Option<&Arc<Self>> {
+        self.heir.get().filter(|_| used == Use::Attempt)
+    }
+
+    pub(super) fn restore_permit(&self, key: &Arc<str>, used: Use) {
+        self.change(|ledger, _| {
+            ledger.restore_permit(key, used);
+            self.heir_of(used).inspect(|heir| heir.restore_permit(key, used));
+        });
+    }
+
+    fn give_back(&self, key: &Arc<str>, used: Use) {
+        self.change(|ledger, _| {
+            ledger.give_back(key, used);
+            self.heir_of(used).inspect(|heir| heir.give_back(key, used));
+        });
     }
 
     /// Looks at the ledger, which is given a way to tell the time.
@@ -49,7 +97,7 @@ impl Queue {
     /// A permit, if one can be had without passing anyone. If not, the run must join the queue.
     pub(crate) fn take(self: &Arc<Self>, key: &Arc<str>, undo: bool) -> Result<Permit, Arrival> {
         match self.change(|ledger, now| ledger.take(key, undo, now)) {
-            Ok(()) => Ok(Permit::new(self.clone(), key.clone(), false)),
+            Ok(()) => Ok(Permit::new(self.clone(), key.clone(), Use::Unstarted)),
             Err(expected) => Err(Arrival { queue: self.clone(), key: key.clone(), expected }),
         }
     }
@@ -63,13 +111,13 @@ impl Queue {
 pub(crate) struct Permit {
     pub(crate) queue: Arc<Queue>,
     pub(crate) key: Arc<str>,
-    has_started: bool,
+    used: Use,
 }
 
 impl Permit {
     /// The guard of a permit that the ledger has counted.
-    pub(super) fn new(queue: Arc<Queue>, key: Arc<str>, has_started: bool) -> Self {
-        Self { queue, key, has_started }
+    pub(super) fn new(queue: Arc<Queue>, key: Arc<str>, used: Use) -> Self {
+        Self { queue, key, used }
     }
 
     /// What the commit that records the start must store, so that a restart knows of it.
@@ -78,17 +126,26 @@ impl Permit {
         Some(starts.save(&self.queue.address))
     }
 
-    /// Counts the start against the rate. Until now, the permit has counted as if it started at every moment.
+    /// Its attempt begins.
     pub(crate) fn start(&mut self) {
-        if !std::mem::replace(&mut self.has_started, true) {
-            self.queue.change(Ledger::start);
+        self.start_as(Use::Attempt);
+    }
+
+    /// Counts the start against the rate. Until now, the permit has counted as if it started at every moment.
+    pub(super) fn start_as(&mut self, used: Use) {
+        if self.used == Use::Unstarted {
+            self.queue.change(|ledger, now| {
+                ledger.start(&self.key, used, now);
+                self.used = used;
+                self.queue.heir_of(used).inspect(|heir| heir.restore_permit(&self.key, used));
+            });
         }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.queue.change(|ledger, _| ledger.give_back(&self.key, self.has_started));
+        self.queue.give_back(&self.key, self.used);
     }
 }
 

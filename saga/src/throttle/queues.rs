@@ -4,18 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use redrive_core::message::ThrottleLimits;
 use redrive_core::scan::Scan;
 use redrive_core::store::{Epoch, KeyRange, Reader, RowChange, StoreError};
 use redrive_core::{Address, Clock, Timestamp, wire};
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::declared::Declared;
-use super::ledger::Ledger;
+use super::declared::{Declaration, Declared};
+use super::ledger::{Ledger, Use};
 use super::queue::{Permit, Queue};
 use super::window::Window;
-use crate::inspect::throttles::stored_throttles;
+use crate::inspect::throttles::{stored_overrides, stored_throttles};
 use crate::stored::throttle::{self, Holder, Holding, Overrides, Part, Serial};
 
 /// How many permits of one throttle, beyond `Limit::Steps`, can be with runs that wait for another.
@@ -56,28 +55,35 @@ impl Queues {
             stored.iter().chain(declared.limits.keys()).chain([&all_steps]).collect();
         let (mut by_address, mut of_runs) = (BTreeMap::new(), HashMap::<_, Vec<_>>::new());
         for address in addresses {
-            let limits = declared.limits.get(address).copied();
+            let declaration = declared.of(address);
             let rows =
                 if stored.contains(address) { Rows::load(store, address).await? } else { Rows::default() };
-            if rows.declaration != limits {
+            if rows.declaration != declaration {
                 let key = Part::Declaration.of(address).into();
-                changes.push(match limits {
-                    Some(limits) => RowChange::Put(key, wire::encode(&limits)),
+                changes.push(match &declaration {
+                    Some(declaration) => RowChange::Put(key, wire::encode(declaration)),
                     None => RowChange::Delete(key),
                 });
             }
             let window = Window::restore(rows.starts, clock.now());
             let most_unstarted = declared.steps + MOST_HELD_WHILE_QUEUED;
-            let mut ledger =
-                Ledger::new(limits.unwrap_or_default(), most_unstarted, window, rows.has_waiters);
-            if limits.is_some() {
-                ledger.set_overrides(rows.overrides);
+            let limits = declaration.as_ref().map(|declaration| declaration.limits).unwrap_or_default();
+            let ledger = Ledger::new(limits, most_unstarted, window, rows.has_waiters);
+            if declaration.as_ref().is_some_and(|declared| declared.allowed(rows.overrides) != rows.overrides)
+            {
+                tracing::warn!(throttle = %address, "its override could deadlock this build, so only the rate in it counts");
             }
-            let queue = Arc::new(Queue::new(address.clone(), limits.is_some(), clock.clone(), ledger));
-            // An attempt ended with its tenure, and its run removes the row when it is driven again.
+            let queue =
+                Arc::new(Queue::new(address.clone(), declaration, rows.damaged_head, clock.clone(), ledger));
+            queue.set_overrides(rows.overrides);
+            // An attempt's row is left out, since its run removes that when it is driven again.
             for holder in rows.holders.into_iter().filter(|holder| holder.is_whole_run) {
-                queue.change(|ledger, _| ledger.restore_permit(&holder.key));
-                of_runs.entry(holder.run).or_default().push(Permit::new(queue.clone(), holder.key, true));
+                queue.restore_permit(&holder.key, Use::WholeRun);
+                of_runs.entry(holder.run).or_default().push(Permit::new(
+                    queue.clone(),
+                    holder.key,
+                    Use::WholeRun,
+                ));
             }
             by_address.insert(address.clone(), queue);
         }
@@ -89,6 +95,15 @@ impl Queues {
             last_arrival: Mutex::new((0, Timestamp::MIN)),
             seats: Arc::new(Semaphore::new(SEATS)),
         })
+    }
+
+    /// Has the queues of the next tenure count the attempts of this one that still run.
+    pub(super) fn hand_over(&self, heirs: &Self) {
+        for (address, queue) in &self.by_address {
+            if let Some(heir) = heirs.get(address) {
+                queue.hand_over(heir);
+            }
+        }
     }
 
     pub(crate) fn get(&self, throttle: &Address) -> Option<&Arc<Queue>> {
@@ -122,7 +137,7 @@ impl Queues {
             return;
         }
         let Some(mut permits) = of_runs.remove(run) else { return };
-        permits.iter_mut().for_each(Permit::start);
+        permits.iter_mut().for_each(|permit| permit.start_as(Use::WholeRun));
         let held = holding.iter().flat_map(|holding| &holding.permits);
         permits.retain(|permit| held.clone().any(|(throttle, _)| *throttle == permit.queue.address));
         if !permits.is_empty() {
@@ -134,8 +149,9 @@ impl Queues {
 /// What is stored of one throttle. Of its waiters, only whether there are any is read.
 #[derive(Default)]
 struct Rows {
-    declaration: Option<ThrottleLimits>,
+    declaration: Option<Declaration>,
     overrides: Overrides,
+    damaged_head: Option<StoreError>,
     holders: Vec<Holder>,
     starts: Vec<throttle::Starts>,
     has_waiters: bool,
@@ -145,9 +161,14 @@ impl Rows {
     async fn load(store: &dyn Reader, throttle: &Address) -> Result<Self, StoreError> {
         let waiting =
             KeyRange { start: Part::WaitingUndos.of(throttle).into(), ..Part::Waiting.all_of(throttle) };
+        let (overrides, damaged_head) = match stored_overrides(store, throttle).await {
+            Err(damage @ StoreError::Damaged { .. }) => (Overrides::default(), Some(damage)),
+            overrides => (overrides?, None),
+        };
         Ok(Self {
             declaration: read_part(store, Part::Declaration.all_of(throttle)).await?.pop(),
-            overrides: Overrides::of(&store.head(throttle).await?.unwrap_or_default())?,
+            overrides,
+            damaged_head,
             holders: read_part(store, Part::Holders.all_of(throttle)).await?,
             starts: read_part(store, Part::Starts.all_of(throttle)).await?,
             has_waiters: !Scan::rows(store, waiting).passing_damage(&drop).take(1).await?.is_empty(),

@@ -37,7 +37,7 @@ fn set(queue: &Queue, holders: usize, waiters: &Waiters) {
 }
 
 pub(super) fn clear(queue: &Queue) {
-    if queue.is_declared {
+    if queue.declared.is_some() {
         set(queue, 0, &Waiters::default());
     }
 }

@@ -3,6 +3,7 @@
 mod backlogs;
 mod declarations;
 mod endings;
+mod faults;
 mod operators;
 mod rates;
 mod turns;

@@ -1,6 +1,7 @@
 //! What an operator sees of a throttle, and can do to it.
 
 use redrive::admin::ThrottleLimits;
+use redrive::{Saga, SagaOptions};
 
 use super::*;
 
@@ -63,4 +64,54 @@ async fn a_senseless_action_is_refused() {
     assert_says(refusal(Throttle::new("uno"), Action::Pause).await, &["uno", "no such throttle"]);
     app.start(0).await;
     assert!(app.order(at_once(1)).await.is_err());
+}
+
+/// Takes a rate for the whole run, which it does not hold, and again for its step.
+struct Paced(Throttle);
+
+const PACE: Throttle = Throttle::new("pace").rate(100, SECOND);
+
+impl Saga for Paced {
+    const NAME: &str = "paced";
+    type Input = ();
+    type Data = ();
+
+    fn plan(&self, plan: &mut Plan<Self>) {
+        plan.step("s", async |_, _, _| Ok(())).throttle(self.0);
+    }
+
+    fn options() -> SagaOptions<Self> {
+        SagaOptions::default().throttle(PACE)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_override_that_would_make_a_run_wait_for_itself_is_refused() {
+    let mut app = throttled(ONE).await;
+    app.reopen_with(app.builder().saga(Paced(PACE))).await;
+    let mut limits = ThrottleLimits::default();
+    limits.at_once_per_key = Some(1);
+    for action in [at_once(1), Action::Override(limits)] {
+        let parts = ["pace", "\"paced\"", "one of its steps", "only its rate"];
+        assert_says(app.engine.admin().check(&PACE.address(), &action).await.unwrap_err(), &parts);
+        assert_says(app.act_on(PACE, action).await.unwrap_err(), &parts);
+    }
+    (limits.at_once_per_key, limits.rate) = (None, Some((5, SECOND)));
+    app.act_on(PACE, Action::Override(limits)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_override_that_a_deploy_makes_a_deadlock_is_not_in_force() {
+    let mut app = throttled(ONE).await;
+    app.reopen_with(app.builder().saga(Paced(ONE))).await;
+    app.act_on(PACE, at_once(1)).await.unwrap();
+    app.reopen_with(app.builder().saga(Paced(PACE))).await;
+    for id in ["before", "after"] {
+        let run = app.engine.saga::<Paced>(id);
+        run.start(()).await.unwrap();
+        app.pass(SECOND).await;
+        assert_eq!(run.view().await.unwrap().status, Status::Completed);
+        assert_eq!(app.info(PACE).await.limits.at_once, None);
+        app.act_on(PACE, Action::Resume).await.unwrap();
+    }
 }

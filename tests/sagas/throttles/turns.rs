@@ -46,6 +46,20 @@ async fn a_key_at_its_limit_delays_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_at_its_limit_holds_no_permit_of_a_wider_throttle() {
+    const ALL: Throttle = Throttle::new("all").at_once(4);
+    const TENANT: Throttle = Throttle::new("tenant").at_once_per_key(1);
+    for tenant in [TENANT, TENANT.rate(100, SECOND)] {
+        let app = app(move |plan| _ = plan.work("s").throttle(ALL).throttle_by(tenant, Data::tenant)).await;
+        app.world.always("s", Answer::Take(SECOND));
+        app.start_each("a1 a2 a3 a4 a5 a6 b1").await;
+        assert_eq!(app.callers("s"), "a1 b1");
+        app.pass(MINUTE).await;
+        app.assert_drained().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn more_keys_than_are_hinted_are_all_served() {
     let app = throttled(Throttle::new("tenant").at_once(100).at_once_per_key(1)).await;
     let start = async |number: usize| {
@@ -87,6 +101,31 @@ async fn undos_go_ahead_of_new_work() {
     app.pass(MINUTE).await;
     assert_eq!(app.world.actions(), ["s", "s", "undo s", "s", "s"]);
     assert_eq!(app.world.millis("undo s"), [1000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_undos_of_one_key_go_ahead_after_many_keys_shared_the_permits() {
+    const FOUR: Throttle = Throttle::new("four").at_once(4);
+    let app = app(|plan| {
+        plan.work("s").throttle_by(FOUR, Data::tenant);
+        plan.wait("go", GO);
+    })
+    .await;
+    app.start_each("a1 b1 c1 d1 z1 z2 z3 z4").await;
+    app.world.always("s", Answer::Take(SECOND));
+    app.world.always("undo s", Answer::Take(SECOND));
+    for (undone, new) in [("a1 b1 c1 d1", "m1"), ("z1 z2 z3 z4", "n1 n2 n3")] {
+        app.act_on(FOUR, Action::Pause).await.unwrap();
+        app.start_each(new).await;
+        for id in undone.split(' ') {
+            app.tell(id, Action::Cancel).await;
+        }
+        let before = app.world.calls().len();
+        app.act_on(FOUR, Action::Resume).await.unwrap();
+        assert_eq!(app.world.actions()[before..], ["undo s"; 4]);
+        app.tell(&new[..2], Action::Pause).await;
+        app.pass(MINUTE).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -64,6 +64,12 @@ pub trait Factory: Any + Send + Sync {
     fn residents(&self) -> Vec<Address> {
         Vec::new()
     }
+
+    /// Work that runs for as long as a tenure serves, whatever becomes of any activation. Each comes
+    /// with its name. If one panics, the tenure ends.
+    fn background_tasks(&self) -> Vec<(String, BoxFuture<'static, ()>)> {
+        Vec::new()
+    }
 }
 
 /// The code that a node has.

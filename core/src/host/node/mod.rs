@@ -79,13 +79,6 @@ impl Node {
         self.resources.monitor.note_damage(place, damage);
     }
 
-    /// Ends the present tenure because `job`, which it cannot do without, has panicked.
-    pub fn start_afresh(&self, job: &str, message: &str) {
-        if let Ok(tenure) = self.tenure() {
-            tenure.die(job, message);
-        }
-    }
-
     /// The registered factory of `kind`, as its own type.
     pub fn factory<F: Factory>(&self, kind: &Kind) -> Result<&F, Error> {
         let factory = self.resources.catalog.registered(kind).ok_or_else(|| Error::not_registered(kind))?;

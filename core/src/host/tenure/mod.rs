@@ -49,16 +49,11 @@ impl Tenure {
     }
 
     /// Runs a background task until `until` is reached. If it panics, the tenure ends.
-    fn spawn(
-        self: &Arc<Self>,
-        job: &'static str,
-        until: Stage,
-        task: impl Future<Output = ()> + Send + 'static,
-    ) {
-        let tenure = self.clone();
+    fn spawn(self: &Arc<Self>, job: &str, until: Stage, task: impl Future<Output = ()> + Send + 'static) {
+        let (tenure, job) = (self.clone(), job.to_owned());
         tokio::spawn(async move {
             if let Ok(Err(message)) = tenure.term.before(until, panic::catch_async(task)).await {
-                tenure.die(job, &message);
+                tenure.die(&job, &message);
             }
         });
     }
@@ -116,6 +111,10 @@ impl Tenure {
         self.spawn("the checking of failed reads", Stage::Closing, async move {
             monitor.outlast_failed_reads().await
         });
+        let factories = self.term.resources.catalog.factories();
+        for (job, task) in factories.flat_map(|factory| factory.background_tasks()) {
+            self.spawn(&job, Stage::Closing, task);
+        }
     }
 
     fn registry(&self, kind: &Kind) -> Arc<Registry> {
