@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use redrive_core::host::{Catalog, Factory, Link};
 use redrive_core::{Clock, ProjectionKind};
 use redrive_durable_state::RecordKind;
-use redrive_saga::{DeclaredThrottles, Definition, Sagas};
+use redrive_saga::{DeclaredThrottles, Definition, Keys, Sagas, UnclaimedHandler};
 use redrive_timers::TimerKind;
 
 use crate::{Error, Family, Kind};
@@ -16,6 +17,8 @@ use crate::{Error, Family, Kind};
 pub struct Application {
     pub sagas: Vec<Arc<Definition>>,
     pub factories: BTreeMap<Kind, Arc<dyn Factory>>,
+    pub keys: Keys,
+    pub(crate) unclaimed: Vec<UnclaimedHandler>,
     pub(crate) throttles: DeclaredThrottles,
 }
 
@@ -44,11 +47,12 @@ impl Application {
         self.add(projection.address().kind().clone(), projection)
     }
 
-    pub(crate) fn into_catalog(self, clock: Arc<dyn Clock>, link: Link) -> Catalog {
+    pub(crate) fn into_catalog(self, clock: Arc<dyn Clock>, link: Link, silence: Duration) -> Catalog {
         let mut catalog = Catalog { types: self.factories, families: BTreeMap::new() };
         catalog.types.insert(TimerKind::kind(), Arc::new(TimerKind));
         catalog.families.insert(Family::Record, Arc::new(RecordKind));
-        let sagas = Sagas::new(self.sagas, self.throttles, clock, link);
+        let sagas = Sagas::new(self.sagas, self.throttles, clock, link, silence);
+        catalog.families.insert(Family::Signal, Arc::new(self.keys));
         catalog.families.insert(Family::Throttle, sagas.throttles());
         catalog.families.insert(Family::Saga, Arc::new(sagas));
         catalog

@@ -2,17 +2,18 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use redrive_core::host::{self, Interceptor, Link, Surroundings};
 use redrive_core::store::{FileStore, Store};
 use redrive_core::{EntityKind, Limits, ProjectionKind, SystemClock, SystemEntropy, panic};
-use redrive_saga::{DeclaredThrottles, Definition};
+use redrive_saga::{DeclaredThrottles, Definition, Keys, UnclaimedHandler};
 
 use crate::admin::Server;
 use crate::application::Application;
 use crate::{
     Clock, DurableState, Engine, Entity, EntityOptions, Entropy, Error, FileOptions, Job, JobSaga, Latest,
-    Limit, Plan, Projection, Role, Saga, Throttle, View,
+    Limit, Message, Plan, Projection, Role, Saga, Signal, Storable, Throttle, View,
 };
 
 type Registration = Box<dyn FnOnce(&mut Application, &Limits) -> Result<(), Error> + Send>;
@@ -25,6 +26,7 @@ pub struct Builder {
     registrations: Vec<Registration>,
     limits: Vec<(Limit, usize)>,
     throttles: Vec<Throttle>,
+    silence: Duration,
     clock: Arc<dyn Clock>,
     entropy: Arc<dyn Entropy>,
     file: FileOptions,
@@ -50,6 +52,7 @@ impl Builder {
             registrations: Vec::new(),
             limits: Vec::new(),
             throttles: Vec::new(),
+            silence: Duration::from_hours(24),
             clock: Arc::new(SystemClock),
             entropy: Arc::new(SystemEntropy),
             file: FileOptions::default(),
@@ -133,6 +136,28 @@ impl Builder {
         self.register(V::NAME, |application, _| application.add_projection(ProjectionKind::view(link, view)))
     }
 
+    /// Names what becomes of a value of `signal` that was sent by its key alone, and that no wait has claimed
+    /// [in time](Signal::claim_within). `handle` makes a message of the key and the value, such as the start of
+    /// a refund, which is sent exactly once. With no handler, the key is listed as needing attention.
+    pub fn on_unclaimed<T: Storable, M: Into<Message>>(
+        self,
+        signal: Signal<T>,
+        handle: impl Fn(&str, T) -> M + Send + Sync + 'static,
+    ) -> Self {
+        self.register(signal.name(), move |application, _| {
+            application
+                .unclaimed
+                .push(UnclaimedHandler::new(signal, move |key, value| handle(key, value).into()));
+            Ok(())
+        })
+    }
+
+    /// How long an attempt that has no timeout of either kind may go without a
+    /// [heartbeat](crate::StepContext::heartbeat) before its run is listed as needing attention. Default one day.
+    pub fn attention_after_silence(self, silence: Duration) -> Self {
+        Self { silence, ..self }
+    }
+
     /// Changes a limit.
     pub fn limit(mut self, limit: Limit, value: usize) -> Self {
         self.limits.push((limit, value));
@@ -195,6 +220,13 @@ impl Builder {
             .iter()
             .try_for_each(|saga| saga.check_callees(&application.sagas, |kind| application.has(kind)))?;
         application.throttles = DeclaredThrottles::new(&application.sagas, &self.throttles, &limits)?;
+        application.keys = Keys::new(&application.sagas, std::mem::take(&mut application.unclaimed))?;
+        if self.silence.is_zero() {
+            return Err(Error::invalid(
+                "`attention_after_silence`",
+                "zero would list every attempt; give more",
+            ));
+        }
         Ok((application, limits))
     }
 
@@ -231,7 +263,7 @@ impl Builder {
         store: Arc<dyn Store>,
         socket: Option<Server>,
     ) -> Result<Engine, Error> {
-        let catalog = application.into_catalog(self.clock.clone(), self.link.0.clone());
+        let catalog = application.into_catalog(self.clock.clone(), self.link.0.clone(), self.silence);
         let surroundings =
             Surroundings { clock: self.clock, entropy: self.entropy, limits, interceptor: self.interceptor };
         host::start(store, surroundings, catalog, self.link.0.clone(), socket).await?;

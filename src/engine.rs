@@ -6,9 +6,9 @@ use redrive_core::host::Link;
 
 use crate::admin::{Admin, Tails};
 use crate::{
-    Address, Builder, DurableState, Entity, EntityHandle, Error, Events, Family, Job, JobSaga, Projection,
-    ProjectionHandle, Record, Records, Role, Run, Saga, StateHandle, States, StoreError, Timers, View,
-    ViewHandle,
+    Address, Builder, DurableState, Entity, EntityHandle, Error, Events, Family, Job, JobSaga, Keyed,
+    Projection, ProjectionHandle, Record, Records, Role, Run, Saga, StateHandle, States, StoreError, Timers,
+    View, ViewHandle,
 };
 
 /// A running engine. Clones are cheap, and share it.
@@ -87,6 +87,12 @@ impl Engine {
     /// The run `id` of a job. Starting it runs the job now; for later, set a [timer](Self::timers).
     pub fn job<J: Job>(&self, id: impl AsRef<str>) -> Run<JobSaga<J>> {
         self.saga(id)
+    }
+
+    /// The waits that have this [key](crate::plan::WaitBuilder::key), in whichever run, to be signalled. The
+    /// wait and its run need not exist yet.
+    pub fn keyed(&self, key: impl Into<String>) -> Keyed {
+        Keyed::new(self.link.clone(), None, key.into())
     }
 
     /// The entity `id`.

@@ -23,8 +23,9 @@ pub use redrive_durable_state::{
     States,
 };
 pub use redrive_saga::{
-    Cause, Failure, Job, JobOptions, JobSaga, Outcome, Plan, Retry, Run, RunView, Saga, SagaOptions, Signal,
-    Started, Status, StepContext, StepError, Throttle, Trigger, Watch,
+    Cause, Failure, FailureKind, Heartbeat, Job, JobOptions, JobSaga, Keyed, Outcome, Plan, Request, Retry,
+    Run, RunView, Saga, SagaOptions, Signal, Started, Status, StepContext, StepError, Stop, Throttle,
+    Trigger, Watch,
 };
 pub use redrive_timers::{Missed, Overlap, Schedule, TimerInfo, Timers};
 
@@ -40,8 +41,8 @@ pub mod internal {
 /// What the methods of a [`Plan`] take and return. Programs rarely need to name these.
 pub mod plan {
     pub use redrive_saga::{
-        AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, StepBuilder, StepFn,
-        UndoFn, WaitBuilder,
+        AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, RaceBuilder, StepBuilder,
+        StepFn, UndoFn, WaitBuilder,
     };
 }
 

@@ -6,7 +6,7 @@
 pub use redrive_core::EntityTarget;
 pub use redrive_saga::{SagaTarget, SignalMessage, StartMessage};
 
-use crate::{DurableState, Entity, Job, JobSaga, Latest, Saga};
+use crate::{DurableState, Entity, Job, JobSaga, Latest, Saga, Signal, Storable};
 
 /// The entity `id`, to be given a command.
 pub fn entity<E: Entity>(id: impl AsRef<str>) -> EntityTarget<E> {
@@ -27,4 +27,9 @@ pub fn saga<S: Saga>(id: impl AsRef<str>) -> SagaTarget<S> {
 /// the instant; from an entity it is random. To choose the id, use `to::saga::<JobSaga<J>>`.
 pub fn job<J: Job>(input: J::Input) -> StartMessage {
     SagaTarget::<JobSaga<J>>::new(None).start(input)
+}
+
+/// The message that sends a signal by its key alone, as [`Engine::keyed`](crate::Engine::keyed) does.
+pub fn keyed<T: Storable>(key: impl AsRef<str>, signal: Signal<T>, value: T) -> SignalMessage {
+    SignalMessage::by_key(key.as_ref(), signal, &value)
 }

@@ -26,12 +26,22 @@ pub enum Family {
     Projection,
     /// Throttles.
     Throttle,
+    /// The keys under which signals wait to be claimed. The type's name is the signal's.
+    Signal,
 }
 
 impl Family {
     /// Every family, in the order in which their addresses sort.
-    pub const ALL: &[Self] =
-        &[Self::Saga, Self::Entity, Self::State, Self::Record, Self::Timer, Self::Projection, Self::Throttle];
+    pub const ALL: &[Self] = &[
+        Self::Saga,
+        Self::Entity,
+        Self::State,
+        Self::Record,
+        Self::Timer,
+        Self::Projection,
+        Self::Throttle,
+        Self::Signal,
+    ];
 
     /// The family's name in lower case.
     pub fn as_str(self) -> &'static str {
@@ -43,6 +53,7 @@ impl Family {
             Self::Timer => "timer",
             Self::Projection => "projection",
             Self::Throttle => "throttle",
+            Self::Signal => "signal",
         }
     }
 }

@@ -28,6 +28,8 @@ pub enum Space {
     Loading = 9,
     /// Throttle and part, to its limits, a waiter, a holder or recent starts.
     Throttle = 10,
+    /// Run and thread, to the latest heartbeat of its step.
+    Heartbeat = 11,
 }
 
 /// The start of every key in `space`.

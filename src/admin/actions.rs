@@ -6,7 +6,7 @@ use redrive_core::host::Link;
 use redrive_core::message::{Audited, Body, EncodedMessage, Instruction, StoredMessage};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::Scan;
-use redrive_core::store::{Epoch, KeyRange, Reader, Write};
+use redrive_core::store::{Epoch, KeyRange, Reader, Write, format_of};
 use redrive_core::wire;
 
 use super::{Action, Admin, Source};
@@ -34,6 +34,7 @@ impl Admin {
     /// With no engine to reach (see [`health`](Self::health)), it is [checked](Self::check) and
     /// stored, and takes effect when an engine finds it.
     pub async fn act(&self, address: &Address, action: Action, reason: Option<&str>) -> Result<(), Error> {
+        self.check_format(address, &action).await?;
         self.check_pauses(address, &action).await?;
         let instruction = Instruction { action, reason: reason.map(str::to_owned) };
         match &self.source {
@@ -57,6 +58,7 @@ impl Admin {
             Cancel, CancelTimer, DiscardMessage, Erase, FireTimer, Pause, Rebuild, Resume, Retry,
             RetryMessage,
         };
+        self.check_format(address, action).await?;
         self.check_pauses(address, action).await?;
         let store = &*self.reader().await?;
         match (address.kind().family(), action) {
@@ -74,6 +76,7 @@ impl Admin {
                 timer.map(drop).ok_or_else(gone)
             }
             (Family::Throttle, _) => redrive_saga::check_throttle_action(store, address, action).await,
+            (Family::Signal, _) => redrive_saga::check_key_action(store, address, action).await,
             (Family::Saga, _) => {
                 redrive_saga::check_instruction(
                     store,
@@ -90,6 +93,23 @@ impl Admin {
                 Err(Error::refused(address, format!("`{action}` is not an action on any {family}")))
             }
         }
+    }
+
+    /// Release 1 could not read an action, or an address, that came with format 2.
+    async fn check_format(&self, address: &Address, action: &Action) -> Result<(), Error> {
+        let is_new = matches!(address.kind().family(), Family::Throttle | Family::Signal)
+            || matches!(
+                action,
+                Action::Override(_) | Action::ClearOverride | Action::KeyedSignal { .. } | Action::Interrupt
+            );
+        if is_new && format_of(&*self.reader().await?).await? < 2 {
+            let reason = format!(
+                "the store has format 1, which has no place for `{action}` here; run the application on this \
+                 release first, which upgrades the store"
+            );
+            return Err(Error::refused(address, reason));
+        }
+        Ok(())
     }
 
     /// Refuses an action on a run that a pause would hold up. Whatever else goes wrong in looking is

@@ -7,7 +7,7 @@ use redrive_core::store::{KeyRange, Row};
 use redrive_core::wire;
 
 use super::{Admin, Filter};
-use crate::{Address, Error, Payload, Timestamp};
+use crate::{Address, Error, Family, Payload, Timestamp};
 
 /// A message in its target's inbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,9 +46,11 @@ impl PendingMessage {
                 Body::Command(_) => "command".to_owned(),
                 Body::Start { .. } => "start".to_owned(),
                 Body::Signal(name, _) => format!("signal {name:?}"),
+                Body::KeyedSignal { name, key, .. } => format!("signal {name:?} with key {key:?}"),
                 Body::Answer(..) => "answer".to_owned(),
                 Body::Instruction(instruction) => format!("operator: {}", instruction.action),
-                Body::Internal(_) => "from its parent or child".to_owned(),
+                Body::Internal(_) if message.to.kind().family() == Family::Signal => "from a run".to_owned(),
+                Body::Internal(_) => "from its parent, its child or a signal's key".to_owned(),
             },
             payload: message.body.payload().cloned(),
             failures: trouble.as_ref().map_or(0, |trouble| trouble.failures),

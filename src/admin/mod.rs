@@ -11,6 +11,7 @@ mod activity;
 mod backup;
 mod entities;
 mod filter;
+mod keys;
 mod messages;
 mod runs;
 #[cfg_attr(unix, path = "socket/mod.rs")]
@@ -28,7 +29,7 @@ use redrive_core::host::Link;
 pub use redrive_core::message::{Action, ThrottleLimits};
 use redrive_core::store::{FileStore, Reader, Store};
 pub use redrive_saga::{
-    HistoryEntry, NodeRole, NodeState, PlanNode, RunDetail, ThrottleHolder, ThrottleInfo,
+    HistoryEntry, KeyInfo, NodeRole, NodeState, PlanNode, RunDetail, ThrottleHolder, ThrottleInfo,
 };
 
 pub use self::actions::ActionRecord;

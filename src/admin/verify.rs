@@ -15,7 +15,7 @@ use redrive_saga::Summary;
 use serde::de::IgnoredAny;
 
 use super::{Admin, PendingMessage};
-use crate::{Address, Codec, Error, Family, Offset, Payload, Progress, StoreError, TimerInfo};
+use crate::{Address, Codec, Error, Family, Heartbeat, Offset, Payload, Progress, StoreError, TimerInfo};
 
 /// Past this, more findings tell an operator nothing new.
 const MOST_FINDINGS: usize = 100;
@@ -159,6 +159,7 @@ impl Verifier<'_> {
                     format!("it is listed as {listed}, and its history says {replayed}")
                 })?;
             }
+            Family::Signal => drop(redrive_saga::inspect_key(self.store, address, head).await?),
             Family::Timer => drop(TimerInfo::load(self.store, address).await?),
             Family::Projection => drop(Progress::of(&note)?),
             _ => {}
@@ -252,6 +253,8 @@ impl Verifier<'_> {
             check_payload(&wire::decode(&row.value, "a view's row")?, "a view's row")?;
         } else if is(Space::Throttle) {
             redrive_saga::verify_throttle_row(self.store, row).await?;
+        } else if is(Space::Heartbeat) {
+            check_payload(&Heartbeat::decode(&row.value)?.value, "a heartbeat")?;
         } else if is(Space::Audit) {
             wire::decode::<Audited>(&row.value, "the record of an action")?;
         } else if row.key == *marker_key() {
@@ -269,7 +272,15 @@ fn owner(row: &Row) -> Option<Address> {
     if in_space(row, Space::Due) {
         return rows::parse_due(&row.key).ok().map(|(_, owner, _)| owner);
     }
-    let owned = [Space::Inbox, Space::Timer, Space::Snapshot, Space::Once, Space::View, Space::Throttle];
+    let owned = [
+        Space::Inbox,
+        Space::Timer,
+        Space::Snapshot,
+        Space::Once,
+        Space::View,
+        Space::Throttle,
+        Space::Heartbeat,
+    ];
     let (owner, _) =
         rows::owner_of(&row.key).ok().filter(|_| owned.iter().any(|space| in_space(row, *space)))?;
     Some(owner)

@@ -128,7 +128,7 @@ async fn every_metric_is_in_the_manual_and_no_label_holds_an_id() {
     for label in seen.iter().flat_map(Key::labels) {
         let is_id =
             ["order-", "large-", "ada", "eve", "allowance"].iter().any(|id| label.value().contains(id));
-        assert!(!is_id && ["saga", "outcome"].contains(&label.key()), "{label:?}");
+        assert!(!is_id && ["saga", "outcome", "throttle", "type"].contains(&label.key()), "{label:?}");
     }
 }
 

@@ -21,7 +21,8 @@ pub struct Instruction {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Action {
-    /// Try again now what a run is stuck on, or is waiting to retry.
+    /// Try again now what a run is stuck on, or is waiting to retry. At a signal's key, offer what is
+    /// overdue to the application's handler again.
     Retry,
     /// Go on as if the step or undo that a run is stuck on, or is retrying, had succeeded.
     Skip,
@@ -31,14 +32,14 @@ pub enum Action {
     Pause,
     /// End a pause.
     Resume,
-    /// Give a run a signal.
+    /// Give a signal to a run, or to a signal's key.
     Signal {
         /// The signal's name.
         name: String,
         /// Its value.
         payload: Payload,
     },
-    /// Remove a finished run and its children.
+    /// Remove a finished run and its children, or the oldest value at a signal's key.
     Forget,
     /// Start a projection again from the first event, with its view emptied.
     Rebuild,
@@ -56,6 +57,17 @@ pub enum Action {
     Override(ThrottleLimits),
     /// Give a throttle the application's limits again.
     ClearOverride,
+    /// Give a signal to the wait of a run that has this key.
+    KeyedSignal {
+        /// The signal's name.
+        name: String,
+        /// The wait's key.
+        key: String,
+        /// The signal's value.
+        payload: Payload,
+    },
+    /// End a run's overdue attempts, or if none is, all that it has in flight. Their outcome is unknown.
+    Interrupt,
 }
 
 impl fmt::Display for Action {
@@ -76,6 +88,8 @@ impl fmt::Display for Action {
             Self::DiscardMessage(number) => write!(f, "discard message {number}"),
             Self::Override(limits) => write!(f, "override with {limits}"),
             Self::ClearOverride => f.write_str("clear override"),
+            Self::KeyedSignal { name, key, .. } => write!(f, "signal {name:?} with key {key:?}"),
+            Self::Interrupt => f.write_str("interrupt"),
         }
     }
 }

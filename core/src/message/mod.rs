@@ -68,6 +68,9 @@ impl EncodedMessage {
         if let Some(key) = &self.once {
             limits.check_id(key, format_args!("the key of a message to {kind}"))?;
         }
+        if let Body::KeyedSignal { name, key, .. } = &self.body {
+            limits.check_id(key, format_args!("the key of signal {name:?}"))?;
+        }
         if let Body::Start { on_completed, on_compensated, .. } = &self.body {
             on_completed.iter().chain(on_compensated).try_for_each(|message| message.check(limits, knows))?;
         }
@@ -103,6 +106,15 @@ pub enum Body {
     Instruction(Instruction),
     /// Bytes that only the target's family understands.
     Internal(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// A named value for the wait that has this key.
+    KeyedSignal {
+        /// The signal's name.
+        name: String,
+        /// The wait's key.
+        key: String,
+        /// The value.
+        payload: Payload,
+    },
 }
 
 impl Body {
@@ -113,7 +125,11 @@ impl Body {
             | Self::Start { input: payload, .. }
             | Self::Signal(_, payload)
             | Self::Answer(_, Answer::Reply(payload) | Answer::Refusal(payload))
-            | Self::Instruction(Instruction { action: Action::Signal { payload, .. }, .. }) => Some(payload),
+            | Self::KeyedSignal { payload, .. }
+            | Self::Instruction(Instruction {
+                action: Action::Signal { payload, .. } | Action::KeyedSignal { payload, .. },
+                ..
+            }) => Some(payload),
             _ => None,
         }
     }

@@ -1,18 +1,13 @@
 //! A run's dealings with its children, its parent, and the entities that it asks.
 
-use redrive_core::message::{Answer, Body, EncodedMessage, ReplyTo};
-use redrive_core::{Address, Codec, Error, Payload, wire};
+use redrive_core::message::{Answer, ReplyTo};
+use redrive_core::{Codec, Error, Payload, wire};
 
 use super::Decider;
 use crate::machine::Mode;
-use crate::stored::journal::{Control, Entry, ThreadId, Token};
-use crate::{Cause, Failure, NodeRole, Outcome, Trigger};
-
-impl Control {
-    pub(crate) fn message(&self, to: Address) -> EncodedMessage {
-        EncodedMessage::new(to, Body::Internal(wire::encode(self)))
-    }
-}
+use crate::stored::control::{Addressed, Control, Parentage, Token};
+use crate::stored::journal::{Entry, ThreadId};
+use crate::{Cause, Failure, FailureKind, NodeRole, Outcome, Trigger};
 
 impl Decider<'_> {
     pub(super) fn token(&self, id: ThreadId) -> Vec<u8> {
@@ -38,11 +33,15 @@ impl Decider<'_> {
         let result = match answer {
             Answer::Reply(reply) => Ok(Some(reply)),
             Answer::Done => Ok(None),
-            Answer::Declined(reason) => Err(self.failure(id, reason, false)),
+            Answer::Declined(reason) => Err(self.failure(id, FailureKind::Other, reason, false)),
             Answer::Refusal(cause) if is_child => {
                 let cause: Cause = wire::decode(cause.bytes(), "a child's outcome")?;
-                let failure =
-                    self.failure(id, format!("its child was compensated: {}", cause.trigger), false);
+                let failure = self.failure(
+                    id,
+                    FailureKind::ChildFailed,
+                    format!("its child was compensated: {}", cause.trigger),
+                    false,
+                );
                 if !cause.not_undone.is_empty() {
                     self.record(Entry::ChildLeft(
                         cause.not_undone.iter().map(|step| format!("{}/{step}", failure.step)).collect(),
@@ -58,7 +57,7 @@ impl Decider<'_> {
                     "the entity refused{}",
                     detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default()
                 );
-                Err(Failure { detail, ..self.failure(id, message, false) })
+                Err(Failure { detail, ..self.failure(id, FailureKind::Rejected, message, false) })
             }
         };
         match result {
@@ -68,7 +67,21 @@ impl Decider<'_> {
         Ok(())
     }
 
-    pub(crate) fn controlled(&mut self, control: Control, reply_to: Option<ReplyTo>) -> Result<(), Error> {
+    fn parentage(&self) -> Option<Parentage> {
+        let Token { uid, instance, .. } =
+            wire::decode(&self.machine.identity.parent()?.token, "a token").ok()?;
+        Some(Parentage { uid, instance })
+    }
+
+    pub(crate) fn controlled(
+        &mut self,
+        addressed: Addressed,
+        reply_to: Option<ReplyTo>,
+    ) -> Result<(), Error> {
+        let Addressed { control, only_for } = addressed;
+        if only_for.is_some() && only_for != self.parentage() {
+            return Ok(());
+        }
         match (control, &self.machine.mode, reply_to) {
             (Control::Abort, Mode::Forward, _) if !self.machine.sealed => {
                 self.record(Entry::CompensationBegun(Trigger::Cancelled))
@@ -92,17 +105,35 @@ impl Decider<'_> {
             (Control::EndPauses, ..) => self.end_pauses(),
             (Control::ReportAgain, ..) => self.report(None),
             (Control::Forget, ..) => self.forget(),
+            (Control::Claimed { claim, key, value }, ..) => self.claimed(claim, &key, value),
             (Control::Trouble { token, trouble }, ..) => {
                 if let Some(id) = self.caller(&token) {
                     let child = self.machine.child_of(self.address, self.thread(id));
                     let trouble = trouble.zip(child).map(|(trouble, child)| {
-                        self.failure(id, format!("{child} needs attention: {trouble}"), false)
+                        self.failure(
+                            id,
+                            FailureKind::Other,
+                            format!("{child} needs attention: {trouble}"),
+                            false,
+                        )
                     });
                     self.record(Entry::ChildTrouble { thread: id, trouble });
                 }
             }
         }
         Ok(())
+    }
+
+    /// Sends `control` to the child that the thread has started. Returns whether there is one.
+    pub(super) fn tell_child(&mut self, id: ThreadId, control: &Control) -> bool {
+        let thread = self.thread(id);
+        let Some((child, work)) = self.machine.child_of(self.address, thread).zip(thread.work.as_ref())
+        else {
+            return false;
+        };
+        let parentage = Parentage { uid: self.machine.identity.uid, instance: work.instance };
+        self.decided.messages.push(control.message_for(child, Some(parentage)));
+        true
     }
 
     /// Tells a child that is still going forward to stop. Returns whether there was one.
@@ -112,10 +143,9 @@ impl Decider<'_> {
             .work
             .as_ref()
             .is_some_and(|work| work.flight.is_some() && work.undo.is_none() && !work.abort_sent);
-        let Some(child) = going.then(|| self.machine.child_of(self.address, thread)).flatten() else {
+        if !going || !self.tell_child(id, &Control::Abort) {
             return false;
-        };
-        self.decided.messages.push(Control::Abort.message(child));
+        }
         self.record(Entry::AbortSent(id));
         self.drop_trouble(id);
         true
@@ -126,8 +156,7 @@ impl Decider<'_> {
     pub(super) fn drop_trouble(&mut self, id: ThreadId) {
         let thread = self.thread(id);
         let in_trouble = thread.work.as_ref().is_some_and(|work| work.child_trouble.is_some());
-        if let Some(child) = self.machine.child_of(self.address, thread).filter(|_| in_trouble) {
-            self.decided.messages.push(Control::ReportAgain.message(child));
+        if in_trouble && self.tell_child(id, &Control::ReportAgain) {
             self.record(Entry::ChildTrouble { thread: id, trouble: None });
         }
     }
@@ -168,6 +197,7 @@ impl Decider<'_> {
                     message: format!("it is blocked: {message}"),
                     outcome_unknown: false,
                     detail: None,
+                    kind: FailureKind::Other,
                 })
             }
             _ => None,
@@ -184,9 +214,10 @@ impl Decider<'_> {
     }
 
     pub(crate) fn forget_children(&mut self) {
+        let children = self.machine.all_children(self.address);
         self.decided
             .messages
-            .extend(self.machine.all_children(self.address).map(|child| Control::Forget.message(child)));
+            .extend(children.map(|(child, parentage)| Control::Forget.message_for(child, parentage)));
     }
 
     pub(crate) fn forget(&mut self) {

@@ -5,7 +5,7 @@ use redrive_core::Error;
 use redrive_core::message::{Action, Body, EncodedMessage, Instruction};
 
 use super::{Decider, check_unpaused};
-use crate::machine::{Mode, Thread};
+use crate::machine::{Course, Mode, Thread};
 use crate::stored::journal::{Entry, ThreadId};
 use crate::{Status, Trigger};
 
@@ -53,9 +53,19 @@ impl Decider<'_> {
                 self.end_pauses();
             }
             Action::Signal { name, payload } => {
-                let received = self.signal_entry(name.clone(), payload.clone())?;
+                let received = self.signal_entry(name.clone(), None, payload.clone())?;
                 self.record(ordered);
                 self.record(received);
+            }
+            Action::KeyedSignal { name, key, payload } => {
+                let received = self.signal_entry(name.clone(), Some(key.clone()), payload.clone())?;
+                self.record(ordered);
+                self.record(received);
+            }
+            Action::Interrupt => {
+                let threads = self.to_interrupt()?;
+                self.record(ordered);
+                threads.into_iter().for_each(|thread| self.record(Entry::InterruptOrdered(thread)));
             }
             Action::Pause => {
                 self.record(ordered);
@@ -105,13 +115,14 @@ impl Decider<'_> {
             return self.refuse(format!("it is blocked, which only another build can mend: {reason}"));
         }
         check_unpaused(machine, self.address)?;
-        let threads_that = |wanted: fn(&Thread) -> bool| {
+        let threads_that = |wanted: &dyn Fn(&Thread) -> bool| {
             Vec::from_iter(machine.threads.iter().filter(|(_, thread)| wanted(thread)).map(|(id, _)| *id))
         };
         let children = machine.troubled_children(self.address);
-        let mut threads = threads_that(|thread| thread.stuck.is_some());
-        if threads.is_empty() && children.is_empty() && !matches!(machine.mode, Mode::Draining(_)) {
-            threads = threads_that(waits_to_retry);
+        let mut threads = threads_that(&|thread| thread.stuck.is_some());
+        if threads.is_empty() && children.is_empty() {
+            threads =
+                threads_that(&|thread| waits_to_retry(thread) && machine.course(thread) != Course::Draining);
         }
         if threads.is_empty() && children.is_empty() {
             let status = machine.status();

@@ -3,15 +3,18 @@
 
 mod admission;
 mod advance;
+mod claims;
 mod family;
 mod instructions;
+mod long_steps;
 mod pause;
+mod requests;
 mod results;
 mod signals;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::time::Duration;
+use std::sync::Arc;
 
 use redrive_core::message::EncodedMessage;
 use redrive_core::store::{RowChange, StoreError};
@@ -20,12 +23,13 @@ use redrive_core::{Address, Error, Limits, Timestamp, panic};
 pub(crate) use self::admission::Permits;
 pub(crate) use self::advance::Halt;
 pub(crate) use self::pause::check_unpaused;
-use crate::Failure;
 use crate::machine::{Machine, Stamp, Thread};
-use crate::plan::code::Attempt;
+use crate::plan::code::{Attempt, Library, Patience};
+use crate::plan::tether::Tether;
 use crate::stored::journal::{Entry, ThreadId};
 use crate::stored::outcome::clipped;
 use crate::stored::shape::{NodeId, Shape};
+use crate::{Failure, FailureKind};
 
 /// An attempt whose start has been recorded.
 pub(crate) struct Launch {
@@ -34,7 +38,8 @@ pub(crate) struct Launch {
     pub(crate) undo: bool,
     pub(crate) number: u32,
     pub(crate) attempt: Attempt,
-    pub(crate) timeout: Option<Duration>,
+    pub(crate) patience: Patience,
+    pub(crate) tether: Arc<Tether>,
 }
 
 #[derive(Default)]
@@ -44,7 +49,7 @@ pub(crate) struct Decided {
     data_bytes: usize,
     pub(crate) messages: Vec<EncodedMessage>,
     pub(crate) launches: Vec<Launch>,
-    /// Changes to its rows among the throttles'.
+    /// Changes to its heartbeats, and to its rows among the throttles'.
     pub(crate) rows: Vec<RowChange>,
     /// The threads that have asked, in the last round of advancing, to stay in their queues.
     still_queued: BTreeSet<ThreadId>,
@@ -62,6 +67,8 @@ pub(crate) struct Decider<'a> {
     pub(crate) address: &'a Address,
     /// The shape that the run would take at a `restart_if`, if that is known.
     pub(crate) next_shape: Option<&'a Shape>,
+    /// The code of its type, unless that is not at hand.
+    pub(crate) library: Option<&'a Library>,
     pub(crate) stamp: Stamp,
     /// When the input was sent.
     pub(crate) sent: Timestamp,
@@ -95,6 +102,15 @@ impl Decider<'_> {
         if self.machine.finished_at().is_some() { Err(Error::finished(self.address)) } else { Ok(()) }
     }
 
+    /// Refuses something from outside, which `what` names, that a run takes only while it goes forward.
+    fn check_forward(&self, what: &str) -> Result<(), Error> {
+        self.check_unfinished()?;
+        match self.machine.trigger() {
+            Some(trigger) => self.refuse(format!("it is being undone ({trigger}), and reads no more {what}")),
+            None => Ok(()),
+        }
+    }
+
     fn thread(&self, id: ThreadId) -> &Thread {
         &self.machine.threads[&id]
     }
@@ -103,7 +119,7 @@ impl Decider<'_> {
         &self.machine.shape.node(self.thread(id).at).name
     }
 
-    fn failure(&self, id: ThreadId, message: String, unknown: bool) -> Failure {
+    fn failure(&self, id: ThreadId, kind: FailureKind, message: String, unknown: bool) -> Failure {
         let work = self.thread(id).work.as_ref();
         Failure {
             step: self.name(id).to_owned(),
@@ -111,6 +127,7 @@ impl Decider<'_> {
             message: clipped(message),
             outcome_unknown: unknown || work.is_some_and(|work| work.unknown),
             detail: None,
+            kind,
         }
     }
 

@@ -6,8 +6,9 @@
 use redrive_core::{Address, Error};
 
 use super::Decider;
-use crate::machine::{Machine, Mode};
-use crate::stored::journal::{Control, Entry};
+use crate::machine::{Course, Machine};
+use crate::stored::control::Control;
+use crate::stored::journal::Entry;
 
 /// Refuses an action that would do nothing until the run is resumed.
 pub(crate) fn check_unpaused(machine: &Machine, address: &Address) -> Result<(), Error> {
@@ -38,14 +39,11 @@ impl Decider<'_> {
     fn tell_children(&mut self, control: &Control) {
         for id in Vec::from_iter(self.machine.threads.keys().copied()) {
             // A child that heard of the pause's end first could start another step.
-            if matches!(self.machine.mode, Mode::Draining(_)) {
+            if self.machine.course(self.thread(id)) == Course::Draining {
                 self.abort_child(id);
             }
-            let thread = self.thread(id);
-            if thread.work.as_ref().is_some_and(|work| work.flight.is_some())
-                && let Some(child) = self.machine.child_of(self.address, thread)
-            {
-                self.decided.messages.push(control.message(child));
+            if self.thread(id).work.as_ref().is_some_and(|work| work.flight.is_some()) {
+                self.tell_child(id, control);
             }
         }
     }

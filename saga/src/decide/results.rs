@@ -5,13 +5,13 @@ use std::time::Duration;
 use redrive_core::{Payload, doubling};
 
 use super::Decider;
-use crate::machine::Mode;
+use crate::machine::Course;
 use crate::plan::code::{Binding, Code};
 use crate::plan::retry::fraction;
 use crate::plan::step::Setback;
 use crate::stored::journal::{Entry, ThreadId};
 use crate::stored::outcome::clipped;
-use crate::{Failure, StepError};
+use crate::{Failure, FailureKind, StepError};
 
 const DELAY_AFTER_CRASHES: u32 = 3;
 
@@ -31,16 +31,22 @@ impl Decider<'_> {
         let thread = self.thread(id);
         let (Some(work), Code::Step(code)) = (&thread.work, binding.code(thread.at)) else { return };
         let retry = if work.undo.is_some() { code.undo_retry } else { code.retry };
-        let draining = matches!(self.machine.mode, Mode::Draining(_));
+        let draining = self.machine.course(thread) == Course::Draining;
         let (error, unknown, counted, delay) = match setback {
             Setback::Rejected { message, detail } if !draining => {
                 let detail = detail
                     .filter(|detail| detail.len() <= self.limits.get(redrive_core::Limit::PayloadBytes));
-                return self.give_up(id, Failure { detail, ..self.failure(id, message, false) });
+                return self.give_up(
+                    id,
+                    Failure { detail, ..self.failure(id, FailureKind::Rejected, message, false) },
+                );
             }
             Setback::Unstorable(error) if !draining => {
                 let message = format!("it succeeded, but its output was refused: {error}");
-                return self.record(Entry::Stuck { thread: id, failure: self.failure(id, message, true) });
+                return self.record(Entry::Stuck {
+                    thread: id,
+                    failure: self.failure(id, FailureKind::Other, message, true),
+                });
             }
             Setback::Rejected { message, .. } => (Some(message), false, true, Duration::ZERO),
             Setback::RetryAfter(delay) => (None, false, false, delay),
@@ -67,10 +73,8 @@ impl Decider<'_> {
         if (spent || late) && !left_to_operator && !draining {
             let last_error = last_error.unwrap_or_else(|| "it kept asking to be retried later".to_owned());
             let limit = if spent { "out of attempts" } else { "out of time" };
-            self.give_up(
-                id,
-                self.failure(id, format!("{last_error} ({limit} after attempt {attempts})"), false),
-            );
+            let message = format!("{last_error} ({limit} after attempt {attempts})");
+            self.give_up(id, self.failure(id, FailureKind::OutOfAttempts, message, false));
         }
     }
 

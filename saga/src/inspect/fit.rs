@@ -9,6 +9,7 @@ use crate::NodeRole;
 use crate::inspect::{load_machine, replay_whole};
 use crate::machine::{Machine, Mode, Phase};
 use crate::plan::code::{Binding, Check, Code};
+use crate::stored::journal::Received;
 use crate::stored::shape::NodeId;
 
 /// Says what stands between the run at `address` and `definition`, if anything does. It runs no
@@ -32,9 +33,12 @@ pub async fn check_fit(
             return Ok(());
         }
         check_nodes(&machine, &definition.plan.library.bind(&machine.shape)?)?;
-        for (signal, unread) in machine.unread.iter().filter(|_| machine.mode == Mode::Forward) {
-            let values = unread.iter().map(|(_, received)| &received.value);
-            decodes(&format!("signal {signal:?}"), definition.plan.library.signals.get(signal), values)?;
+        let unread = machine.unread.in_order().map(|(_, received)| received);
+        let claimed = machine.threads.values().filter_map(|thread| machine.claimed_value(thread));
+        for Received { signal, value, .. } in unread.chain(claimed).filter(|_| machine.mode == Mode::Forward)
+        {
+            let check = definition.plan.library.signals.get(signal).map(|signal| &signal.check);
+            decodes(&format!("signal {signal:?}"), check, [value])?;
         }
         let mut messages = machine.identity.on_completed.iter().chain(&machine.identity.on_compensated);
         messages
@@ -94,13 +98,19 @@ fn check_nodes(machine: &Machine, binding: &Binding) -> Result<(), String> {
             check(thread.at, work.seen.as_ref(), &[])?;
         }
     }
-    let undoing = machine.works().filter_map(|(_, work)| Some(&work.undo.as_ref()?.of));
-    let undoable = machine.past.iter().filter(|_| !machine.sealed).flat_map(|past| &past.done);
+    let undoing = machine.works().filter_map(|(thread, work)| Some((&work.undo.as_ref()?.of, thread.branch)));
+    // A branch of a race may be undone even after a point of no return.
+    let owners = machine.branches.keys().copied().map(Some).chain((!machine.sealed).then_some(None));
+    let undoable = owners.flat_map(|branch| {
+        machine.past_of(branch).into_iter().flat_map(|past| &past.done).map(move |done| (done, branch))
+    });
     // A child is undone with no word from its parent's data.
     undoing
         .chain(undoable)
-        .filter(|done| {
+        .filter(|(done, _)| {
             binding.code(done.node).has_undo() && machine.shape.node(done.node).role != NodeRole::Child
         })
-        .try_for_each(|done| check(done.node, machine.data_of(done), done.output.as_slice()))
+        .try_for_each(|(done, branch)| {
+            check(done.node, machine.data_of(done, branch), done.output.as_slice())
+        })
 }

@@ -8,8 +8,8 @@ use redrive_core::store::Event;
 use redrive_core::{Error, Timestamp};
 
 use crate::inspect::MOST_LISTED;
-use crate::machine::{Journal, Machine, Phase, Stamp, Thread};
-use crate::stored::journal::{self, Entry};
+use crate::machine::{Branch, Journal, Machine, Phase, Stamp};
+use crate::stored::journal::{self, ClaimState, Entry, Overdue};
 use crate::stored::shape::NodeId;
 use crate::stored::throttle::Standing;
 use crate::{HistoryEntry, NodeRole, NodeState, PlanNode};
@@ -29,11 +29,22 @@ struct Description {
     state: Option<NodeState>,
 }
 
+/// The branch of a race that `entry` concerns as a whole.
+fn branch_of<'a>(entry: &Entry, machine: &'a Machine) -> Option<&'a Branch> {
+    match entry {
+        Entry::Won(branch) | Entry::DroppedOut { branch, .. } | Entry::BranchUndone(branch) => {
+            machine.branches.get(branch)
+        }
+        _ => None,
+    }
+}
+
 /// `machine` is as it was before `entry`.
 fn describe(entry: &Entry, machine: &Machine) -> Option<Description> {
     let thread = entry.thread().and_then(|id| machine.threads.get(&id));
     let work = thread.and_then(|thread| thread.work.as_ref());
     let undoing = work.is_some_and(|work| work.undo.is_some());
+    let branch = || Some(branch_of(entry, machine)?.index + 1);
     let says = |event, detail| Description { event, detail, state: None };
     let leaves = |state, event, detail| Description { event, detail, state: Some(state) };
     let until = |time: &Option<Timestamp>| time.map(|time| format!("until {time}"));
@@ -68,9 +79,37 @@ fn describe(entry: &Entry, machine: &Machine) -> Option<Description> {
             });
             leaves(NodeState::Done, "chose", Some(detail.to_owned()))
         }
-        Entry::WaitBegun { until: time, .. } => says("waiting", until(time)),
+        Entry::WaitBegun { until: time, .. } => {
+            let key = thread?.key().map(|key| format!("for key {key:?}"));
+            says("waiting", key.into_iter().chain(until(time)).reduce(|key, until| format!("{key} {until}")))
+        }
+        Entry::KeyedSignalReceived { key, received } => {
+            says("signal received", Some(format!("{} with key {key:?}", received.signal)))
+        }
+        Entry::ClaimChanged { claim, state } => {
+            let claim = machine.claims.get(claim)?;
+            let signal = Some(format!("{} with key {:?}", claim.signal, claim.key));
+            match (&claim.state, state) {
+                (_, Some(ClaimState::Filled(_))) => says("signal claimed", signal),
+                (ClaimState::Filled(_), None) => says("signal given back", signal),
+                _ => return None,
+            }
+        }
+        Entry::Requested { request, .. } => says("request accepted", Some(request.clone())),
+        Entry::Won(_) => leaves(NodeState::Done, "race won", Some(format!("by branch {}", branch()?))),
+        Entry::DroppedOut { failure: Some(_), .. } => {
+            says("branch failed", Some(format!("branch {}", branch()?)))
+        }
+        Entry::BranchUndone(_) => says("branch undone", Some(format!("branch {}", branch()?))),
+        Entry::ChildNamed { id, .. } => says("child named", Some(id.clone())),
+        Entry::Overdue { overdue: Some(Overdue::Silent(_)), .. } => {
+            says("overdue", Some("it is silent".to_owned()))
+        }
+        Entry::Overdue { overdue: Some(Overdue::HoldingUp(_)), .. } => {
+            says("overdue", Some("it holds up an undoing".to_owned()))
+        }
         Entry::SignalReceived(received) => says("signal received", Some(received.signal.clone())),
-        Entry::SignalTaken { .. } => leaves(NodeState::Done, "signal taken", None),
+        Entry::SignalTaken { .. } | Entry::ClaimTaken { .. } => leaves(NodeState::Done, "signal taken", None),
         Entry::SignalFolded { signal, .. } => says("signal folded", Some(signal.clone())),
         Entry::SignalRefused { signal, reason } => {
             says("signal refused", Some(format!("{signal}: {reason}")))
@@ -106,7 +145,7 @@ fn describe(entry: &Entry, machine: &Machine) -> Option<Description> {
 
 /// What an entry adds to the history. The end of a run first names the signals that it leaves unread.
 fn descriptions(entry: &Entry, machine: &Machine) -> impl Iterator<Item = Description> + use<> {
-    let unread = if matches!(entry, Entry::Finished) { machine.unread_counts() } else { Vec::new() };
+    let unread = if matches!(entry, Entry::Finished) { machine.unread.counts() } else { Vec::new() };
     let unread = unread.into_iter().map(|(signal, count)| Description {
         event: "signal unread",
         detail: Some(format!("{signal} ({count})")),
@@ -115,10 +154,9 @@ fn descriptions(entry: &Entry, machine: &Machine) -> impl Iterator<Item = Descri
     unread.chain(describe(entry, machine))
 }
 
-/// Counts `entry` on the node that `thread` stands at.
-fn tally(plan: &mut [PlanNode], thread: &Thread, entry: &Entry, description: &Description) {
-    let node = &mut plan[thread.at as usize];
-    let undoing = thread.work.as_ref().is_some_and(|work| work.undo.is_some());
+/// Counts `entry` on the node that it concerns.
+fn tally(plan: &mut [PlanNode], at: NodeId, undoing: bool, entry: &Entry, description: &Description) {
+    let node = &mut plan[at as usize];
     match entry {
         Entry::AttemptStarted(_) if undoing => node.undo_attempts += 1,
         Entry::AttemptStarted(_) => node.attempts += 1,
@@ -153,11 +191,14 @@ impl Historian {
         }
         if let Some(machine) = &self.journal.machine {
             let thread = entry.thread().and_then(|id| machine.threads.get(&id));
+            let undoing =
+                thread.and_then(|thread| thread.work.as_ref()).is_some_and(|work| work.undo.is_some());
+            let at = thread.map(|thread| thread.at).or_else(|| Some(branch_of(entry, machine)?.race));
             for description in descriptions(entry, machine) {
-                if let Some(thread) = thread {
-                    tally(&mut self.plan, thread, entry, &description);
+                if let Some(at) = at {
+                    tally(&mut self.plan, at, undoing, entry, &description);
                 }
-                let node = thread.map(|thread| machine.shape.node(thread.at).name.clone());
+                let node = at.map(|at| machine.shape.node(at).name.clone());
                 let Description { event, detail, .. } = description;
                 self.history.push_back(HistoryEntry { sequence, time: stamp.time, event, node, detail });
                 if self.history.len() > MOST_LISTED {

@@ -50,6 +50,7 @@ pub async fn check_instruction(
         address,
         // With no build to ask, the newest shape is the best guess.
         next_shape: shapes.values().last().map(|shape| &**shape),
+        library: None,
         stamp,
         sent: stamp.time,
         limits: &Limits::widest(),

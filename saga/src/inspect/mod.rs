@@ -3,6 +3,7 @@
 pub(crate) mod fit;
 mod history;
 pub(crate) mod instructions;
+pub(crate) mod keys;
 pub(crate) mod narrator;
 pub(crate) mod throttles;
 
@@ -15,7 +16,7 @@ use redrive_core::{Address, Error, Payload, Timestamp};
 use crate::inspect::history::Historian;
 use crate::machine::{Journal, Machine, Phase, Thread};
 use crate::stored::shape::StoredShape;
-use crate::{NodeRole, Status, Trigger};
+use crate::{Heartbeat, NodeRole, Status, Trigger};
 
 /// How many children, and how many entries of history, a [`RunDetail`] holds at most.
 pub(crate) const MOST_LISTED: usize = 1000;
@@ -54,8 +55,10 @@ pub struct RunDetail {
     pub signals: Vec<String>,
     /// Each signal that has unread values, and how many. A finished run will never read them.
     pub unread_signals: Vec<(String, usize)>,
-    /// The throttles in whose queues it waits.
+    /// The throttles in whose queues it waits, and the signals' keys that it waits at.
     pub waiting_for: Vec<Address>,
+    /// The latest heartbeat of each step that has sent one and is not over.
+    pub heartbeats: Vec<Heartbeat>,
     /// The nodes of the plan that it follows, each before those inside it.
     pub plan: Vec<PlanNode>,
     /// The last 1,000 things that happened, oldest first.
@@ -216,10 +219,11 @@ pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail,
         input: identity.input.clone(),
         data: machine.root_data().clone(),
         parent: identity.parent().map(|parent| parent.address.clone()),
-        children: machine.all_children(address).take(MOST_LISTED).collect(),
+        children: machine.all_children(address).map(|(child, _)| child).take(MOST_LISTED).collect(),
         signals: machine.shape.signals().into_iter().map(str::to_owned).collect(),
-        unread_signals: machine.unread_counts(),
+        unread_signals: machine.unread.counts(),
         waiting_for: machine.waiting_for(),
+        heartbeats: Heartbeat::load_all(store, address).await?,
         plan,
         history: history.into(),
         earlier_history: dropped,

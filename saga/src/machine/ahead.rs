@@ -3,15 +3,17 @@
 
 use std::ops::Range;
 
-use super::{Machine, Phase, Thread};
+use super::{Course, Machine, Phase, Thread};
 use crate::NodeRole;
 use crate::stored::shape::{Node, NodeId};
 
 impl Machine {
-    /// Whether a thread stands at a node that is `wanted`, or may yet come to one in this round.
+    /// Whether a thread may yet begin a node that is `wanted`, in this round.
     pub(crate) fn may_reach(&self, wanted: impl Fn(&Node) -> bool) -> bool {
         let any_of = |nodes: Range<NodeId>| nodes.map(|node| self.shape.node(node)).any(&wanted);
-        self.threads.values().any(|thread| self.is_ahead(thread, any_of))
+        self.threads
+            .values()
+            .any(|thread| self.course(thread) == Course::Forward && self.is_ahead(thread, any_of))
     }
 
     fn is_ahead(&self, thread: &Thread, any_of: impl Fn(Range<NodeId>) -> bool) -> bool {
@@ -21,6 +23,7 @@ impl Machine {
             Phase::Idle => return false,
             // The threads that it has begun answer for what is inside the fork.
             Phase::Forked(fork) if fork.begun >= fork.total => shape.node(node).end,
+            Phase::Waiting(_) => shape.node(node).end,
             _ => node,
         };
         let mut ahead = first..shape.end_of_body(node);

@@ -3,7 +3,7 @@
 use redrive_core::store::StoreError;
 use redrive_core::{Payload, Timestamp};
 
-use super::{Done, Fork, Machine, Mode, Phase, ROOT, Stamp, Thread, Undo, Work};
+use super::{Course, Done, Fork, Machine, Mode, Phase, ROOT, Stamp, Thread, Undo, Work};
 use crate::stored::journal::{Entry, NewData, ThreadId};
 use crate::stored::shape::NodeId;
 use crate::{Failure, NodeRole, Trigger};
@@ -35,6 +35,8 @@ impl Work {
     /// Notes that nothing is in flight any more.
     fn land(&mut self, unknown: bool) {
         self.flight = None;
+        self.overdue = None;
+        self.interrupt_ordered = false;
         self.unknown |= unknown;
         // While nothing can have happened under the key, the next attempt may send anything.
         if !self.unknown {
@@ -80,14 +82,13 @@ impl Machine {
             Entry::WaitBegun { thread, until } => {
                 self.threads.get_mut(thread)?.phase = Phase::Waiting(*until)
             }
-            Entry::SignalReceived(received) => self.receive(received.clone())?,
+            Entry::SignalReceived(received) => self.receive(None, received)?,
             Entry::SignalTaken { thread, data } => {
-                let shape = self.shape.clone();
-                self.take_signal(shape.node(self.threads.get(thread)?.at).signal()?)?;
+                self.take_unread(*thread)?;
                 self.move_on(*thread, data)?;
             }
             Entry::SignalFolded { signal, data } => {
-                self.take_signal(signal)?;
+                self.unread.take_first(signal, None)?;
                 self.set_data(ROOT, data)?;
             }
             Entry::Forked { thread, items, concurrency } => self.fork(*thread, items, *concurrency)?,
@@ -95,14 +96,10 @@ impl Machine {
             Entry::CompensationBegun(trigger) => self.begin_compensation(trigger.clone()),
             Entry::Unwinding => self.unwind()?,
             Entry::UndoBegun { thread, not_before } => self.begin_undo(*thread, *not_before)?,
-            Entry::UndoPassed => {
-                let done = self.past.as_mut()?.done.pop()?;
-                if done.unknown {
-                    self.leave_not_undone(self.shape.node(done.node).name.clone());
-                }
-            }
+            Entry::UndoPassed => self.pass_undo(None)?,
             Entry::Finished => {
                 self.mode = match &self.mode {
+                    _ if !self.branches.is_empty() => return None,
                     Mode::Forward => Mode::Completed(stamp.time),
                     Mode::Unwinding(trigger) => Mode::Compensated(trigger.clone(), stamp.time),
                     _ => return None,
@@ -130,6 +127,30 @@ impl Machine {
             Entry::SignalRefused { .. } => self.refused_signals = self.refused_signals.saturating_add(1),
             Entry::Standing { thread, standing } => self.stand(*thread, standing.as_ref(), stamp),
             Entry::Hastened(horizon) => self.hasten(*horizon, stamp.time),
+            Entry::KeyAwaited { thread, key } => self.await_key(*thread, key)?,
+            Entry::KeyedSignalReceived { key, received } => self.receive(Some(key), received)?,
+            Entry::ClaimOpened(id) => self.open_claim(*id)?,
+            Entry::ClaimChanged { claim, state } => self.change_claim(*claim, state.as_ref())?,
+            Entry::ClaimTaken { thread, data } => {
+                self.take_claimed(*thread)?;
+                self.move_on(*thread, data)?;
+            }
+            Entry::Requested { data, .. } => self.set_data(ROOT, data)?,
+            Entry::Mirrored { branch, data } => *self.threads.get_mut(branch)?.data.as_mut()? = data.clone(),
+            Entry::Won(branch) => self.win(*branch)?,
+            Entry::DroppedOut { branch, failure } => self.drop_out(*branch, failure.as_ref())?,
+            Entry::BranchUnwinding(branch) => self.unwind_branch(*branch)?,
+            Entry::BranchUndoPassed(branch) => self.pass_undo_in_branch(*branch)?,
+            Entry::BranchUndone(branch) => self.end_branch(*branch)?,
+            Entry::ChildNamed { thread, id } => self.name_child(*thread, id)?,
+            Entry::Beating { thread, is_beating: true } => {
+                let work = self.work(*thread)?;
+                let of = (work.instance, work.undo.is_some());
+                self.beating.insert(*thread, of);
+            }
+            Entry::Beating { thread, is_beating: false } => drop(self.beating.remove(thread)?),
+            Entry::Overdue { thread, overdue } => self.work(*thread)?.overdue = *overdue,
+            Entry::InterruptOrdered(id) => self.work(*id)?.interrupt_ordered = true,
         }
         Some(())
     }
@@ -138,8 +159,8 @@ impl Machine {
         self.threads.get_mut(&id)?.work.as_mut()
     }
 
-    fn remember(&mut self, done: Option<Done>) {
-        if let Some(past) = &mut self.past {
+    fn remember(&mut self, branch: Option<ThreadId>, done: Option<Done>) {
+        if let Some(past) = self.past_mut(branch) {
             past.done.extend(done);
         }
     }
@@ -186,7 +207,8 @@ impl Machine {
         let done = thread.done(output.as_ref().map(Payload::without_copy), false);
         thread.phase = Phase::Returned(output.clone());
         thread.work = None;
-        self.remember(done);
+        let branch = thread.branch;
+        self.remember(branch, done);
         Some(())
     }
 
@@ -210,7 +232,7 @@ impl Machine {
     fn move_on(&mut self, id: ThreadId, data: &NewData) -> Option<()> {
         let thread = self.threads.get(&id)?;
         let (scope, abandoned) = (thread.scope, thread.abandoned());
-        self.remember(abandoned);
+        self.remember(thread.branch, abandoned);
         self.set_data(scope, data)?;
         self.pass(id)
     }
@@ -231,21 +253,12 @@ impl Machine {
         }
     }
 
-    fn take_signal(&mut self, signal: &str) -> Option<()> {
-        let queue = self.unread.get_mut(signal)?;
-        queue.pop_front()?;
-        if queue.is_empty() {
-            self.unread.remove(signal);
-        }
-        Some(())
-    }
-
     fn fork(&mut self, id: ThreadId, items: &[Payload], concurrency: u32) -> Option<()> {
         let thread = self.threads.get_mut(&id)?;
         let total = match self.shape.node(thread.at).role {
             _ if self.mode != Mode::Forward => return None,
             NodeRole::ForEach => items.len(),
-            NodeRole::Parallel if items.is_empty() => self.shape.children(thread.at).count(),
+            NodeRole::Parallel | NodeRole::Race if items.is_empty() => self.shape.children(thread.at).count(),
             _ => return None,
         };
         thread.phase = Phase::Forked(Fork {
@@ -254,14 +267,23 @@ impl Machine {
             begun: 0,
             open: 0,
             concurrency,
+            branches: Vec::new(),
+            failures: Vec::new(),
         });
         self.fill(id)
     }
 
     fn begin_compensation(&mut self, trigger: Trigger) {
         self.mode = Mode::Draining(trigger);
-        for thread in self.threads.values_mut() {
-            thread.stuck = None;
+        self.unstick_draining();
+    }
+
+    /// What is to be undone no longer needs an operator to take it forward.
+    pub(super) fn unstick_draining(&mut self) {
+        let is_freed = |thread: &Thread| thread.stuck.is_some() && self.course(thread) == Course::Draining;
+        let freed = self.threads.iter().filter(|(_, thread)| is_freed(thread)).map(|(id, _)| *id);
+        for id in Vec::from_iter(freed) {
+            self.threads.entry(id).and_modify(|thread| thread.stuck = None);
         }
     }
 
@@ -273,31 +295,52 @@ impl Machine {
         }
     }
 
-    /// Gathers what every thread leaves behind, and keeps the root to run the undos.
     fn unwind(&mut self) -> Option<()> {
         let Mode::Draining(trigger) = &self.mode else { return None };
-        let past = self.past.as_mut()?;
-        past.done.extend(self.threads.values().filter_map(|thread| thread.abandoned()));
-        past.items.extend(
-            self.threads
-                .split_off(&(ROOT + 1))
-                .into_iter()
-                .filter_map(|(id, thread)| Some((id, thread.data?.without_copy()))),
-        );
+        if !self.branches.is_empty() {
+            return None;
+        }
         self.mode = Mode::Unwinding(trigger.clone());
-        self.threads.get_mut(&ROOT)?.reset(Phase::Idle);
+        self.gather(ROOT, None)
+    }
+
+    /// Gathers what every thread of `branch`, or of the run, leaves behind, and keeps `first` to run
+    /// the undos.
+    pub(super) fn gather(&mut self, first: ThreadId, branch: Option<ThreadId>) -> Option<()> {
+        let others = self.threads.extract_if(first.., |id, thread| *id != first && thread.branch == branch);
+        let others = Vec::from_iter(others);
+        let thread = self.threads.get_mut(&first)?;
+        let abandoned = thread.abandoned();
+        thread.reset(Phase::Idle);
+        let past = self.past_mut(branch)?;
+        past.done.extend(abandoned);
+        for (id, thread) in others {
+            past.done.extend(thread.abandoned());
+            past.items.extend(thread.data.map(|data| (id, data.without_copy())));
+        }
+        Some(())
+    }
+
+    pub(super) fn pass_undo(&mut self, branch: Option<ThreadId>) -> Option<()> {
+        let done = self.past_mut(branch)?.done.pop()?;
+        if done.unknown {
+            self.leave_not_undone(self.shape.node(done.node).name.clone());
+        }
         Some(())
     }
 
     fn begin_undo(&mut self, id: ThreadId, not_before: Option<Timestamp>) -> Option<()> {
-        let thread = self.threads.get_mut(&id)?;
-        let undo = match (&self.mode, &thread.phase) {
-            (Mode::Unwinding(_), Phase::Idle) => Undo { of: self.past.as_mut()?.done.pop()?, then: None },
-            (Mode::Forward, Phase::Failed(failure)) => {
+        let thread = self.threads.get(&id)?;
+        let undo = match (self.course(thread), &thread.phase) {
+            (Course::Unwinding, Phase::Idle) => {
+                Undo { of: self.past_mut(thread.branch)?.done.pop()?, then: None }
+            }
+            (Course::Forward, Phase::Failed(failure)) => {
                 Undo { of: thread.abandoned()?, then: Some(failure.clone()) }
             }
             _ => return None,
         };
+        let thread = self.threads.get_mut(&id)?;
         thread.at = undo.of.node;
         thread.phase = Phase::Ready;
         thread.work = Some(Work {
@@ -319,9 +362,13 @@ impl Machine {
 
     fn retry(&mut self, id: ThreadId) -> Option<()> {
         let thread = self.threads.get_mut(&id)?;
-        let works = self.shape.node(thread.at).role.works();
+        let role = self.shape.node(thread.at).role;
+        if role == NodeRole::Race {
+            thread.place.reruns = thread.place.reruns.checked_add(1)?;
+        }
         thread.phase = Phase::Ready;
         thread.stuck = None;
+        thread.awaited = None;
         thread.checked = None;
         match &mut thread.work {
             Some(work) => {
@@ -332,7 +379,7 @@ impl Machine {
                 work.not_before = None;
                 work.first_started = None;
             }
-            None if works => return None,
+            None if role.works() => return None,
             None => {}
         }
         Some(())

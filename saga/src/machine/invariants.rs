@@ -22,7 +22,13 @@ impl Machine {
         require(root.is_some_and(|root| root.parent.is_none()), "there is a root, and it has no parent")?;
         let unwound = matches!(self.mode, Mode::Unwinding(_) | Mode::Compensated(..));
         require(!unwound || self.threads.len() == 1, "the root alone runs the undos")?;
-        require(self.unread.values().all(|values| !values.is_empty()), "an unread signal has a value")?;
+        for (id, branch) in &self.branches {
+            let first = self.threads.get(id).filter(|first| first.branch == Some(*id));
+            require(first.is_some(), "a branch of a race has its first thread")?;
+            let is_nested = |outer: u64| outer < *id && self.branches.contains_key(&outer);
+            require(branch.outer.is_none_or(is_nested), "a branch ends after those of races inside it")?;
+            require((branch.race as usize) < self.shape.nodes.len(), "a branch is of a node of the shape")?;
+        }
 
         let mut forked = BTreeMap::new();
         for (parent, _) in self.threads.values().filter_map(|thread| thread.parent) {
@@ -40,6 +46,8 @@ impl Machine {
     fn check_thread(&self, thread: &Thread) -> Result<(), &'static str> {
         let node = self.shape.nodes.get(thread.at as usize).filter(|node| !node.role.is_arm());
         let node = node.ok_or("a thread stands at a node of the shape, and not at an arm")?;
+        let has_branch = thread.branch.is_none_or(|branch| self.branches.contains_key(&branch));
+        require(has_branch, "a branch of a race ends after its threads")?;
         let Some(work) = &thread.work else { return Ok(()) };
         require(node.role.works(), "only a step or a call has attempts")?;
         let at_its_step = work.undo.as_ref().is_none_or(|undo| undo.of.node == thread.at);

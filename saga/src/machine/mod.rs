@@ -3,31 +3,40 @@
 
 mod ahead;
 mod apply;
+mod children;
+mod claims;
 mod invariants;
+mod key;
 mod place;
+mod race;
 mod replay;
 mod standing;
 mod status;
+mod unread;
 mod walk;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redrive_core::store::Epoch;
 use redrive_core::{Codec, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::claims::{AwaitedKey, Claim};
+pub(crate) use self::key::KeyState;
 use self::place::Place;
+pub(crate) use self::race::{Branch, BranchState, Course};
 pub(crate) use self::replay::Journal;
+pub(crate) use self::unread::Unread;
 use crate::stored::instance::Instance;
-use crate::stored::journal::{Identity, Received, ThreadId};
+use crate::stored::journal::{Identity, Overdue, ThreadId};
 use crate::stored::shape::{NodeId, Shape};
 use crate::stored::throttle::Standing;
 use crate::{Failure, Trigger};
 
 /// Rises with each change to [`Machine`] or its parts. A snapshot is only a cache of the journal,
 /// so one of another version is passed over.
-pub(crate) const FOLD_VERSION: u32 = 2;
+pub(crate) const FOLD_VERSION: u32 = 3;
 
 pub(crate) const ROOT: ThreadId = 0;
 
@@ -46,14 +55,22 @@ pub(crate) struct Machine {
     pub(crate) mode: Mode,
     /// Never without the root.
     pub(crate) threads: BTreeMap<ThreadId, Box<Thread>>,
-    /// Numbers threads and signals.
+    /// Numbers threads, signals and waits with a key.
     counter: u64,
-    /// By signal, each with its number. What is unread when the run ends stays, to be shown.
-    pub(crate) unread: BTreeMap<String, VecDeque<(u64, Received)>>,
+    /// What is unread when the run ends stays, to be shown.
+    pub(crate) unread: Unread,
+    /// What its waits have asked of their keys, by the wait's number.
+    pub(crate) claims: BTreeMap<u64, Claim>,
+    /// Each branch of a race, by its first thread, until it has won or been undone.
+    pub(crate) branches: BTreeMap<ThreadId, Branch>,
+    /// The threads that have a heartbeat's row, each with the step that it is of, and whether of its undo.
+    pub(crate) beating: BTreeMap<ThreadId, (Instance, bool)>,
     /// How many refused signals the journal holds.
     pub(crate) refused_signals: u32,
     /// How many children it has started, by their type.
     pub(crate) children: BTreeMap<String, u64>,
+    /// The ids that it chose for them, by type and number, each with the node that did.
+    child_ids: BTreeMap<(String, u64), (String, Instance)>,
     pub(crate) not_undone: Vec<String>,
     pub(crate) sealed: bool,
     pub(crate) pause: Pause,
@@ -87,7 +104,7 @@ pub(crate) struct Pause {
 }
 
 /// What compensation needs.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Past {
     /// Every step and call that took effect or may have, in that order.
     pub(crate) done: Vec<Done>,
@@ -107,10 +124,12 @@ pub(crate) struct Done {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Thread {
-    /// The thread that forked it, and which branch or item it is.
+    /// The thread that forked it, and which branch or item it is. A race's loser has none any more.
     pub(crate) parent: Option<(ThreadId, u32)>,
-    /// The thread that holds its data: the root, or an item.
+    /// The thread that holds its data: the root, an item, or the first of a race's branch.
     pub(crate) scope: ThreadId,
+    /// The innermost branch of a race that it is in.
+    pub(crate) branch: Option<ThreadId>,
     pub(crate) data: Option<Payload>,
     pub(crate) at: NodeId,
     place: Place,
@@ -118,6 +137,8 @@ pub(crate) struct Thread {
     /// Set at a step or a call.
     pub(crate) work: Option<Work>,
     pub(crate) stuck: Option<Failure>,
+    /// Set at a wait with a key.
+    pub(crate) awaited: Option<Box<AwaitedKey>>,
     /// The data for which its `wait_until` was last found not to hold.
     #[serde(skip)]
     pub(crate) checked: Option<Payload>,
@@ -133,7 +154,7 @@ pub(crate) enum Phase {
     Returned(Option<Payload>),
     /// Failed; what follows from that has yet to be decided.
     Failed(Failure),
-    /// The root is past the last node, or between two undos.
+    /// The root, or the first thread of a race's branch, is past its last node or between two undos.
     Idle,
 }
 
@@ -144,6 +165,9 @@ pub(crate) struct Fork {
     pub(crate) begun: u32,
     pub(crate) open: u32,
     concurrency: u32,
+    /// Of a race: its branches, and why those that have failed did.
+    pub(crate) branches: Vec<ThreadId>,
+    pub(crate) failures: Vec<Failure>,
 }
 
 /// The attempts at one instance of a step or a call, or at its undo.
@@ -171,6 +195,9 @@ pub(crate) struct Work {
     pub(crate) error: Option<String>,
     pub(crate) abort_sent: bool,
     pub(crate) child_trouble: Option<Failure>,
+    /// Of the attempt in flight.
+    pub(crate) overdue: Option<Overdue>,
+    pub(crate) interrupt_ordered: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -181,9 +208,18 @@ pub(crate) struct Undo {
 }
 
 impl Machine {
-    /// The data that the undo of `done` would see.
-    pub(crate) fn data_of(&self, done: &Done) -> Option<&Payload> {
-        self.data_in(done.scope)
+    /// What there is to undo in a branch of a race, or with `None` in the run.
+    pub(crate) fn past_of(&self, branch: Option<ThreadId>) -> Option<&Past> {
+        branch.map_or(self.past.as_ref(), |branch| Some(&self.branches.get(&branch)?.past))
+    }
+
+    fn past_mut(&mut self, branch: Option<ThreadId>) -> Option<&mut Past> {
+        branch.map_or(self.past.as_mut(), |branch| Some(&mut self.branches.get_mut(&branch)?.past))
+    }
+
+    /// The data that the undo of `done`, which is in the past of `branch`, would see.
+    pub(crate) fn data_of(&self, done: &Done, branch: Option<ThreadId>) -> Option<&Payload> {
+        self.data_in(done.scope, branch)
     }
 
     /// The data that the thread's node, or its undo, sees.
@@ -193,14 +229,14 @@ impl Machine {
             .as_ref()
             .and_then(|work| work.undo.as_ref())
             .map_or(thread.scope, |undo| undo.of.scope);
-        self.data_in(scope)
+        self.data_in(scope, thread.branch)
     }
 
-    fn data_in(&self, scope: ThreadId) -> Option<&Payload> {
+    fn data_in(&self, scope: ThreadId, branch: Option<ThreadId>) -> Option<&Payload> {
         self.threads
             .get(&scope)
             .and_then(|holder| holder.data.as_ref())
-            .or_else(|| self.past.as_ref()?.items.get(&scope))
+            .or_else(|| self.past_of(branch)?.items.get(&scope))
     }
 
     pub(crate) fn root_data(&self) -> &Payload {

@@ -12,6 +12,9 @@ pub(crate) struct Place {
     origin: Instance,
     /// The loops that it is in, outermost first, each with its turn.
     turns: Vec<(NodeId, u64)>,
+    /// How often an operator has had the race that it stands at run again. What the earlier branches
+    /// did has been undone, so the new ones need other keys.
+    pub(super) reruns: u32,
 }
 
 impl Place {
@@ -21,7 +24,8 @@ impl Place {
 
     /// The place of the thread for branch or item number `index` of `fork`.
     pub(super) fn forked(&self, fork: NodeId, index: u32) -> Self {
-        Self { origin: self.instance(fork).then(index), turns: Vec::new() }
+        let branch = u128::from(self.reruns) << 32 | u128::from(index);
+        Self { origin: self.instance(fork).then(branch), ..Self::default() }
     }
 
     /// Notes that `repeat` goes round again, or ends.

@@ -48,12 +48,12 @@ impl Machine {
             || self.queued(thread).is_some_and(|queued| throttle::is_named(&queued.throttle))
     }
 
-    /// The throttles that it waits for, each once.
+    /// The throttles and the signals' keys that it waits at, each once.
     pub(crate) fn waiting_for(&self) -> Vec<Address> {
         let queued = self.standings.keys().filter_map(|thread| self.queued(*thread));
-        let mut throttles = Vec::from_iter(queued.map(|queued| queued.throttle.clone()));
-        throttles.sort();
-        throttles.dedup();
-        throttles
+        let mut all = Vec::from_iter(queued.map(|queued| queued.throttle.clone()).chain(self.awaited_keys()));
+        all.sort();
+        all.dedup();
+        all
     }
 }

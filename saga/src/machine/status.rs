@@ -1,13 +1,22 @@
 //! What follows from a run's state: its status, its trouble, and when it must be woken.
 
-use redrive_core::{Address, Family, Timestamp};
+use std::time::Duration;
 
-use super::{Machine, Mode, Phase, Thread, Work};
-use crate::stored::journal::ThreadId;
-use crate::{Cause, Failure, NodeRole, Outcome, Status, Summary, Trigger};
+use redrive_core::Timestamp;
+
+use super::{BranchState, Course, Machine, Mode, Phase, Thread, Work};
+use crate::stored::journal::{Overdue, ThreadId};
+use crate::{Cause, Failure, NodeRole, Outcome, Status, Stop, Summary, Trigger};
 
 /// An undo, or a step with no limit, that has failed this often needs attention.
 const ATTENTION_AFTER: u32 = 10;
+
+fn in_words(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ 1.. if seconds % 3600 == 0 => format!("{}h", seconds / 3600),
+        _ => format!("{time:?}"),
+    }
+}
 
 impl Machine {
     pub(crate) fn works(&self) -> impl Iterator<Item = (&Thread, &Work)> {
@@ -84,6 +93,7 @@ impl Machine {
         let problem = (self.blocked.clone())
             .or_else(|| self.stuck().map(Failure::to_string))
             .or_else(|| self.undoing_held_up())
+            .or_else(|| self.overdue())
             .or_else(|| self.failing());
         Summary { status: self.status(), paused: self.is_paused(), shape: self.identity.shape, problem }
     }
@@ -91,6 +101,17 @@ impl Machine {
     fn undoing_held_up(&self) -> Option<String> {
         let cause = self.trigger().or(self.pause.undoing_due.as_ref()).filter(|_| self.is_paused())?;
         Some(format!("it is paused, which holds up its undoing ({cause}); {}", self.how_to_resume()))
+    }
+
+    fn overdue(&self) -> Option<String> {
+        let (thread, work, overdue) =
+            self.works().find_map(|(thread, work)| Some((thread, work, work.overdue?)))?;
+        let what = if work.undo.is_some() { "the undo of " } else { "" };
+        let trouble = match overdue {
+            Overdue::Silent(time) => format!("has no timeout, and has been silent for {}", in_words(time)),
+            Overdue::HoldingUp(time) => format!("has held up an undoing for {}", in_words(time)),
+        };
+        Some(format!("{what}{:?} {trouble}; if it hangs, interrupt it", self.shape.node(thread.at).name))
     }
 
     fn failing(&self) -> Option<String> {
@@ -141,54 +162,41 @@ impl Machine {
     /// for undoing, so that it can ask for attention.
     pub(crate) fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
         let paused = self.is_paused();
-        let goes_on = !paused && matches!(self.mode, Mode::Forward | Mode::Unwinding(_));
+        let goes_on = !paused && self.finished_at().is_none();
         if self.blocked.is_some() || !(goes_on || self.may_fall_due()) {
             return None;
         }
-        let of_threads = self.threads.values().filter(|thread| thread.stuck.is_none()).filter_map(|thread| {
-            match thread.phase {
+        let moves = |thread: &Thread| thread.stuck.is_none() && self.course(thread) != Course::Draining;
+        let of_threads =
+            self.threads.values().filter(|thread| moves(thread)).filter_map(|thread| match thread.phase {
                 Phase::Waiting(until) if self.shape.node(thread.at).role != NodeRole::Sleep => until,
                 _ if paused => None,
                 Phase::Waiting(until) => until,
                 _ => thread.work.as_ref()?.not_before,
-            }
-        });
+            });
         of_threads.chain(self.deadline()).filter(|deadline| *deadline > now).min()
     }
 
-    /// Each signal that has unread values, and how many.
-    pub(crate) fn unread_counts(&self) -> Vec<(String, usize)> {
-        self.unread.iter().map(|(signal, values)| (signal.clone(), values.len())).collect()
+    /// Why the thread's attempt in flight should stop. An undo stops only for an operator.
+    pub(crate) fn stop_of(&self, thread: &Thread) -> Option<Stop> {
+        let work = thread.work.as_ref()?;
+        match (self.out_of_race(thread), &self.mode) {
+            _ if work.interrupt_ordered => Some(Stop::Operator),
+            _ if work.undo.is_some() => None,
+            (Some(BranchState::Draining { has_failed: true }), _) => Some(Stop::Failed),
+            (Some(_), _) => Some(Stop::LostRace),
+            (None, Mode::Draining(Trigger::Failed(_))) => Some(Stop::Failed),
+            (None, Mode::Draining(Trigger::Cancelled)) => Some(Stop::Cancelled),
+            (None, Mode::Draining(Trigger::Deadline)) => Some(Stop::Deadline),
+            (None, _) => None,
+        }
     }
 
-    /// The address of this run's child number `number` of the type `saga`.
-    pub(crate) fn child(&self, own: &Address, saga: &str, number: u64) -> Address {
-        // The uid keeps it apart from the children of an earlier run or round with this id.
-        let (parent, uid) = (own.id(), u128::from_be_bytes(self.identity.uid) as u64 >> 16);
-        Address::new(
-            Family::Saga,
-            saga,
-            &format!("{}/{number}-{uid:012x}", &parent[..parent.floor_char_boundary(200)]),
-        )
-    }
-
-    pub(crate) fn all_children<'a>(&'a self, own: &'a Address) -> impl Iterator<Item = Address> + 'a {
-        self.children
-            .iter()
-            .flat_map(move |(saga, count)| (1..=*count).map(move |number| self.child(own, saga, number)))
-    }
-
-    /// The children that are stuck or blocked, each with the thread that waits for it.
-    pub(crate) fn troubled_children(&self, own: &Address) -> Vec<(ThreadId, Address)> {
-        let in_trouble =
-            |thread: &Thread| thread.work.as_ref().is_some_and(|work| work.child_trouble.is_some());
-        let threads = self.threads.iter().filter(|(_, thread)| in_trouble(thread));
-        threads.filter_map(|(id, thread)| Some((*id, self.child_of(own, thread)?))).collect()
-    }
-
-    /// The child that `thread` has started, if it stands at one.
-    pub(crate) fn child_of(&self, own: &Address, thread: &Thread) -> Option<Address> {
-        let number = thread.work.as_ref().map(|work| work.child).filter(|number| *number > 0)?;
-        Some(self.child(own, self.shape.node(thread.at).child_type()?, number))
+    /// Whether the thread's row holds a heartbeat of the step or undo that it is at.
+    pub(crate) fn is_beating(&self, id: ThreadId) -> bool {
+        let work = || self.threads.get(&id)?.work.as_ref();
+        self.beating
+            .get(&id)
+            .is_some_and(|of| work().is_some_and(|work| *of == (work.instance, work.undo.is_some())))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use redrive_core::Payload;
 
-use super::{Machine, Mode, Past, Pause, Phase, Place, ROOT, Thread, Work};
+use super::{Branch, Machine, Mode, Past, Pause, Phase, Place, ROOT, Thread, Unread, Work};
 use crate::NodeRole;
 use crate::stored::journal::{Identity, NewData, Received, ThreadId};
 use crate::stored::shape::{NodeId, Shape};
@@ -21,12 +21,14 @@ impl Thread {
         Box::new(Self {
             parent,
             scope,
+            branch: None,
             data,
             at: 0,
             place,
             phase: Phase::Idle,
             work: None,
             stuck: None,
+            awaited: None,
             checked: None,
         })
     }
@@ -36,11 +38,19 @@ impl Thread {
         if let Phase::Forked(fork) = &self.phase { fork.open } else { 0 }
     }
 
+    /// Whether an undoing has to wait for it.
+    pub(crate) fn is_busy(&self) -> bool {
+        matches!(self.phase, Phase::Returned(_))
+            || self.work.as_ref().is_some_and(|work| work.flight.is_some())
+    }
+
     /// Leaves behind all that belonged to its node.
     pub(super) fn reset(&mut self, phase: Phase) {
         self.phase = phase;
         self.work = None;
         self.stuck = None;
+        self.awaited = None;
+        self.place.reruns = 0;
         self.checked = None;
     }
 }
@@ -55,9 +65,13 @@ impl Machine {
             mode: Mode::Forward,
             threads: BTreeMap::from([(ROOT, root)]),
             counter: 0,
-            unread: BTreeMap::new(),
+            unread: Unread::default(),
+            claims: BTreeMap::new(),
+            branches: BTreeMap::new(),
+            beating: BTreeMap::new(),
             refused_signals: 0,
             children: BTreeMap::new(),
+            child_ids: BTreeMap::new(),
             not_undone: Vec::new(),
             sealed: false,
             pause: Pause::default(),
@@ -68,20 +82,20 @@ impl Machine {
         };
         machine.identity.input.drop_copy();
         for received in unread {
-            machine.receive(received.clone());
+            machine.receive(None, received);
         }
         machine.arrive(ROOT, 0);
         machine
     }
 
-    fn next_number(&mut self) -> Option<u64> {
+    pub(super) fn next_number(&mut self) -> Option<u64> {
         self.counter = self.counter.checked_add(1)?;
         Some(self.counter)
     }
 
-    pub(super) fn receive(&mut self, received: Received) -> Option<()> {
+    pub(super) fn receive(&mut self, key: Option<&str>, received: &Received) -> Option<()> {
         let number = self.next_number()?;
-        self.unread.entry(received.signal.clone()).or_default().push_back((number, received));
+        self.unread.insert(key, (number, received.clone()));
         Some(())
     }
 
@@ -124,14 +138,19 @@ impl Machine {
     }
 
     fn end(&mut self, id: ThreadId) -> Option<()> {
+        // Whether a branch of a race that has finished is the winner has yet to be decided.
+        if self.branches.contains_key(&id) {
+            self.threads.get_mut(&id)?.reset(Phase::Idle);
+            return Some(());
+        }
         let (parent, index) = self.threads.get(&id)?.parent?;
-        let data = self.threads.remove(&id)?.data;
+        let Thread { data, branch, .. } = *self.threads.remove(&id)?;
         let Phase::Forked(fork) = &mut self.threads.get_mut(&parent)?.phase else { return None };
         fork.open = fork.open.checked_sub(1)?;
         if let Some(mut data) = data {
             data.drop_copy();
             *fork.items.get_mut(index as usize)? = data.clone();
-            if let Some(past) = &mut self.past {
+            if let Some(past) = self.past_mut(branch) {
                 past.items.insert(id, data);
             }
         }
@@ -141,7 +160,7 @@ impl Machine {
     /// Starts a fork's next branches or items, as far as its concurrency allows.
     pub(super) fn fill(&mut self, parent: ThreadId) -> Option<()> {
         loop {
-            let Thread { phase: Phase::Forked(fork), at, place, scope, .. } =
+            let Thread { phase: Phase::Forked(fork), at, place, scope, branch, .. } =
                 &mut **self.threads.get_mut(&parent)?
             else {
                 return None;
@@ -149,22 +168,25 @@ impl Machine {
             if fork.open >= fork.concurrency || fork.begun >= fork.total {
                 return Some(());
             }
-            let (index, place, outer_scope) = (fork.begun, place.forked(*at, fork.begun), *scope);
+            let (at, index, outer_scope, branch) = (*at, fork.begun, *scope, *branch);
+            let place = place.forked(at, index);
             let item = fork.items.get(index as usize).cloned();
-            let body = if item.is_some() { *at } else { self.shape.children(*at).nth(index as usize)? };
+            let body = if item.is_some() { at } else { self.shape.children(at).nth(index as usize)? };
             fork.begun += 1;
             let Some(first) = self.shape.children(body).next() else { continue };
             fork.open += 1;
             let id = self.next_number()?;
-            self.threads.insert(
-                id,
-                Thread::new(
-                    Some((parent, index)),
-                    place,
-                    if item.is_some() { id } else { outer_scope },
-                    item,
-                ),
-            );
+            let scope = if item.is_some() { id } else { outer_scope };
+            let mut thread = Thread::new(Some((parent, index)), place, scope, item);
+            thread.branch = branch;
+            if self.shape.node(at).role == NodeRole::Race {
+                thread.data = self.threads.get(&outer_scope)?.data.clone();
+                (thread.scope, thread.branch) = (id, Some(id));
+                self.branches.insert(id, Branch::new(at, index, branch, outer_scope));
+                let Phase::Forked(race) = &mut self.threads.get_mut(&parent)?.phase else { return None };
+                race.branches.push(id);
+            }
+            self.threads.insert(id, thread);
             self.arrive(id, first)?;
         }
     }

@@ -19,9 +19,13 @@ pub(crate) type Attempt = BoxFuture<'static, Result<Option<Payload>, StepError>>
 /// Decodes the data, and for an undo the output, and returns the attempt without starting it.
 pub(crate) type Run =
     Box<dyn Fn(StepContext, &Payload, Option<&Payload>, Limits) -> Result<Attempt, Error> + Send + Sync>;
-/// Makes a call's message from the data, and for an undo the reply.
-pub(crate) type Request =
-    Box<dyn Fn(&Payload, Option<&Payload>, &Limits) -> Result<EncodedMessage, Error> + Send + Sync>;
+/// Makes a call's message from the run's id, the data, and for an undo the reply.
+pub(crate) type Compose =
+    Box<dyn Fn(&str, &Payload, Option<&Payload>, &Limits) -> Result<EncodedMessage, Error> + Send + Sync>;
+/// Puts a request to the data. It gives the new data and the reply, or else the refusal.
+pub(crate) type Respond = Box<
+    dyn Fn(&Payload, &Payload, &Limits) -> Result<Result<(Payload, Payload), Payload>, Error> + Send + Sync,
+>;
 /// Returns the data with a `T` folded in.
 pub(crate) type Fold<T> = Box<dyn Fn(&Payload, &T, &Limits) -> Result<Payload, Error> + Send + Sync>;
 pub(crate) type Look<T> = Box<dyn Fn(&Payload, &Limits) -> Result<T, Error> + Send + Sync>;
@@ -41,6 +45,9 @@ pub(crate) enum Code {
     /// It is given no values.
     Set(Fold<[Payload]>),
     ForEach(ForEachCode),
+    Race {
+        or_else: Option<Fold<Failure>>,
+    },
 }
 
 pub(crate) struct StepCode {
@@ -52,19 +59,32 @@ pub(crate) struct StepCode {
     pub(crate) or_else: Option<Fold<Failure>>,
     pub(crate) retry: Retry,
     pub(crate) undo_retry: Retry,
-    pub(crate) timeout: Option<Duration>,
+    pub(crate) patience: Patience,
     pub(crate) settle: Option<Duration>,
     pub(crate) at_most_once: bool,
     pub(crate) fresh_data: bool,
     pub(crate) needs: Needs,
 }
 
+/// When an attempt is dropped.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Patience {
+    /// This long after it began.
+    pub(crate) timeout: Option<Duration>,
+    /// This long after it began or last sent a heartbeat.
+    pub(crate) heartbeat_timeout: Option<Duration>,
+    /// This long after it was told to stop.
+    pub(crate) stop_grace: Option<Duration>,
+}
+
 /// Of an `ask` or a `child`.
 pub(crate) struct CallCode {
     pub(crate) callee: Kind,
-    pub(crate) request: Request,
+    pub(crate) request: Compose,
+    /// Chooses a child's id.
+    pub(crate) child_id: Option<Look<String>>,
     /// A child needs none, since it undoes itself.
-    pub(crate) undo: Option<Request>,
+    pub(crate) undo: Option<Compose>,
     pub(crate) check_answer: Check,
     pub(crate) keep: Option<Fold<[Payload]>>,
     pub(crate) or_else: Option<Fold<Failure>>,
@@ -78,6 +98,7 @@ impl CallCode {
 
 pub(crate) struct WaitCode {
     pub(crate) awaited: Awaited,
+    pub(crate) key: Option<Look<String>>,
     pub(crate) deadline: Option<Deadline>,
     pub(crate) keep: Option<Fold<[Payload]>>,
     pub(crate) or_else: Option<Fold<Failure>>,
@@ -131,7 +152,7 @@ impl Code {
             Self::Wait(wait) => wait.keep.as_ref(),
             Self::ForEach(for_each) => for_each.keep.as_ref(),
             Self::Set(change) => Some(change),
-            Self::Structure | Self::Condition(_) => None,
+            Self::Structure | Self::Condition(_) | Self::Race { .. } => None,
         }
     }
 
@@ -140,6 +161,7 @@ impl Code {
             Self::Step(step) => step.or_else.as_ref(),
             Self::Call(call) => call.or_else.as_ref(),
             Self::Wait(wait) => wait.or_else.as_ref(),
+            Self::Race { or_else } => or_else.as_ref(),
             _ => None,
         }
     }
@@ -169,7 +191,13 @@ pub(crate) struct Declared {
 pub(crate) struct Library {
     pub(crate) nodes: HashMap<String, Arc<Declared>>,
     pub(crate) handlers: HashMap<String, Fold<[Payload]>>,
-    pub(crate) signals: HashMap<String, Check>,
+    pub(crate) signals: HashMap<String, DeclaredSignal>,
+    pub(crate) requests: HashMap<String, Respond>,
+}
+
+pub(crate) struct DeclaredSignal {
+    pub(crate) check: Check,
+    pub(crate) claim_within: Duration,
 }
 
 /// The code for each node of one shape that has any.
@@ -186,6 +214,14 @@ impl Binding {
 }
 
 impl Library {
+    /// The signal of the wait called `name`, if that has a key.
+    pub(crate) fn keyed_signal(&self, name: &str) -> Option<&'static str> {
+        match &self.nodes.get(name)?.code {
+            Code::Wait(WaitCode { awaited: Awaited::Signal(signal), key: Some(_), .. }) => Some(signal),
+            _ => None,
+        }
+    }
+
     /// Finds the code for every node of `shape`, or says what is missing.
     pub(crate) fn bind(&self, shape: &Shape) -> Result<Binding, String> {
         const REMEDY: &str =

@@ -4,15 +4,34 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redrive_core::message::Body;
+use redrive_core::message::{Body, EncodedMessage};
 use redrive_core::{Error, Family, Format, Kind, Limits, Payload, Storable};
 
 use crate::plan::builder::Compiled;
 use crate::plan::code::{Check, Code, Look};
+use crate::plan::saga::FollowUp;
 use crate::plan::throttle::{Need, Needs, Throttling};
-use crate::{NodeRole, Plan, Saga};
+use crate::{Cause, NodeRole, Plan, Saga};
 
 type SameInput = Box<dyn Fn(&Payload, &Payload) -> Result<bool, Error> + Send + Sync>;
+
+type FollowUps =
+    Box<dyn Fn(&str, &Payload, Option<&Cause>, &Limits) -> Result<Vec<EncodedMessage>, Error> + Send + Sync>;
+
+fn follow_ups<D: Storable>(all: Vec<FollowUp<D>>, format: Format<D>) -> FollowUps {
+    Box::new(move |id, stored, cause, limits| {
+        let mut encoded = Vec::new();
+        for follow_up in &all {
+            for message in follow_up(id, &format.read(stored)?, cause) {
+                let message = message.into_encoded(limits)?;
+                // One for a type that this build lacks is kept in its inbox, and listed.
+                message.check(limits, &|_| true)?;
+                encoded.push(message);
+            }
+        }
+        Ok(encoded)
+    })
+}
 
 fn check<T: Storable>(format: Format<T>) -> Check {
     Box::new(move |stored| format.read(stored).map(drop))
@@ -45,6 +64,7 @@ pub struct Definition {
     pub(crate) check_input: Check,
     pub(crate) check_data: Check,
     pub(crate) same_input: SameInput,
+    pub(crate) follow_ups: FollowUps,
 }
 
 impl Definition {
@@ -64,6 +84,7 @@ impl Definition {
             deadline: options.deadline,
             forget_after: options.forget_after,
             needs: needs(options.throttling, &input),
+            follow_ups: follow_ups(options.follow_ups, data.clone()),
             check_input: check(input.clone()),
             check_data: check(data.clone()),
             first_data: Box::new(move |stored, limits| {
@@ -97,14 +118,16 @@ impl Definition {
     pub fn check_payload(&self, body: &Body) -> Result<(), Error> {
         match body {
             Body::Start { input, .. } => (self.first_data)(input, &Limits::widest()).map(drop),
-            Body::Signal(signal, value) => self.check_signal(signal, value),
+            Body::Signal(name, payload) | Body::KeyedSignal { name, payload, .. } => {
+                self.check_signal(name, payload)
+            }
             _ => Ok(()),
         }
     }
 
     /// A value that does not decode would block the run for good, so it is refused on arrival.
     pub(crate) fn check_signal(&self, signal: &str, value: &Payload) -> Result<(), Error> {
-        self.plan.library.signals.get(signal).map_or(Ok(()), |check| check(value))
+        self.plan.library.signals.get(signal).map_or(Ok(()), |signal| (signal.check)(value))
     }
 
     /// Checks that what the plan calls is registered, and that its children can be undone.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use redrive_core::{Format, Storable};
 
+use crate::plan::code::Patience;
 use crate::plan::throttle::Throttling;
 use crate::{Plan, Retry, Saga, SagaOptions, StepContext, StepError, Throttle};
 
@@ -49,7 +50,7 @@ pub trait Job: Send + Sync + Sized + 'static {
 #[must_use]
 pub struct JobOptions<J: Job> {
     retry: Retry,
-    timeout: Option<Duration>,
+    patience: Patience,
     max_concurrent: Option<usize>,
     throttling: Throttling<J::Input>,
     saga: SagaOptions<JobSaga<J>>,
@@ -59,7 +60,7 @@ impl<J: Job> Default for JobOptions<J> {
     fn default() -> Self {
         Self {
             retry: Retry::default(),
-            timeout: None,
+            patience: Patience::default(),
             max_concurrent: None,
             throttling: Throttling::default(),
             saga: SagaOptions::default(),
@@ -74,8 +75,21 @@ impl<J: Job> JobOptions<J> {
     }
 
     /// Cuts off an attempt after this long.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.patience.timeout = Some(timeout);
+        self
+    }
+
+    /// Cuts off an attempt that has sent no [heartbeat](StepContext::heartbeat) for this long.
+    pub fn heartbeat_timeout(mut self, timeout: Duration) -> Self {
+        self.patience.heartbeat_timeout = Some(timeout);
+        self
+    }
+
+    /// Cuts off an attempt this long after it is [told to stop](StepContext::stopped).
+    pub fn stop_grace(mut self, grace: Duration) -> Self {
+        self.patience.stop_grace = Some(grace);
+        self
     }
 
     /// Lets at most this many of these jobs run at once.
@@ -135,8 +149,14 @@ impl<J: Job> Saga for JobSaga<J> {
     fn plan(&self, plan: &mut Plan<Self>) {
         let options = J::options();
         let mut step = plan.step("run", Self::run).retry(options.retry);
-        if let Some(timeout) = options.timeout {
+        if let Some(timeout) = options.patience.timeout {
             step = step.timeout(timeout);
+        }
+        if let Some(timeout) = options.patience.heartbeat_timeout {
+            step = step.heartbeat_timeout(timeout);
+        }
+        if let Some(grace) = options.patience.stop_grace {
+            step = step.stop_grace(grace);
         }
         for (throttle, key) in options.throttling.throttles {
             step = match key {

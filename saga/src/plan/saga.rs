@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use redrive_core::message::Message;
 use redrive_core::{Family, Format, Kind, Storable};
 
 use crate::plan::throttle::Throttling;
-use crate::{Plan, Throttle};
+use crate::{Cause, Plan, Throttle};
 
 /// Work in steps that either completes, is undone, or says that it needs a person.
 ///
@@ -52,12 +53,16 @@ pub(crate) fn kind_of<S: Saga>() -> Kind {
     Kind::new(Family::Saga, S::NAME)
 }
 
+/// Makes what a run sends at its end, from its id, its data, and the cause if it was compensated.
+pub(crate) type FollowUp<D> = Box<dyn Fn(&str, &D, Option<&Cause>) -> Vec<Message> + Send + Sync>;
+
 /// What [`Saga::options`] returns. Start from `SagaOptions::default()`.
 #[must_use]
 pub struct SagaOptions<S: Saga> {
     pub(crate) deadline: Option<Duration>,
     pub(crate) forget_after: Option<Duration>,
     pub(crate) throttling: Throttling<S::Input>,
+    pub(crate) follow_ups: Vec<FollowUp<S::Data>>,
     pub(crate) input: Format<S::Input>,
     pub(crate) data: Format<S::Data>,
 }
@@ -68,6 +73,7 @@ impl<S: Saga> Default for SagaOptions<S> {
             deadline: None,
             forget_after: None,
             throttling: Throttling::default(),
+            follow_ups: Vec::new(),
             input: Format::json(),
             data: Format::json(),
         }
@@ -108,6 +114,31 @@ impl<S: Saga> SagaOptions<S> {
     /// Has the run queue, within its key, as if it had come this much earlier.
     pub fn priority(mut self, head_start: impl Fn(&S::Input) -> Duration + Send + Sync + 'static) -> Self {
         self.throttling.head_start = Some(Box::new(head_start));
+        self
+    }
+
+    /// Sends the messages that `report` makes of a run's id and final data, in the commit in which the run
+    /// completes. It may return an `Option`, an array or a `Vec`.
+    pub fn on_completed<M: IntoIterator<Item: Into<Message>>>(
+        mut self,
+        report: impl Fn(&str, &S::Data) -> M + Send + Sync + 'static,
+    ) -> Self {
+        self.follow_ups.push(Box::new(move |id, data, cause| match cause {
+            None => report(id, data).into_iter().map(Into::into).collect(),
+            Some(_) => Vec::new(),
+        }));
+        self
+    }
+
+    /// Like [`on_completed`](Self::on_completed), for a run that ends compensated, and with the cause.
+    pub fn on_compensated<M: IntoIterator<Item: Into<Message>>>(
+        mut self,
+        report: impl Fn(&str, &S::Data, &Cause) -> M + Send + Sync + 'static,
+    ) -> Self {
+        self.follow_ups.push(Box::new(move |id, data, cause| match cause {
+            Some(cause) => report(id, data, cause).into_iter().map(Into::into).collect(),
+            None => Vec::new(),
+        }));
         self
     }
 

@@ -1,11 +1,15 @@
 //! What a step or an undo is given, and how it says that it failed.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use redrive_core::{Address, BoxError, Outage, Timestamp};
+use redrive_core::{Address, BoxError, Error, Format, Outage, Payload, Storable, Timestamp};
 use serde::Serialize;
+use tokio::sync::oneshot;
 
+use crate::Stop;
+use crate::plan::tether::Tether;
 use crate::stored::instance::Instance;
 
 /// What a step or an undo knows of its attempt.
@@ -17,6 +21,7 @@ pub struct StepContext {
     pub(crate) attempt: u32,
     pub(crate) now: Timestamp,
     pub(crate) scheduled_for: Option<Timestamp>,
+    pub(crate) tether: Arc<Tether>,
 }
 
 impl StepContext {
@@ -49,6 +54,42 @@ impl StepContext {
     /// If a timer started the run, the instant that it was set for.
     pub fn scheduled_for(&self) -> Option<Timestamp> {
         self.scheduled_for
+    }
+
+    /// Ends when the attempt is told to stop, and says why. A step that goes on regardless is still
+    /// awaited, unless it has a `stop_grace`. An undo is told only of an operator or a shutdown.
+    pub async fn stopped(&self) -> Stop {
+        *self.tether.stop.wait().await
+    }
+
+    /// Why the attempt has been told to stop, if it has.
+    pub fn stop_reason(&self) -> Option<Stop> {
+        self.tether.stop.get().copied()
+    }
+
+    /// Says that the attempt is alive, and how far it has come. It returns at once, and the latest value
+    /// is stored about once a second. It fails only if `value` cannot be stored as JSON.
+    pub fn heartbeat<T: Storable>(&self, value: &T) -> Result<(), Error> {
+        self.tether.beat(self.encode(value)?, None);
+        Ok(())
+    }
+
+    /// A [`heartbeat`](Self::heartbeat) that is on disk when this returns.
+    pub async fn checkpoint<T: Storable>(&self, value: &T) -> Result<(), Error> {
+        let (receipt, stored) = oneshot::channel();
+        self.tether.beat(self.encode(value)?, Some(receipt));
+        stored.await.unwrap_or_else(|_| Err(Error::refused(&self.address, "the attempt has ended")))
+    }
+
+    /// The latest heartbeat of this step or undo, from this attempt or an earlier one. After a crash it
+    /// is the latest that was stored.
+    pub fn last_heartbeat<T: Storable>(&self) -> Result<Option<T>, Error> {
+        let latest = self.tether.pulse.lock().latest.clone();
+        latest.map(|value| Format::json().read(&value)).transpose()
+    }
+
+    fn encode<T: Storable>(&self, value: &T) -> Result<Payload, Error> {
+        Ok(Format::json().write(value, &self.tether.limits)?.payload)
     }
 }
 

@@ -2,18 +2,19 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use redrive_core::store::{Epoch, Marks, Reader, StoreError};
 use redrive_core::{Address, Payload, panic};
 use tokio::sync::SetOnce;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use crate::StepError;
 use crate::machine::Machine;
 use crate::plan::code;
 use crate::plan::step::Setback;
+use crate::plan::tether::Tether;
+use crate::run::supervisor::Supervisor;
 use crate::run::telemetry::StepMetrics;
 use crate::stored::instance::Instance;
 use crate::stored::journal::ThreadId;
@@ -57,6 +58,7 @@ pub(crate) enum Fate {
 pub(crate) struct Attempt {
     pub(crate) id: AttemptId,
     pub(crate) fate: SetOnce<Fate>,
+    pub(crate) tether: Arc<Tether>,
 }
 
 /// Gives an attempt its fate if it is dropped without one.
@@ -67,26 +69,37 @@ struct Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        self.attempt.tether.end();
         if !self.attempt.fate.initialized() {
             let _ = self.attempt.fate.set(if self.has_begun { Fate::CutOff } else { Fate::NeverRan });
         }
     }
 }
 
-async fn within(limit: Option<Duration>, code: code::Attempt) -> Result<Option<Payload>, StepError> {
+async fn supervised(
+    code: code::Attempt,
+    supervisor: Supervisor,
+    began: Instant,
+) -> Result<Option<Payload>, StepError> {
     let unknown = |message| Err(StepError(Setback::Unknown(message)));
-    // Caught outside the timeout, since dropping the attempt runs the user's code too.
+    // Caught outside the supervisor, since dropping the attempt runs the user's code too.
     let limited = panic::catch_async(async move {
-        let Some(limit) = limit else { return code.await };
-        let ended = Box::pin(timeout(limit, code)).await;
-        ended.unwrap_or_else(|_| unknown(format!("it timed out after {limit:?}")))
+        if supervisor.resumes {
+            Box::pin(supervisor.resume()).await?;
+        }
+        tokio::select! {
+            biased;
+            result = code => result,
+            // A step that ends at its first poll does not pay for it.
+            reason = async { Box::pin(supervisor.cut_off(began)).await } => unknown(reason),
+        }
     });
     limited.await.unwrap_or_else(|message| unknown(format!("it panicked: {message}")))
 }
 
 impl Attempt {
-    pub(crate) fn new(id: AttemptId) -> Arc<Self> {
-        Arc::new(Self { id, fate: SetOnce::new() })
+    pub(crate) fn new(id: AttemptId, tether: Arc<Tether>) -> Arc<Self> {
+        Arc::new(Self { id, fate: SetOnce::new(), tether })
     }
 
     /// Whether its run still waits to hear of it.
@@ -94,11 +107,11 @@ impl Attempt {
         AttemptId::in_flight(machine, self.id.thread) == Some(self.id)
     }
 
-    /// Runs `code` for at most `limit`, and ends once the attempt has its fate.
+    /// Runs `code` for as long as `supervisor` lets it, and ends once the attempt has its fate.
     pub(crate) fn run(
         self: &Arc<Self>,
         code: code::Attempt,
-        limit: Option<Duration>,
+        supervisor: Supervisor,
         metrics: Arc<StepMetrics>,
     ) -> impl Future<Output = ()> + use<> {
         let running = Running { attempt: self.clone(), has_begun: false };
@@ -106,7 +119,7 @@ impl Attempt {
             let mut running = running;
             running.has_begun = true;
             let began = Instant::now();
-            let result = within(limit, code).await;
+            let result = supervised(code, supervisor, began).await;
             let _ = running.attempt.fate.set(Fate::Ended(result));
             if let Some(Fate::Ended(result)) = running.attempt.fate.get() {
                 metrics.record(result, began.elapsed());

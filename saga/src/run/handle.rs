@@ -4,12 +4,12 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use redrive_core::host::{Link, Node, Tenure};
-use redrive_core::{Address, Error, Storable};
+use redrive_core::{Address, Error, Format, Storable};
 
 use crate::plan::saga::kind_of;
-use crate::run::driver::calls::{Cancel, GoOnInGrace, Look, SendSignal, Start};
-use crate::run::watchers::{Report, Subscription};
-use crate::{Outcome, Saga, Sagas, Signal, Status};
+use crate::run::driver::calls::{Cancel, GoOnInGrace, Look, SendRequest, SendSignal, Start, StartOrSignal};
+use crate::run::watchers::{Report, Revision, Subscription};
+use crate::{Heartbeat, Keyed, Outcome, Request, Saga, Sagas, Signal, Status};
 
 /// What [`Run::start`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,8 +36,11 @@ pub struct RunView<D> {
     pub paused: bool,
     /// Each signal that has unread values, and how many. A finished run will never read them.
     pub unread_signals: Vec<(String, usize)>,
-    /// The throttles in whose queues it waits. A named one's id is its name.
+    /// The throttles in whose queues it waits, and the signals' keys that it waits at. A named throttle's
+    /// id is its name. A key's type is the signal's name, and its id is the key.
     pub waiting_for: Vec<Address>,
+    /// The latest heartbeat of each step that has sent one and is not over.
+    pub heartbeats: Vec<Heartbeat>,
 }
 
 /// A way to reach one run of a saga or a job. It is cheap to make, and does nothing until used.
@@ -97,11 +100,88 @@ impl<S: Saga> Run<S> {
 
     async fn send<T: Storable>(&self, signal: Signal<T>, value: T, key: Option<String>) -> Result<(), Error> {
         let node = self.link.node().await?;
-        let value = (signal.format)().write(&value, node.limits())?.payload;
-        node.call(&self.address, SendSignal { signal: signal.name().to_owned(), value }, key).await
+        node.call(&self.address, SendSignal::new(signal, None, &value, node.limits())?, key).await
     }
 
-    /// Has the run undone. Attempts in flight end first, and undos are never interrupted. It is
+    /// The run's waits that have this [key](crate::WaitBuilder::key), to be signalled.
+    pub fn keyed(&self, key: impl Into<String>) -> Keyed {
+        Keyed::new(self.link.clone(), Some(self.address.clone()), key.into())
+    }
+
+    /// Gives the run a signal, and in the same commit starts it with `input` if it does not exist. The
+    /// input of a run that exists is not compared. It fails as [`signal`](Self::signal) does, and has then
+    /// started nothing.
+    pub async fn start_or_signal<T: Storable>(
+        &self,
+        input: S::Input,
+        signal: Signal<T>,
+        value: T,
+    ) -> Result<Started, Error> {
+        self.start_or_send(input, signal, value, None).await
+    }
+
+    /// Like [`start_or_signal`](Self::start_or_signal), but safe to repeat, as
+    /// [`signal_once`](Self::signal_once) is. A repeat returns [`Started::Existing`].
+    pub async fn start_or_signal_once<T: Storable>(
+        &self,
+        key: impl Into<String>,
+        input: S::Input,
+        signal: Signal<T>,
+        value: T,
+    ) -> Result<Started, Error> {
+        self.start_or_send(input, signal, value, Some(key.into())).await
+    }
+
+    async fn start_or_send<T: Storable>(
+        &self,
+        input: S::Input,
+        signal: Signal<T>,
+        value: T,
+        key: Option<String>,
+    ) -> Result<Started, Error> {
+        let node = self.node().await?;
+        let input = S::options().input.write_with_copy(&input, node.limits())?;
+        let signal = SendSignal::new(signal, None, &value, node.limits())?;
+        node.call(&self.address, StartOrSignal { input, signal }, key).await
+    }
+
+    /// Puts a request to the plan's [`on_request`](crate::Plan::on_request), and returns its reply or its
+    /// refusal. What it changed is on disk by then. It fails with [`Error::Finished`] if the run has ended,
+    /// and with [`Error::Refused`] if it is paused, blocked or being undone.
+    pub async fn request<T: Storable, Reply: Storable, Refusal: Storable>(
+        &self,
+        request: Request<T, Reply, Refusal>,
+        value: T,
+    ) -> Result<Result<Reply, Refusal>, Error> {
+        self.send_request(request, value, None).await
+    }
+
+    /// Like [`request`](Self::request), but safe to repeat: a repeat of `key` changes nothing, and gets the
+    /// first one's reply or refusal until the run is forgotten.
+    pub async fn request_once<T: Storable, Reply: Storable, Refusal: Storable>(
+        &self,
+        key: impl Into<String>,
+        request: Request<T, Reply, Refusal>,
+        value: T,
+    ) -> Result<Result<Reply, Refusal>, Error> {
+        self.send_request(request, value, Some(key.into())).await
+    }
+
+    async fn send_request<T: Storable, Reply: Storable, Refusal: Storable>(
+        &self,
+        request: Request<T, Reply, Refusal>,
+        value: T,
+        key: Option<String>,
+    ) -> Result<Result<Reply, Refusal>, Error> {
+        let node = self.link.node().await?;
+        let value = Format::json().write(&value, node.limits())?.payload;
+        Ok(match node.call(&self.address, SendRequest { name: request.name(), value }, key).await?? {
+            Ok(reply) => Ok(Format::json().read(&reply)?),
+            Err(refusal) => Err(Format::json().read(&refusal)?),
+        })
+    }
+
+    /// Has the run undone. Attempts in flight are told to stop and end first, and undos are never interrupted. It is
     /// refused for a child, after a point of no return, and once the run has completed. A paused
     /// run is undone when it is resumed, and needs attention until then.
     pub async fn cancel(&self) -> Result<(), Error> {
@@ -110,7 +190,24 @@ impl<S: Saga> Run<S> {
 
     /// Where the run stands now.
     pub async fn view(&self) -> Result<RunView<S::Data>, Error> {
-        view::<S>(&self.link.node().await?.ask(&self.address, Look).await?)
+        self.view_of(&self.link.node().await?.ask(&self.address, Look).await?).await
+    }
+
+    async fn view_of(&self, report: &Report) -> Result<RunView<S::Data>, Error> {
+        let mut heartbeats = Vec::new();
+        if report.has_heartbeats {
+            heartbeats = Heartbeat::load_all(self.link.node().await?.reader(), &self.address).await?;
+        }
+        Ok(RunView {
+            status: report.status,
+            position: report.position.clone(),
+            data: S::options().data.read(&report.data)?,
+            outcome: report.outcome.clone(),
+            paused: report.paused,
+            unread_signals: report.unread_signals.clone(),
+            waiting_for: report.waiting_for.clone(),
+            heartbeats,
+        })
     }
 
     /// Waits until the run has finished, or is stuck or blocked. If the engine shuts down first,
@@ -151,23 +248,11 @@ impl<S: Saga> Run<S> {
             run: self.clone(),
             tenure,
             subscription,
-            seen: first.as_ref().map_or(0, |first| first.sequence),
-            first,
+            seen: first.as_ref().map(|first| first.revision).unwrap_or_default(),
+            unshown: first,
             ended: false,
         })
     }
-}
-
-fn view<S: Saga>(report: &Report) -> Result<RunView<S::Data>, Error> {
-    Ok(RunView {
-        status: report.status,
-        position: report.position.clone(),
-        data: S::options().data.read(&report.data)?,
-        outcome: report.outcome.clone(),
-        paused: report.paused,
-        unread_signals: report.unread_signals.clone(),
-        waiting_for: report.waiting_for.clone(),
-    })
 }
 
 impl<S> Clone for Run<S> {
@@ -183,22 +268,23 @@ pub struct Watch<S> {
     /// Changes are heard of only for as long as this runs the run.
     tenure: Arc<Tenure>,
     subscription: Subscription,
-    first: Option<Arc<Report>>,
-    seen: u64,
+    /// A report that has been fetched, and that the caller has yet to get.
+    unshown: Option<Arc<Report>>,
+    seen: Revision,
     ended: bool,
 }
 
 impl<S: Saga> Watch<S> {
     async fn next_report(&mut self) -> Result<Arc<Report>, Error> {
-        let report = match self.first.take() {
-            Some(first) => first,
+        let report = match self.unshown.take() {
+            Some(unshown) => unshown,
             None => match self.tenure.while_serving(self.subscription.after(self.seen)).await {
                 Ok(news) => news?,
                 Err(Error::ShuttingDown) => Arc::new(Box::pin(self.next_report_in_grace()).await?),
                 Err(error) => return Err(error),
             },
         };
-        self.seen = report.sequence;
+        self.seen = report.revision;
         Ok(report)
     }
 
@@ -210,7 +296,7 @@ impl<S: Saga> Watch<S> {
         loop {
             let next_commit = node.next_commit();
             let report = node.ask(address, Look).await?;
-            if report.sequence > self.seen {
+            if report.revision > self.seen {
                 return Ok(report);
             }
             if !report.has_step_in_flight {
@@ -226,7 +312,11 @@ impl<S: Saga> Watch<S> {
         if self.ended {
             return None;
         }
-        let next = self.next_report().await.and_then(|report| view::<S>(&report));
+        let next = match self.next_report().await {
+            Ok(report) => self.run.view_of(self.unshown.insert(report)).await,
+            Err(error) => Err(error),
+        };
+        self.unshown = None;
         self.ended = !next.as_ref().is_ok_and(|view| !view.status.is_finished());
         Some(next)
     }

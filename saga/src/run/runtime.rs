@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
+use redrive_core::host::Link;
 use redrive_core::{Error, Family, Kind};
 
 use crate::Definition;
@@ -16,6 +19,11 @@ use crate::throttle::queues::Queues;
 /// What the runs of every type share. It lasts as long as the node.
 #[derive(Default)]
 pub(crate) struct Shared {
+    pub(crate) link: Link,
+    /// How long an attempt with no timeout may be silent before it needs attention.
+    pub(crate) silence: Duration,
+    /// Numbers the heartbeats that are stored, which have no sequence numbers.
+    pub(crate) heartbeats: AtomicU64,
     pub(crate) watchers: Watchers,
     pub(crate) unstored: Unstored,
     pub(crate) stuck: StuckRuns,

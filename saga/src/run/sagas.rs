@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use parking_lot::RwLock;
@@ -47,11 +48,13 @@ impl Sagas {
         declared: Declared,
         clock: Arc<dyn Clock>,
         link: Link,
+        silence: Duration,
     ) -> Self {
         telemetry::register(definitions.iter().map(|definition| definition.name));
         let definitions = definitions.into_iter().map(|definition| (definition.name, definition)).collect();
-        let throttles = Arc::new(Throttles::new(link, deliver));
-        Self { definitions, shared: Arc::default(), declared, throttles, clock, runtimes: RwLock::default() }
+        let throttles = Arc::new(Throttles::new(link.clone(), deliver));
+        let shared = Arc::new(Shared { link, silence, ..Shared::default() });
+        Self { definitions, shared, declared, throttles, clock, runtimes: RwLock::default() }
     }
 
     /// The family of the throttles that these sagas take.

@@ -3,9 +3,10 @@
 use std::marker::PhantomData;
 
 use redrive_core::message::{Body, DEEPEST_NESTING, EncodedMessage, Message};
-use redrive_core::{Address, Error, Limits, Storable};
+use redrive_core::{Address, Error, Family, Limits, Storable};
 
 use crate::plan::saga::kind_of;
+use crate::stored::key;
 use crate::{Saga, Signal};
 
 /// A run, as the target of a message.
@@ -38,10 +39,7 @@ impl<S: Saga> SagaTarget<S> {
     /// The message that signals it. If the run refuses it or has finished, its history says so. If
     /// there is no such run, the message is dropped with a warning.
     pub fn signal<T: Storable>(self, signal: Signal<T>, value: T) -> SignalMessage {
-        SignalMessage(self.address.and_then(|address| {
-            let value = (signal.format)().write(&value, &Limits::widest())?.payload;
-            Ok(EncodedMessage::new(address, Body::Signal(signal.name().to_owned(), value)))
-        }))
+        SignalMessage::to(self.address, signal, &value)
     }
 }
 
@@ -87,13 +85,43 @@ impl StartMessage {
     }
 }
 
-/// A [`Message`] that signals a run.
+/// A [`Message`] that signals a run, or whichever waits with a key.
 #[derive(Clone, Debug)]
 #[must_use = "a message does nothing until it is sent, or set on a timer"]
 pub struct SignalMessage(Result<EncodedMessage, Error>);
 
 impl SignalMessage {
-    /// Of the signals to the run that share `key`, only the first counts.
+    fn to<T: Storable>(address: Result<Address, Error>, signal: Signal<T>, value: &T) -> Self {
+        Self(address.and_then(|address| {
+            let value = (signal.format)().write(value, &Limits::widest())?.payload;
+            Ok(EncodedMessage::new(address, Body::Signal(signal.name().to_owned(), value)))
+        }))
+    }
+
+    #[doc(hidden)]
+    pub fn by_key<T: Storable>(key: &str, signal: Signal<T>, value: &T) -> Self {
+        let checked = Limits::widest().check_id(key, format_args!("the key of signal {:?}", signal.name()));
+        Self::to(checked.map(|()| key::address(signal.name(), key)), signal, value)
+    }
+
+    /// Makes it a signal for the wait that has this [key](crate::WaitBuilder::key).
+    pub fn key(self, key: impl Into<String>) -> Self {
+        let key = key.into();
+        Self(self.0.and_then(|message| {
+            Limits::widest().check_id(&key, "the key of a signal")?;
+            Ok(match message.body {
+                _ if message.to.kind().family() == Family::Signal => {
+                    EncodedMessage { to: message.to.kind().address(&key), ..message }
+                }
+                Body::Signal(name, payload) | Body::KeyedSignal { name, payload, .. } => {
+                    EncodedMessage { body: Body::KeyedSignal { name, key, payload }, ..message }
+                }
+                _ => message,
+            })
+        }))
+    }
+
+    /// Of the signals to the same run or key that share `key`, only the first counts.
     pub fn once(self, key: impl Into<String>) -> Self {
         Self(self.0.map(|message| EncodedMessage { once: Some(key.into()), ..message }))
     }

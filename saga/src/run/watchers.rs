@@ -14,9 +14,18 @@ use tokio::sync::Notify;
 use crate::machine::Machine;
 use crate::{Outcome, Status};
 
+/// Orders a run's reports.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Revision {
+    pub(crate) sequence: u64,
+    /// The node's number for the last heartbeat that was stored.
+    pub(crate) heartbeat: u64,
+}
+
 /// A run as of one commit.
 pub(crate) struct Report {
-    pub(crate) sequence: u64,
+    pub(crate) revision: Revision,
+    pub(crate) has_heartbeats: bool,
     pub(crate) status: Status,
     pub(crate) paused: bool,
     pub(crate) has_step_in_flight: bool,
@@ -28,13 +37,14 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub(crate) fn of(machine: &Machine, sequence: u64) -> Self {
+    pub(crate) fn of(machine: &Machine, revision: Revision) -> Self {
         Self {
-            sequence,
+            revision,
+            has_heartbeats: !machine.beating.is_empty(),
             status: machine.status(),
             paused: machine.is_paused(),
             has_step_in_flight: machine.has_step_in_flight(),
-            unread_signals: machine.unread_counts(),
+            unread_signals: machine.unread.counts(),
             waiting_for: machine.waiting_for(),
             position: machine.position(),
             data: machine.root_data().clone(),
@@ -150,12 +160,12 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    /// The next report that is later than the one at `sequence`.
-    pub(crate) async fn after(&mut self, sequence: u64) -> News {
+    /// The next report that is later than the one at `revision`.
+    pub(crate) async fn after(&mut self, revision: Revision) -> News {
         loop {
             let news = self.slot.latest.lock().take();
             match news {
-                Some(Ok(report)) if report.sequence <= sequence => {}
+                Some(Ok(report)) if report.revision <= revision => {}
                 Some(news) => return news,
                 None => {}
             }

@@ -2,12 +2,13 @@
 //!
 //! These types are stored with postcard, so changing one needs a new format (`docs/format.md`).
 
+use std::time::Duration;
+
 use redrive_core::message::{EncodedMessage, ReplyTo};
 use redrive_core::store::{Event, EventData, StoreError};
 use redrive_core::{Codec, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
-use crate::stored::instance::Instance;
 use crate::stored::shape::NodeId;
 use crate::stored::throttle::Standing;
 use crate::{Failure, Trigger};
@@ -47,6 +48,33 @@ pub(crate) struct Received {
     pub(crate) value: Payload,
     /// When it was first stored. It may have waited in the inbox since, through a downtime.
     pub(crate) time: Timestamp,
+}
+
+impl Received {
+    /// A signal that came after a wait's deadline is too late, even if the engine was down between.
+    pub(crate) fn is_in_time(&self, until: Option<Timestamp>) -> bool {
+        until.is_none_or(|until| self.time <= until)
+    }
+}
+
+/// Where a wait's claim at its key stands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum ClaimState {
+    Open,
+    /// The wait's deadline has passed, and a value that came in time may be on its way.
+    Closing,
+    /// No value came in time.
+    Closed,
+    Filled(Received),
+}
+
+/// Why an attempt in flight needs attention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Overdue {
+    /// It has no timeout, and has been silent for this long.
+    Silent(Duration),
+    /// It was told to stop this long ago, and an undoing waits for it.
+    HoldingUp(Duration),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -165,6 +193,65 @@ pub(crate) enum Entry {
         thread: ThreadId,
         standing: Option<Standing>,
     },
+    /// The wait that begins next takes only a signal with this key.
+    KeyAwaited {
+        thread: ThreadId,
+        key: String,
+    },
+    KeyedSignalReceived {
+        key: String,
+        received: Received,
+    },
+    /// The thread's wait has asked its key for a value.
+    ClaimOpened(ThreadId),
+    /// With `None`, the claim is withdrawn, or its value has gone back.
+    ClaimChanged {
+        claim: u64,
+        state: Option<ClaimState>,
+    },
+    /// A wait took the value of its claim.
+    ClaimTaken {
+        thread: ThreadId,
+        data: NewData,
+    },
+    /// `on_request` accepted it.
+    Requested {
+        request: String,
+        data: NewData,
+    },
+    /// The change that the next entry makes to the data, made to a racing branch's copy of it.
+    Mirrored {
+        branch: ThreadId,
+        data: Payload,
+    },
+    /// The branch has finished first. Its rivals lose.
+    Won(ThreadId),
+    /// The branch has failed, or with `None`, what its race is a part of is being undone.
+    DroppedOut {
+        branch: ThreadId,
+        failure: Option<Failure>,
+    },
+    /// Like `Unwinding`, `UndoPassed` and `Finished`, for a branch that is out of its race.
+    BranchUnwinding(ThreadId),
+    BranchUndoPassed(ThreadId),
+    BranchUndone(ThreadId),
+    /// The child that the thread has just started has this id.
+    ChildNamed {
+        thread: ThreadId,
+        id: String,
+    },
+    /// The thread's step has a heartbeat's row, or that row is gone. The thread may have ended.
+    Beating {
+        thread: ThreadId,
+        is_beating: bool,
+    },
+    /// The attempt in flight needs attention, or no longer does.
+    Overdue {
+        thread: ThreadId,
+        overdue: Option<Overdue>,
+    },
+    /// An operator wants the attempt in flight ended.
+    InterruptOrdered(ThreadId),
 }
 
 impl Entry {
@@ -185,6 +272,12 @@ impl Entry {
             | Self::UndoBegun { thread, .. }
             | Self::AbortSent(thread)
             | Self::ChildTrouble { thread, .. }
+            | Self::KeyAwaited { thread, .. }
+            | Self::ClaimOpened(thread)
+            | Self::ClaimTaken { thread, .. }
+            | Self::ChildNamed { thread, .. }
+            | Self::Overdue { thread, .. }
+            | Self::InterruptOrdered(thread)
             | Self::Retried(thread)
             | Self::Skipped(thread) => Some(*thread),
             _ => None,
@@ -199,9 +292,11 @@ impl Entry {
     /// The size of the data or the items that a move of the plan writes.
     pub(crate) fn data_bytes(&self) -> usize {
         let values = match self {
-            Self::Passed { data, .. } | Self::SignalTaken { data, .. } | Self::SignalFolded { data, .. } => {
-                data.as_slice()
-            }
+            Self::Passed { data, .. }
+            | Self::SignalTaken { data, .. }
+            | Self::ClaimTaken { data, .. }
+            | Self::SignalFolded { data, .. } => data.as_slice(),
+            Self::Mirrored { data, .. } => std::slice::from_ref(data),
             Self::Forked { items, .. } => items,
             _ => &[],
         };
@@ -217,34 +312,4 @@ pub(crate) fn encode(entries: &[Entry]) -> EventData {
 
 pub(crate) fn decode(event: &Event) -> Result<Vec<Entry>, StoreError> {
     wire::decode(event.data.payload.bytes(), "a run's journal")
-}
-
-/// What runs say to their children and parents, besides starts and answers.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Control {
-    /// Compensate, unless you have finished.
-    Abort,
-    /// Compensate though you have completed.
-    Undo,
-    Forget,
-    /// From the child that was sent this token.
-    Trouble {
-        token: Vec<u8>,
-        trouble: Option<Failure>,
-    },
-    /// The parent has let go of the trouble that you reported; report it again if it lasts.
-    ReportAgain,
-    /// The parent is paused, or no longer is.
-    ParentPaused(bool),
-    /// An operator has cancelled the root, which ends your own pause too.
-    EndPauses,
-}
-
-/// Tells a call's answer from that of any other call, and of any other run with the same id.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Token {
-    pub(crate) uid: [u8; 16],
-    pub(crate) thread: ThreadId,
-    pub(crate) instance: Instance,
-    pub(crate) undo: bool,
 }

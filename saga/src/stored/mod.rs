@@ -1,7 +1,11 @@
 //! What is stored of a run. A change to any of these types is a change of format (`docs/format.md`).
 
+pub(crate) mod control;
+pub(crate) mod failure;
+pub(crate) mod heartbeat;
 pub(crate) mod instance;
 pub(crate) mod journal;
+pub(crate) mod key;
 pub(crate) mod outcome;
 pub(crate) mod shape;
 pub(crate) mod summary;

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use redrive_core::{Codec, Error, Payload};
-use serde::de::DeserializeOwned;
+use redrive_core::Error;
 use serde::{Deserialize, Serialize};
+
+use crate::Failure;
 
 /// How a run ended, or why it cannot go on for now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,36 +79,6 @@ impl fmt::Display for Trigger {
             Self::Cancelled => f.write_str("cancelled"),
             Self::Deadline => f.write_str("the run's deadline passed"),
         }
-    }
-}
-
-/// The failure of one node of a plan.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Failure {
-    /// The node's name.
-    pub step: String,
-    /// Whether it was the node's undo that failed.
-    pub undo: bool,
-    /// What went wrong.
-    pub message: String,
-    /// Whether some attempt may have taken effect.
-    pub outcome_unknown: bool,
-    /// As JSON.
-    pub(crate) detail: Option<String>,
-}
-
-impl Failure {
-    /// The value given to [`StepError::reject_with`](crate::StepError::reject_with), or an
-    /// entity's refusal that is stored as JSON, if there is one and it is a `T`.
-    pub fn detail<T: DeserializeOwned>(&self) -> Option<T> {
-        Payload::new(Codec::Json, 1, self.detail.clone()?.into_bytes()).decode().ok()
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:?} failed: {}", if self.undo { "the undo of " } else { "" }, self.step, self.message)
     }
 }
 

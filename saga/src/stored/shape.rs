@@ -36,9 +36,10 @@ pub enum NodeRole {
     RestartIf,
     Repeat,
     Parallel,
-    /// One branch of a `parallel`.
+    /// One branch of a `parallel` or a `race`.
     Branch,
     ForEach,
+    Race,
 }
 
 /// The name of the builder method.
@@ -62,6 +63,7 @@ impl fmt::Display for NodeRole {
             Self::Parallel => "parallel",
             Self::Branch => "branch",
             Self::ForEach => "for_each",
+            Self::Race => "race",
         })
     }
 }
@@ -231,7 +233,7 @@ impl Shape {
             let parent = open.last().map(|parent| self.node(*parent));
             let fits = match parent.map(|parent| parent.role) {
                 Some(NodeRole::Choose) => matches!(node.role, NodeRole::When | NodeRole::Otherwise),
-                Some(NodeRole::Parallel) => node.role == NodeRole::Branch,
+                Some(NodeRole::Parallel | NodeRole::Race) => node.role == NodeRole::Branch,
                 None
                 | Some(
                     NodeRole::When

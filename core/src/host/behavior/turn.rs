@@ -185,14 +185,14 @@ impl<'a> Turn<'a> {
     }
 
     /// Sends a message of the application's, unless it could never be delivered.
-    pub(crate) fn send_checked(&mut self, message: EncodedMessage) -> Result<(), Error> {
+    pub fn send_checked(&mut self, message: EncodedMessage) -> Result<(), Error> {
         self.surroundings.check_message(self.catalog, &message)?;
         self.send(message);
         Ok(())
     }
 
     /// Whether the input has a key, so that its answer should be [`remember`](Self::remember)ed.
-    pub(crate) fn has_key(&self) -> bool {
+    pub fn has_key(&self) -> bool {
         !matches!(self.once, Once::Unkeyed)
     }
 

@@ -1,5 +1,7 @@
 //! Taking every thread as far as it can go without waiting.
 
+mod change;
+mod race;
 mod wait;
 mod work;
 
@@ -7,14 +9,13 @@ use redrive_core::Payload;
 
 use super::admission::{Admission, Applicant};
 use super::{Blocked, Decider, Permits, guarded};
-use crate::machine::{Mode, Phase, ROOT};
-use crate::plan::code::{Binding, Code, Fold, ForEachCode, Library, Look};
-use crate::plan::throttle::Needs;
+use crate::machine::{Course, Mode, Phase, ROOT};
+use crate::plan::code::{Binding, Code, ForEachCode, Library, Look};
 use crate::stored::instance::Instance;
-use crate::stored::journal::{Entry, NewData, ThreadId};
+use crate::stored::journal::{Entry, ThreadId};
 use crate::stored::shape::NodeId;
 use crate::stored::throttle::WHOLE_RUN;
-use crate::{Definition, Failure, NodeRole, Trigger};
+use crate::{Cause, Definition, Failure, FailureKind, NodeRole, Trigger};
 
 /// A decision ends when it holds this much, so that a loop that never waits still commits and
 /// yields, in bounded memory.
@@ -39,8 +40,7 @@ pub(crate) enum Halt {
 struct Advance<'a, 'd> {
     decider: &'a mut Decider<'d>,
     library: &'a Library,
-    /// The throttles of the whole run.
-    needs: &'a Needs,
+    definition: &'a Definition,
     binding: &'a Binding,
     permits: &'a mut dyn Permits,
     halt: Halt,
@@ -53,8 +53,9 @@ impl Decider<'_> {
         binding: &Binding,
         permits: &mut dyn Permits,
     ) -> Result<Halt, Blocked> {
-        let (library, needs) = (&definition.plan.library, &definition.needs);
-        let halt = Advance { decider: self, library, needs, binding, permits, halt: Halt::Settled }.run();
+        let library = &definition.plan.library;
+        let halt =
+            Advance { decider: self, library, definition, binding, permits, halt: Halt::Settled }.run();
         self.machine.drop_copies();
         if self.decided.impossible.is_none() {
             debug_assert_eq!(self.machine.check_invariants(), Ok(()));
@@ -113,7 +114,7 @@ impl<'a> Advance<'a, '_> {
         }
         // Nothing acts on the data until every signal that has come is in it. They go in one a
         // round, so that a `wait_until` sees the data after each.
-        let folding = self.next_to_fold().is_some() && !paused;
+        let folding = self.decider.machine.next_to_fold().is_some() && !paused;
         let mut next = ROOT;
         while let Some(&id) = self.decider.machine.threads.range(next..).next().map(|(id, _)| id) {
             while !self.is_full() && self.may_move(id, folding) && self.step(id)? {}
@@ -123,7 +124,7 @@ impl<'a> Advance<'a, '_> {
         if folding && !self.is_full() {
             self.fold_signal()?;
         } else if !folding && self.halt != Halt::Restart {
-            self.conclude();
+            self.conclude()?;
         }
         Ok(())
     }
@@ -134,8 +135,12 @@ impl<'a> Advance<'a, '_> {
         if !machine.awaits_admission() || machine.mode != Mode::Forward {
             return Ok(true);
         }
-        let applicant =
-            Applicant { thread: WHOLE_RUN, instance: Instance::default(), undo: false, needs: self.needs };
+        let applicant = Applicant {
+            thread: WHOLE_RUN,
+            instance: Instance::default(),
+            undo: false,
+            needs: &self.definition.needs,
+        };
         self.decider.decided.admits_run = !machine.is_paused() && self.admit(&applicant)?;
         Ok(self.decider.decided.admits_run)
     }
@@ -160,7 +165,7 @@ impl<'a> Advance<'a, '_> {
         for (id, thread) in &self.decider.machine.threads {
             let code = self.binding.code(thread.at);
             let failure = match (&thread.phase, code) {
-                _ if code.or_else().is_some() => None,
+                _ if code.or_else().is_some() || thread.branch.is_some() => None,
                 (Phase::Failed(failure), _) => Some(failure.clone()),
                 (Phase::Waiting(until), Code::Wait(wait)) => self.missed_deadline(*id, wait, *until)?,
                 _ => None,
@@ -181,39 +186,48 @@ impl<'a> Advance<'a, '_> {
     }
 
     /// The moves of the run as a whole.
-    fn conclude(&mut self) {
+    fn conclude(&mut self) -> Result<(), Blocked> {
         let machine = &*self.decider.machine;
         let idle = matches!(self.decider.thread(ROOT).phase, Phase::Idle);
         let entry = match &machine.mode {
-            _ if machine.is_paused() => return,
-            Mode::Forward if idle => Entry::Finished,
-            Mode::Draining(_) => {
-                let in_flight = machine.works().any(|(_, work)| work.flight.is_some());
-                if in_flight
-                    || machine.threads.values().any(|thread| matches!(thread.phase, Phase::Returned(_)))
-                {
-                    return;
-                }
-                if machine.past.is_none() {
-                    self.halt = Halt::NeedsPast;
-                    return;
-                }
-                Entry::Unwinding
+            _ if machine.is_paused() => return Ok(()),
+            _ if !machine.branches.is_empty() => {
+                self.conclude_branches();
+                return Ok(());
             }
+            Mode::Forward if idle => return self.finish(),
+            Mode::Draining(_) if machine.threads.values().any(|thread| thread.is_busy()) => return Ok(()),
+            Mode::Draining(_) if machine.past.is_none() => {
+                self.halt = Halt::NeedsPast;
+                return Ok(());
+            }
+            Mode::Draining(_) => Entry::Unwinding,
             Mode::Unwinding(_) if idle => match machine.past.as_ref().and_then(|past| past.done.last()) {
-                None => Entry::Finished,
+                None => return self.finish(),
                 Some(done) if self.binding.code(done.node).has_undo() => {
                     self.begin_undo(ROOT, done.node, done.unknown)
                 }
                 Some(_) => Entry::UndoPassed,
             },
-            _ => return,
+            _ => return Ok(()),
         };
-        let finished = matches!(entry, Entry::Finished);
         self.decider.record(entry);
-        if finished {
-            self.decider.announce_end();
-        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<(), Blocked> {
+        let Decider { machine, address, limits, .. } = &*self.decider;
+        let cause = machine
+            .trigger()
+            .map(|trigger| Cause { trigger: trigger.clone(), not_undone: machine.not_undone.clone() });
+        let name = if cause.is_some() { "on_compensated" } else { "on_completed" };
+        let follow_ups = guarded(name, || {
+            (self.definition.follow_ups)(address.id(), machine.root_data(), cause.as_ref(), limits)
+        })?;
+        self.decider.record(Entry::Finished);
+        self.decider.decided.messages.extend(follow_ups);
+        self.decider.announce_end();
+        Ok(())
     }
 
     fn begin_undo(&self, thread: ThreadId, node: NodeId, unknown: bool) -> Entry {
@@ -228,23 +242,6 @@ impl<'a> Advance<'a, '_> {
         self.decider.machine.data(self.decider.thread(id)).unwrap_or(self.decider.machine.root_data())
     }
 
-    fn fold<T: ?Sized>(
-        &self,
-        name: &str,
-        data: &Payload,
-        fold: Option<&Fold<T>>,
-        value: &T,
-    ) -> Result<NewData, Blocked> {
-        let Some(fold) = fold else { return Ok(None) };
-        Ok(Some(guarded(name, || fold(data, value, self.decider.limits))?).filter(|folded| folded != data))
-    }
-
-    /// The data with `values` folded in by the `keep` of the thread's node.
-    fn keep(&self, id: ThreadId, values: &[Payload]) -> Result<NewData, Blocked> {
-        let keep = self.binding.code(self.decider.thread(id).at).keep();
-        self.fold(self.decider.name(id), self.data(id), keep, values)
-    }
-
     /// Runs a closure of `node` on the thread's data.
     fn look<T>(&self, id: ThreadId, node: NodeId, look: &Look<T>) -> Result<T, Blocked> {
         guarded(&self.decider.machine.shape.node(node).name, || look(self.data(id), self.decider.limits))
@@ -257,43 +254,45 @@ impl<'a> Advance<'a, '_> {
         }
     }
 
-    fn pass(&mut self, thread: ThreadId, data: NewData) -> Result<bool, Blocked> {
-        self.record(Entry::Passed { thread, data })
-    }
-
     /// Makes one move of one thread. Returns false if it has to wait.
     fn step(&mut self, id: ThreadId) -> Result<bool, Blocked> {
         let (machine, thread) = (&*self.decider.machine, self.decider.thread(id));
         let code: &'a Code = self.binding.code(thread.at);
         match (&thread.phase, code) {
-            (Phase::Returned(None), _) => self.pass(id, None),
-            (Phase::Returned(Some(output)), _) => self.pass(id, self.keep(id, std::slice::from_ref(output))?),
-            _ if matches!(machine.mode, Mode::Draining(_)) => Ok(self.decider.abort_child(id)),
-            (Phase::Idle, _) => Ok(false),
+            (Phase::Returned(None), _) => self.pass(id),
+            (Phase::Returned(Some(output)), _) => {
+                self.pass_with(id, self.keep(id, std::slice::from_ref(output))?)
+            }
+            _ if machine.course(thread) == Course::Draining => Ok(self.decider.abort_child(id)),
             _ if thread.stuck.is_some() || machine.is_paused() || self.halt == Halt::Restart => Ok(false),
+            (Phase::Idle, _) => self.move_idle_branch(id),
             (Phase::Failed(failure), _) => self.recover(id, code, failure.clone()),
             (Phase::Waiting(until), Code::Wait(wait)) => self.end_wait(id, wait, *until),
             (Phase::Waiting(_), _) => Ok(false),
             (Phase::Forked(fork), _) if fork.open > 0 => Ok(false),
-            (Phase::Forked(fork), _) => self.pass(id, self.keep(id, &fork.items)?),
+            (Phase::Forked(race), Code::Race { .. }) => self.fail_race(id, race.failures.clone()),
+            (Phase::Forked(fork), _) => self.pass_with(id, self.keep(id, &fork.items)?),
             (Phase::Ready, Code::Step(step)) => self.attempt(id, step),
             (Phase::Ready, Code::Call(call)) => self.call(id, call),
             (Phase::Ready, Code::Wait(wait)) => self.begin_wait(id, wait),
-            (Phase::Ready, Code::Set(_)) => self.pass(id, self.keep(id, &[])?),
+            (Phase::Ready, Code::Set(_)) => self.pass_with(id, self.keep(id, &[])?),
             (Phase::Ready, Code::ForEach(for_each)) => self.fork_items(id, for_each),
-            (Phase::Ready, Code::Condition(_) | Code::Structure) => self.steer(id, thread.at),
+            (Phase::Ready, Code::Condition(_) | Code::Structure | Code::Race { .. }) => {
+                self.steer(id, thread.at)
+            }
         }
     }
 
     fn recover(&mut self, id: ThreadId, code: &Code, failure: Failure) -> Result<bool, Blocked> {
         let thread = self.decider.thread(id);
-        match code.or_else() {
-            Some(_) if code.has_undo() && thread.work.as_ref().is_some_and(|work| work.unknown) => {
+        match (code.or_else(), thread.branch) {
+            (Some(_), _) if code.has_undo() && thread.work.as_ref().is_some_and(|work| work.unknown) => {
                 self.record(self.begin_undo(id, thread.at, true))
             }
-            Some(or_else) => self.pass(id, self.fold(&failure.step, self.data(id), Some(or_else), &failure)?),
-            None if self.decider.machine.sealed => self.record(Entry::Stuck { thread: id, failure }),
-            None => self.record(Entry::CompensationBegun(Trigger::Failed(failure))),
+            (Some(or_else), _) => self.pass_with(id, self.fold(&failure.step, id, Some(or_else), &failure)?),
+            (None, Some(branch)) => self.record(Entry::DroppedOut { branch, failure: Some(failure) }),
+            (None, None) if self.decider.machine.sealed => self.record(Entry::Stuck { thread: id, failure }),
+            (None, None) => self.record(Entry::CompensationBegun(Trigger::Failed(failure))),
         }
     }
 
@@ -304,22 +303,30 @@ impl<'a> Advance<'a, '_> {
             NodeRole::Repeat => {
                 self.record(Entry::Chose { thread, arm: self.holds(thread, at)?.then_some(at) })
             }
-            NodeRole::Parallel => {
+            NodeRole::Parallel | NodeRole::Race => {
                 self.record(Entry::Forked { thread, items: Vec::new(), concurrency: u32::MAX })
             }
             NodeRole::Ensure if !self.holds(thread, at)? => {
-                let failure = self.decider.failure(thread, "its condition does not hold".to_owned(), false);
+                let failure = self.decider.failure(
+                    thread,
+                    FailureKind::UnmetCondition,
+                    "its condition does not hold".to_owned(),
+                    false,
+                );
                 self.record(Entry::Failed { thread, failure })
             }
             NodeRole::RestartIf if self.holds(thread, at)? => {
-                self.halt = Halt::Restart;
+                // A new round has nothing to undo, so the losers of this one are undone first.
+                if self.decider.machine.branches.is_empty() {
+                    self.halt = Halt::Restart;
+                }
                 Ok(false)
             }
             NodeRole::PointOfNoReturn => {
                 self.decider.record(Entry::Sealed);
-                self.pass(thread, None)
+                self.pass(thread)
             }
-            _ => self.pass(thread, None),
+            _ => self.pass(thread),
         }
     }
 

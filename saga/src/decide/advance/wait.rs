@@ -3,31 +3,25 @@
 use redrive_core::Timestamp;
 
 use super::Advance;
-use crate::Failure;
 use crate::decide::Blocked;
-use crate::machine::Mode;
+use crate::machine::ROOT;
 use crate::plan::code::{Awaited, Deadline, WaitCode};
-use crate::stored::journal::{Entry, Received, ThreadId};
+use crate::stored::journal::{ClaimState, Entry, Received, ThreadId};
+use crate::{Failure, FailureKind};
 
-/// A signal that came after the deadline is too late, even if the engine was down between.
-fn in_time(received: &Received, until: Option<Timestamp>) -> bool {
-    until.is_none_or(|until| received.time <= until)
+/// A value that a wait can take.
+pub(super) struct Offered<'a> {
+    pub(super) received: &'a Received,
+    /// Its place among the unread signals, unless it came through a claim.
+    pub(super) number: Option<u64>,
 }
 
 impl Advance<'_, '_> {
-    /// The earliest unread signal that has an `on_signal`.
-    pub(super) fn next_to_fold(&self) -> Option<&Received> {
-        let machine = &*self.decider.machine;
-        let waiting = machine.shape.handlers.iter().filter_map(|signal| machine.unread.get(signal)?.front());
-        let (_, first) = waiting.min_by_key(|(number, _)| *number)?;
-        (machine.mode == Mode::Forward).then_some(first)
-    }
-
     pub(super) fn fold_signal(&mut self) -> Result<bool, Blocked> {
-        let Some(first) = self.next_to_fold() else { return Ok(false) };
+        let Some(first) = self.decider.machine.next_to_fold() else { return Ok(false) };
         let (fold, value) = (self.library.handlers.get(&first.signal), std::slice::from_ref(&first.value));
-        let data = self.fold(&first.signal, self.decider.machine.root_data(), fold, value)?;
-        self.record(Entry::SignalFolded { signal: first.signal.clone(), data })
+        let (change, signal) = (self.fold(&first.signal, ROOT, fold, value)?, first.signal.clone());
+        self.record_change(change, |data| Entry::SignalFolded { signal, data })
     }
 
     pub(super) fn begin_wait(&mut self, thread: ThreadId, code: &WaitCode) -> Result<bool, Blocked> {
@@ -38,6 +32,14 @@ impl Advance<'_, '_> {
             }
             None => None,
         };
+        if let Some(key) = &code.key {
+            let key = self.look(thread, self.decider.thread(thread).at, key)?;
+            if let Err(error) = self.decider.limits.check_id(&key, "the wait's key") {
+                let failure = self.decider.failure(thread, FailureKind::Other, error.to_string(), false);
+                return self.record(Entry::Failed { thread, failure });
+            }
+            self.decider.record(Entry::KeyAwaited { thread, key });
+        }
         self.record(Entry::WaitBegun { thread, until })
     }
 
@@ -47,18 +49,24 @@ impl Advance<'_, '_> {
         code: &WaitCode,
         until: Option<Timestamp>,
     ) -> Result<bool, Blocked> {
+        if self.yields_to_rival(id) {
+            return Ok(false);
+        }
         match &code.awaited {
-            Awaited::Deadline if self.has_passed(until) => return self.pass(id, None),
+            Awaited::Deadline if self.has_passed(until) => return self.pass(id),
             Awaited::Deadline => {}
             Awaited::Signal(signal) => {
-                if let Some(received) = self.next_value(signal, until) {
-                    let data = self.keep(id, std::slice::from_ref(&received.value))?;
-                    return self.record(Entry::SignalTaken { thread: id, data });
+                if let Some(Offered { received, number }) = self.next_value(id, signal, until) {
+                    let change = self.keep(id, std::slice::from_ref(&received.value))?;
+                    return self.record_change(change, |data| match number {
+                        Some(_) => Entry::SignalTaken { thread: id, data },
+                        None => Entry::ClaimTaken { thread: id, data },
+                    });
                 }
             }
             Awaited::Condition(_) => {
                 if self.is_met(id, code)? {
-                    return self.pass(id, None);
+                    return self.pass(id);
                 }
                 let checked = self.data(id).without_copy();
                 if let Some(thread) = self.decider.machine.threads.get_mut(&id) {
@@ -82,22 +90,44 @@ impl Advance<'_, '_> {
         let missed = self.has_passed(until)
             && match &code.awaited {
                 Awaited::Deadline => false,
-                Awaited::Signal(signal) => self.next_value(signal, until).is_none(),
+                Awaited::Signal(signal) => {
+                    self.next_value(id, signal, until).is_none() && !self.awaits_its_key(id)
+                }
                 Awaited::Condition(_) => {
-                    let more_to_fold = self.next_to_fold().is_some_and(|received| in_time(received, until));
+                    let more_to_fold =
+                        self.decider.machine.next_to_fold().is_some_and(|next| next.is_in_time(until));
                     !more_to_fold && !self.is_met(id, code)?
                 }
             };
-        Ok(missed.then(|| self.decider.failure(id, "its deadline passed".to_owned(), false)))
+        Ok(missed.then(|| {
+            self.decider.failure(id, FailureKind::MissedDeadline, "its deadline passed".to_owned(), false)
+        }))
     }
 
-    fn has_passed(&self, until: Option<Timestamp>) -> bool {
+    pub(super) fn has_passed(&self, until: Option<Timestamp>) -> bool {
         until.is_some_and(|until| until <= self.decider.now())
     }
 
-    fn next_value(&self, signal: &str, until: Option<Timestamp>) -> Option<&Received> {
-        let (_, received) = self.decider.machine.unread.get(signal)?.front()?;
-        in_time(received, until).then_some(received)
+    /// Whether the wait's key has yet to say that it has nothing which came in time.
+    fn awaits_its_key(&self, id: ThreadId) -> bool {
+        let thread = self.decider.thread(id);
+        let claim = self.decider.machine.claim_of(thread);
+        thread.awaited.is_some() && claim.is_none_or(|claim| !matches!(claim.state, ClaimState::Closed))
+    }
+
+    /// The earliest value that came in time, to the run or through the wait's claim.
+    pub(super) fn next_value(
+        &self,
+        id: ThreadId,
+        signal: &str,
+        until: Option<Timestamp>,
+    ) -> Option<Offered<'_>> {
+        let (machine, thread) = (&*self.decider.machine, self.decider.thread(id));
+        let unread = machine.unread.first(signal, thread.key());
+        let unread = unread.map(|(number, received)| Offered { received, number: Some(*number) });
+        let claimed = machine.claimed_value(thread).map(|received| Offered { received, number: None });
+        let in_time = unread.into_iter().chain(claimed).filter(|offered| offered.received.is_in_time(until));
+        in_time.min_by_key(|offered| offered.received.time)
     }
 
     /// Whether a `wait_until` holds. It is not run again on data for which it did not.

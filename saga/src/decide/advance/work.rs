@@ -1,15 +1,19 @@
 //! Starting an attempt at a step, a call, or the undo of either.
 
+use std::sync::Arc;
+
 use redrive_core::message::ReplyTo;
 
 use super::Advance;
-use crate::StepContext;
 use crate::decide::admission::Applicant;
 use crate::decide::{Blocked, Launch, guarded};
 use crate::machine::Work;
-use crate::plan::code::{CallCode, StepCode};
+use crate::plan::code::{CallCode, Patience, StepCode};
 use crate::plan::step::Key;
-use crate::stored::journal::{Control, Entry, ThreadId};
+use crate::plan::tether::Tether;
+use crate::stored::control::Control;
+use crate::stored::journal::{Entry, ThreadId};
+use crate::{FailureKind, StepContext};
 
 const STUCK_AFTER_CRASHES: u32 = 10;
 
@@ -39,8 +43,8 @@ impl Advance<'_, '_> {
     pub(super) fn attempt(&mut self, id: ThreadId, code: &StepCode) -> Result<bool, Blocked> {
         let Some(work) = self.idle_work(id) else { return Ok(false) };
         if let Some(message) = self.needs_operator(work, code) {
-            return self
-                .record(Entry::Stuck { thread: id, failure: self.decider.failure(id, message, true) });
+            let failure = self.decider.failure(id, FailureKind::Other, message, true);
+            return self.record(Entry::Stuck { thread: id, failure });
         }
         if work.not_before.is_some_and(|not_before| not_before > self.decider.now()) {
             return Ok(false);
@@ -61,7 +65,9 @@ impl Advance<'_, '_> {
         let key = |undo| Key::new(u128::from_be_bytes(identity.uid), work.instance, undo);
         let step_key = key(false);
         let number = work.attempts.saturating_add(1);
+        let tether = Arc::new(Tether::new(*self.decider.limits));
         let cx = StepContext {
+            tether: tether.clone(),
             address: self.decider.address.clone(),
             key: if undo.is_some() { key(true) } else { step_key.clone() },
             step_key,
@@ -82,14 +88,15 @@ impl Advance<'_, '_> {
             let left = (work.first_started.unwrap_or(now) + whole).since(now);
             if left.is_zero() { whole } else { left }
         });
-        let timeout = code.timeout.into_iter().chain(left).min();
+        let timeout = code.patience.timeout.into_iter().chain(left).min();
         Ok(Launch {
             thread: id,
             node: self.decider.thread(id).at,
             undo: undo.is_some(),
             number,
             attempt,
-            timeout,
+            patience: Patience { timeout, ..code.patience },
+            tether,
         })
     }
 
@@ -112,17 +119,27 @@ impl Advance<'_, '_> {
                     None => &code.request,
                 };
                 let reply = undo.and_then(|undo| undo.of.output.as_ref());
-                guarded(decider.name(id), || request(self.data(id), reply, decider.limits))?
+                guarded(decider.name(id), || {
+                    request(decider.address.id(), self.data(id), reply, decider.limits)
+                })?
             }
         };
-        if !code.is_child()
-            && let Err(error) = message.check(decider.limits, &|_| true)
-        {
-            let failure = decider.failure(id, error.to_string(), false);
+        let choose_id = code.child_id.as_ref().filter(|_| undo.is_none());
+        let child_id = choose_id.map(|choose| self.look(id, decider.thread(id).at, choose)).transpose()?;
+        let checked = match &child_id {
+            Some(child_id) => decider.limits.check_id(child_id, format_args!("the id of {}", code.callee)),
+            None if code.is_child() => Ok(()),
+            None => message.check(decider.limits, &|_| true),
+        };
+        if let Err(error) = checked {
+            let failure = decider.failure(id, FailureKind::Other, error.to_string(), false);
             self.decider.give_up(id, failure);
             return Ok(true);
         }
         self.decider.record(Entry::AttemptStarted(id));
+        if let Some(child_id) = child_id {
+            self.decider.record(Entry::ChildNamed { thread: id, id: child_id });
+        }
         let decider = &mut *self.decider;
         message.to = decider.machine.child_of(decider.address, decider.thread(id)).unwrap_or(message.to);
         message.reply_to = Some(ReplyTo { address: decider.address.clone(), token: decider.token(id) });

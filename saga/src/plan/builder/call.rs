@@ -6,15 +6,16 @@ use redrive_core::{Entity, Format, Kind, Storable};
 
 use super::Plan;
 use super::erase::Late;
-use crate::plan::code::{CallCode, Code, Request};
+use crate::plan::code::{CallCode, Code, Compose};
 use crate::plan::saga::kind_of;
 use crate::stored::shape::NodeId;
 use crate::{Failure, NodeRole, Saga};
 
-fn call<T: Storable>(callee: Kind, request: Request, answer: &Late<T>) -> Code {
+fn call<T: Storable>(callee: Kind, request: Compose, answer: &Late<T>) -> Code {
     Code::Call(CallCode {
         callee,
         request,
+        child_id: None,
         undo: None,
         check_answer: answer.check(),
         keep: None,
@@ -32,13 +33,22 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         name: &str,
         request: impl Fn(&D) -> (String, E::Command) + Send + Sync + 'static,
     ) -> AskBuilder<'_, S, D, E> {
+        self.ask_with_id(name, move |_, data| request(data))
+    }
+
+    /// Like [`ask`](Self::ask), and `request` is given the run's id too.
+    pub fn ask_with_id<E: Entity>(
+        &mut self,
+        name: &str,
+        request: impl Fn(&str, &D) -> (String, E::Command) + Send + Sync + 'static,
+    ) -> AskBuilder<'_, S, D, E> {
         let options = E::options();
         let (kind, (commands, replies)) = (options.kind(), options.formats());
         let (data, commands, replies) =
             (self.data.clone(), Late::new(commands.clone()), Late::new(replies.clone()));
         let format = commands.clone();
-        let request: Request = Box::new(move |stored, _, limits| {
-            let (id, command) = request(&data.read(stored)?);
+        let request: Compose = Box::new(move |run, stored, _, limits| {
+            let (id, command) = request(run, &data.read(stored)?);
             Ok(EncodedMessage::new(kind.address(&id), Body::Command(format.write(&command, limits)?)))
         });
         let node = self.add(name, NodeRole::Ask, call(options.kind(), request, &replies));
@@ -55,7 +65,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
     ) -> ChildBuilder<'_, S, D, C> {
         let (kind, options, data) = (kind_of::<C>(), C::options(), self.data.clone());
         let (inputs, result): (Format<C::Input>, _) = (options.input, Late::new(options.data));
-        let request: Request = Box::new(move |stored, _, limits| {
+        let request: Compose = Box::new(move |_, stored, _, limits| {
             let input = inputs.write(&input(&data.read(stored)?), limits)?.payload;
             let start =
                 Body::Start { input, owned: true, on_completed: Vec::new(), on_compensated: Vec::new() };
@@ -94,11 +104,19 @@ impl<S: Saga, D: Storable, E: Entity> AskBuilder<'_, S, D, E> {
         self,
         request: impl Fn(&D, Option<E::Reply>) -> (String, E::Command) + Send + Sync + 'static,
     ) -> Self {
+        self.undo_with_id(move |_, data, reply| request(data, reply))
+    }
+
+    /// Like [`undo`](Self::undo), and `request` is given the run's id too.
+    pub fn undo_with_id(
+        self,
+        request: impl Fn(&str, &D, Option<E::Reply>) -> (String, E::Command) + Send + Sync + 'static,
+    ) -> Self {
         let (kind, data, commands, replies) =
             (E::options().kind(), self.plan.data.clone(), self.commands.clone(), self.replies.clone());
-        let undo: Request = Box::new(move |stored, reply, limits| {
+        let undo: Compose = Box::new(move |run, stored, reply, limits| {
             let (id, command) =
-                request(&data.read(stored)?, reply.map(|reply| replies.read(reply)).transpose()?);
+                request(run, &data.read(stored)?, reply.map(|reply| replies.read(reply)).transpose()?);
             Ok(EncodedMessage::new(kind.address(&id), Body::Command(commands.write(&command, limits)?)))
         });
         self.with(|code| code.undo = Some(undo))
@@ -124,6 +142,13 @@ impl<S: Saga, D: Storable, C: Saga> ChildBuilder<'_, S, D, C> {
             change(code);
         }
         self
+    }
+
+    /// Chooses the child's id, by which it can then be signalled and watched. If a run of its type has
+    /// that id already, this node fails, and that run is left alone.
+    pub fn id(self, id: impl Fn(&D) -> String + Send + Sync + 'static) -> Self {
+        let id = self.plan.data.look(id);
+        self.with(|code| code.child_id = Some(id))
     }
 
     /// Folds the child's final data into the data.

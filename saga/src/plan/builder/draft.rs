@@ -1,13 +1,16 @@
 //! A plan's nodes as they are declared, and the checks that turn them into a shape and a library.
 
 use std::any::TypeId;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use redrive_core::{Error, Kind, Limit, Limits, Payload};
+use redrive_core::{Error, Family, Kind, Limit, Limits, Payload};
 
+use super::race::race_fault;
 use crate::NodeRole;
-use crate::plan::code::{Awaited, Check, Code, Declared, Fold, Library, StepCode, WaitCode};
+use crate::plan::code::{
+    Awaited, Code, Declared, DeclaredSignal, Fold, Library, Respond, StepCode, WaitCode,
+};
 use crate::stored::shape::{Node, NodeId, Shape};
 
 pub(crate) struct Compiled {
@@ -23,7 +26,8 @@ pub(super) struct Draft {
     handlers: Vec<(String, Fold<[Payload]>)>,
     retired_nodes: Vec<(Node, Declared)>,
     retired_handlers: Vec<(String, Fold<[Payload]>)>,
-    signals: BTreeMap<String, (TypeId, Check)>,
+    signals: BTreeMap<String, (TypeId, DeclaredSignal)>,
+    requests: HashMap<String, Respond>,
     parent: Option<NodeId>,
     limits: Limits,
     /// The first node that is nested too deeply. No body is built after it, so a plan that
@@ -104,9 +108,18 @@ impl Draft {
         arm
     }
 
-    pub(super) fn add_signal(&mut self, name: &str, value: TypeId, check: Check) {
-        if self.signals.entry(name.to_owned()).or_insert((value, check)).0 != value {
+    pub(super) fn add_signal(&mut self, name: &str, value: TypeId, signal: DeclaredSignal) {
+        if self.signals.entry(name.to_owned()).or_insert((value, signal)).0 != value {
             self.fail(name, "this signal has two types; declare it once, as a constant");
+        }
+    }
+
+    pub(super) fn add_request(&mut self, name: &str, respond: Respond) {
+        if let Err(error) = self.limits.check_id(name, "request name") {
+            self.fail(name, &error.to_string());
+        }
+        if self.requests.insert(name.to_owned(), respond).is_some() {
+            self.fail(name, "this request has two `on_request`s; merge them");
         }
     }
 
@@ -163,6 +176,10 @@ impl Draft {
             nodes: self.nodes.iter().map(|(node, _)| node.clone()).collect(),
             handlers: self.handlers.iter().map(|(signal, _)| signal.clone()).collect(),
         };
+        if let Some((race, reason)) = race_fault(&shape) {
+            return Err(Error::invalid(format!("plan of saga {saga:?}, at {race:?}"), reason));
+        }
+        self.warn_of_unkeyed_waits(saga);
         let all = || self.nodes.iter().chain(&self.retired_nodes);
         let callees = all().filter_map(|(node, declared)| match &declared.code {
             Code::Call(call) => Some((node.name.clone(), call.callee.clone())),
@@ -173,9 +190,22 @@ impl Draft {
         let library = Library {
             nodes: coded.map(|(node, declared)| (node.name, Arc::new(declared))).collect(),
             handlers: self.handlers.into_iter().chain(self.retired_handlers).collect(),
-            signals: self.signals.into_iter().map(|(name, (_, check))| (name, check)).collect(),
+            signals: self.signals.into_iter().map(|(name, (_, signal))| (name, signal)).collect(),
+            requests: self.requests,
         };
         Ok(Compiled { shape, library, callees })
+    }
+
+    fn warn_of_unkeyed_waits(&self, saga: &str) {
+        for (node, declared) in self.nodes.iter().filter(|(_, declared)| declared.scope.is_some()) {
+            if let Code::Wait(WaitCode { awaited: Awaited::Signal(_), key: None, .. }) = declared.code {
+                tracing::warn!(
+                    saga,
+                    wait = node.name,
+                    "a wait in a `for_each` has no key, so any item may take a signal that was meant for another; add `key`"
+                );
+            }
+        }
     }
 
     fn signal_fault(&self) -> Option<(String, String)> {
@@ -201,7 +231,7 @@ impl Draft {
             let is_folded = |awaited| self.handlers.iter().any(|(signal, _)| signal == awaited);
             let has_body = matches!(
                 node.role,
-                NodeRole::Choose | NodeRole::Parallel | NodeRole::Repeat | NodeRole::ForEach
+                NodeRole::Choose | NodeRole::Parallel | NodeRole::Repeat | NodeRole::ForEach | NodeRole::Race
             );
             let reason = match &declared.code {
                 _ if node.name.trim().is_empty() => "a name cannot be empty",
@@ -213,6 +243,11 @@ impl Draft {
                     if is_live && is_folded(signal) =>
                 {
                     "`on_signal` takes every value of its signal, so it would wait for ever; use `wait_until`"
+                }
+                Code::Wait(WaitCode { awaited: Awaited::Signal(signal), key: Some(_), .. })
+                    if Kind::new(Family::Signal, signal).check().is_err() =>
+                {
+                    "a signal that is sent with a key has a name of at most 128 bytes; shorten it"
                 }
                 Code::Wait(WaitCode { or_else: Some(_), deadline: None, .. }) => {
                     "`or_else` needs a deadline; add `within`"

@@ -20,8 +20,9 @@ impl<S: Saga, D: Storable> Plan<S, D> {
     }
 
     fn forbid_in_fork(&mut self, name: &str) {
-        if self.draft.is_inside(&[NodeRole::Parallel, NodeRole::ForEach]) {
-            self.draft.fail(name, "it concerns the whole run; move it out of the `parallel` or `for_each`");
+        if self.draft.is_inside(&[NodeRole::Parallel, NodeRole::ForEach, NodeRole::Race]) {
+            self.draft
+                .fail(name, "it concerns the whole run; move it out of the `race`, `parallel` or `for_each`");
         }
     }
 

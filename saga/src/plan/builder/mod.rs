@@ -5,6 +5,8 @@ mod draft;
 mod erase;
 mod fake;
 mod flow;
+mod race;
+mod request;
 mod step;
 mod wait;
 
@@ -16,6 +18,7 @@ use self::draft::Draft;
 use self::erase::Late;
 pub(crate) use self::fake::Formats;
 pub use self::flow::{ChoiceBuilder, ForEachBuilder, ParallelBuilder};
+pub use self::race::RaceBuilder;
 pub use self::step::StepBuilder;
 pub use self::wait::WaitBuilder;
 use redrive_core::{Error, Format, Limits, Storable};

@@ -7,7 +7,7 @@ use redrive_core::{Format, Storable};
 use super::Plan;
 use super::erase::{self, Late};
 use super::fake::Formats;
-use crate::plan::code::{Code, StepCode};
+use crate::plan::code::{Code, Patience, StepCode};
 use crate::plan::throttle::{Need, Needs};
 use crate::stored::shape::NodeId;
 use crate::stored::throttle;
@@ -37,7 +37,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             or_else: None,
             retry: Retry::default(),
             undo_retry: Retry::forever(),
-            timeout: None,
+            patience: Patience::default(),
             settle: None,
             at_most_once: false,
             fresh_data: false,
@@ -97,12 +97,28 @@ impl<S: Saga, D: Storable, O: Storable> StepBuilder<'_, S, D, O> {
     /// Cuts off an attempt of the step or its undo after this long, as one of unknown outcome. By
     /// default there is no limit.
     pub fn timeout(self, timeout: Duration) -> Self {
+        self.forbid_zero(timeout).with(|code| code.patience.timeout = Some(timeout))
+    }
+
+    /// Cuts off an attempt of the step or its undo, as one of unknown outcome, once this long has passed
+    /// since it began or last sent a [heartbeat](StepContext::heartbeat).
+    pub fn heartbeat_timeout(self, timeout: Duration) -> Self {
+        self.forbid_zero(timeout).with(|code| code.patience.heartbeat_timeout = Some(timeout))
+    }
+
+    fn forbid_zero(self, timeout: Duration) -> Self {
         if timeout.is_zero() {
             self.plan
                 .draft
                 .fail_at(self.node, "a timeout of zero would cut off every attempt; give a longer one");
         }
-        self.with(|code| code.timeout = Some(timeout))
+        self
+    }
+
+    /// Cuts off an attempt this long after it is [told to stop](StepContext::stopped), as one of unknown
+    /// outcome. By default it is awaited.
+    pub fn stop_grace(self, grace: Duration) -> Self {
+        self.with(|code| code.patience.stop_grace = Some(grace))
     }
 
     /// Waits this long before undoing the step when an attempt's outcome is unknown, so that a

@@ -7,7 +7,7 @@ use redrive_core::{Storable, Timestamp};
 
 use super::Plan;
 use super::erase::Late;
-use crate::plan::code::{Awaited, Code, Deadline, WaitCode};
+use crate::plan::code::{Awaited, Code, Deadline, DeclaredSignal, WaitCode};
 use crate::stored::shape::NodeId;
 use crate::{NodeRole, Saga, Signal};
 
@@ -19,7 +19,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         awaited: Awaited,
         deadline: Option<Deadline>,
     ) -> NodeId {
-        self.add(name, role, Code::Wait(WaitCode { awaited, deadline, keep: None, or_else: None }))
+        self.add(name, role, Code::Wait(WaitCode { awaited, key: None, deadline, keep: None, or_else: None }))
     }
 
     /// Waits for `delay`. The deadline is recorded when the wait begins, so a restart neither
@@ -38,7 +38,8 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         self.add_wait(name, NodeRole::Sleep, Awaited::Deadline, Some(Deadline::At(instant)));
     }
 
-    /// Takes the next value of `signal`. Values that come earlier are kept, in order.
+    /// Takes the next value of `signal`. Values that come earlier are kept, in order. In a `for_each` or a
+    /// loop, give the wait a [key](WaitBuilder::key), so that each value reaches the item that it is for.
     pub fn wait<T: Storable>(&mut self, name: &str, signal: Signal<T>) -> WaitBuilder<'_, S, D, T> {
         let value = self.declare(signal);
         let node = self.add_wait(name, NodeRole::Wait, Awaited::Signal(signal.name()), None);
@@ -76,7 +77,8 @@ impl<S: Saga, D: Storable> Plan<S, D> {
 
     fn declare<T: Storable>(&mut self, signal: Signal<T>) -> Late<T> {
         let value = Late::new((signal.format)());
-        self.draft.add_signal(signal.name(), TypeId::of::<T>(), value.check());
+        let declared = DeclaredSignal { check: value.check(), claim_within: signal.claim_within };
+        self.draft.add_signal(signal.name(), TypeId::of::<T>(), declared);
         value
     }
 }
@@ -94,6 +96,18 @@ impl<S: Saga, D: Storable, T: Storable> WaitBuilder<'_, S, D, T> {
             change(code);
         }
         self
+    }
+
+    /// Takes only a value that is sent with this key, to the run or by the key alone. The key is computed
+    /// from the data when the wait begins. A wait with no key takes no value that has one.
+    pub fn key(self, key: impl Fn(&D) -> String + Send + Sync + 'static) -> Self {
+        if self.plan.draft.declared(self.node).role == NodeRole::WaitUntil {
+            self.plan
+                .draft
+                .fail_at(self.node, "`wait_until` takes no signal, so it has no `key`; use `wait`");
+        }
+        let key = self.plan.data.look(key);
+        self.with(|code| code.key = Some(key))
     }
 
     /// Fails the node if it has waited this long.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use redrive_core::Error;
 use redrive_core::host::{Call, Turn};
@@ -11,6 +12,7 @@ use super::Driver;
 use crate::StepError;
 use crate::decide::Launch;
 use crate::run::attempt::{Attempt, AttemptId, Fate};
+use crate::run::supervisor::Supervisor;
 use crate::throttle::queue::Permit;
 
 /// An attempt has its fate. The state that hears this may not be the one that launched it.
@@ -27,7 +29,7 @@ impl Call for Over {
 
 impl Driver {
     pub(super) fn launch(&mut self, launch: Launch, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let Launch { thread, node, undo, number, attempt: code, timeout } = launch;
+        let Launch { thread, node, undo, number, attempt: code, patience, tether } = launch;
         let mut permits = self.take_permits(thread, turn);
         let saga = self.definition()?.0.name;
         let machine = self.journal.machine.as_deref().ok_or_else(|| Error::not_found(&self.address))?;
@@ -40,9 +42,16 @@ impl Driver {
         if number > 1 {
             self.runtime.metrics.count_retry();
         }
-        let attempt = Attempt::new(id);
+        let attempt = Attempt::new(id, tether);
         self.attempts.push(attempt.clone());
-        let running = attempt.run(code, timeout, self.runtime.metrics.clone());
+        let supervisor = Supervisor {
+            attempt: attempt.clone(),
+            run: self.address.clone(),
+            patience,
+            shared: self.runtime.shared.clone(),
+            resumes: machine.is_beating(thread),
+        };
+        let running = attempt.run(code, supervisor, self.runtime.metrics.clone());
         let task = async move {
             permits.iter_mut().for_each(Permit::start);
             running.await;
@@ -57,6 +66,9 @@ impl Driver {
     fn record_fate(&mut self, attempt: &Attempt, turn: &mut Turn<'_>) -> Result<(), Error> {
         let is_current = self.machine().is_ok_and(|machine| attempt.is_current(machine));
         let Some(fate) = attempt.fate.get().filter(|_| is_current) else { return Ok(()) };
+        if !matches!(fate, Fate::Ended(Ok(_))) {
+            self.store_heartbeat(attempt, turn)?;
+        }
         let (thread, closing) = (attempt.id.thread, turn.is_closing());
         let ((), entries) = self.decide_unstored(turn, |decider, runtime, _| {
             match (fate, runtime.bindings.get(&decider.machine.identity.shape)) {
@@ -73,6 +85,26 @@ impl Driver {
         self.append(Vec::new(), turn);
         self.held_back = entries;
         Ok(())
+    }
+
+    /// Stores the latest heartbeat of `attempt`, if it has sent any.
+    pub(super) fn store_heartbeat(&mut self, attempt: &Attempt, turn: &mut Turn<'_>) -> Result<(), Error> {
+        if !attempt.is_current(self.machine()?) {
+            return Err(Error::refused(&self.address, "the attempt has ended"));
+        }
+        let Some(value) = attempt.tether.own_heartbeat() else { return Ok(()) };
+        self.heartbeat = self.runtime.shared.heartbeats.fetch_add(1, Ordering::Relaxed) + 1;
+        self.act(turn, |decider| decider.heartbeat(attempt.id.thread, value))
+    }
+
+    /// Tells the attempts that are to stop. It follows from the state, so no reload loses it.
+    pub(super) fn stop_attempts(&self) {
+        let Some(machine) = self.journal.machine.as_deref() else { return };
+        for attempt in self.attempts.iter().filter(|attempt| attempt.is_current(machine)) {
+            if let Some(stop) = machine.stop_of(&machine.threads[&attempt.id.thread]) {
+                attempt.tether.tell(stop);
+            }
+        }
     }
 
     /// Each attempt that the state has in flight, with what this process knows of it.
@@ -112,7 +144,11 @@ impl Driver {
         for (id, attempt) in self.flights() {
             match attempt {
                 Some(attempt) if attempt.fate.initialized() => self.record_fate(&attempt, turn)?,
-                _ => running.push(id),
+                Some(attempt) => {
+                    self.store_heartbeat(&attempt, turn)?;
+                    running.push(id);
+                }
+                None => running.push(id),
             }
         }
         self.interrupt(&running, turn)

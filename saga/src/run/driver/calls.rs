@@ -1,12 +1,16 @@
-//! What handles, and the run's own waits, ask of a run.
+//! What handles, and the run's own attempts and waits, ask of a run.
+
+use std::sync::Arc;
 
 use redrive_core::host::{Call, Question, Turn};
-use redrive_core::{Error, Payload};
+use redrive_core::{Error, Limits, Payload, Storable};
 
 use super::Driver;
 use super::inputs::identity;
-use crate::Started;
-use crate::run::watchers::Report;
+use crate::run::attempt::Attempt;
+use crate::run::watchers::{Report, Revision};
+use crate::stored::journal::Overdue;
+use crate::{Signal, Started};
 
 pub(crate) struct Start(pub(crate) Payload);
 
@@ -21,7 +25,23 @@ impl Call for Start {
 
 pub(crate) struct SendSignal {
     pub(crate) signal: String,
+    pub(crate) key: Option<String>,
     pub(crate) value: Payload,
+}
+
+impl SendSignal {
+    pub(crate) fn new<T: Storable>(
+        signal: Signal<T>,
+        key: Option<String>,
+        value: &T,
+        limits: &Limits,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            signal: signal.name().to_owned(),
+            key,
+            value: (signal.format)().write(value, limits)?.payload,
+        })
+    }
 }
 
 impl Call for SendSignal {
@@ -29,7 +49,72 @@ impl Call for SendSignal {
     type Reply = ();
 
     fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<(), Error> {
-        run.signal(self.signal, self.value, turn)
+        run.signal(self, turn)
+    }
+}
+
+pub(crate) struct StartOrSignal {
+    pub(crate) input: Payload,
+    pub(crate) signal: SendSignal,
+}
+
+impl Call for StartOrSignal {
+    type To = Driver;
+    type Reply = Started;
+
+    fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<Started, Error> {
+        let mut started = Started::Existing;
+        if run.journal.machine.is_none() {
+            // If the signal is refused, the start must not stay in memory either.
+            turn.taint();
+            started = run.start(identity(self.input), turn)?;
+        }
+        run.signal(self.signal, turn).map(|()| started)
+    }
+}
+
+pub(crate) struct SendRequest {
+    pub(crate) name: &'static str,
+    pub(crate) value: Payload,
+}
+
+impl Call for SendRequest {
+    type To = Driver;
+    /// The run is advanced first, and that must be stored even if the request then fails. So its failure
+    /// is a part of the reply.
+    type Reply = Result<Result<Payload, Payload>, Error>;
+
+    fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<Self::Reply, Error> {
+        run.request(self.name, &self.value, turn)
+    }
+}
+
+/// The attempt has a heartbeat to store.
+pub(crate) struct Beat(pub(crate) Arc<Attempt>);
+
+impl Call for Beat {
+    type To = Driver;
+    type Reply = ();
+
+    fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<(), Error> {
+        run.store_heartbeat(&self.0, turn)
+    }
+}
+
+pub(crate) struct FallOverdue {
+    pub(crate) attempt: Arc<Attempt>,
+    pub(crate) overdue: Overdue,
+}
+
+impl Call for FallOverdue {
+    type To = Driver;
+    type Reply = ();
+
+    fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<(), Error> {
+        if !self.attempt.is_current(run.machine()?) {
+            return Ok(());
+        }
+        run.act(turn, |decider| decider.fall_overdue(self.attempt.id.thread, self.overdue))
     }
 }
 
@@ -78,6 +163,6 @@ impl Question for Look {
     type Reply = Report;
 
     fn answer(self, run: &Driver, sequence: u64) -> Result<Report, Error> {
-        Ok(Report::of(run.machine()?, sequence))
+        Ok(Report::of(run.machine()?, Revision { sequence, heartbeat: run.heartbeat }))
     }
 }

@@ -1,12 +1,18 @@
-//! Starts, signals, instructions and the timer, whether they come as calls or from the store.
+//! Starts, signals, requests, instructions and the timer, whether they come as calls or from the store.
 
 use redrive_core::host::Turn;
 use redrive_core::message::{Action, Answer, Body, EncodedMessage, Instruction};
-use redrive_core::{Error, Payload, Timestamp, panic, wire};
+use redrive_core::{Codec, Error, Payload, Timestamp, panic, wire};
 
 use super::Driver;
+use super::calls::SendSignal;
 use crate::Started;
+use crate::stored::control::{Addressed, Control};
 use crate::stored::journal::{Entry, Identity};
+use crate::stored::key::ToKey;
+
+/// The reply to a request, or its refusal.
+type Response = Result<Payload, Payload>;
 
 impl Driver {
     pub(super) fn start(&mut self, identity: Identity, turn: &mut Turn<'_>) -> Result<Started, Error> {
@@ -30,18 +36,62 @@ impl Driver {
         }
     }
 
-    pub(super) fn signal(
-        &mut self,
-        signal: String,
-        value: Payload,
-        turn: &mut Turn<'_>,
-    ) -> Result<(), Error> {
-        if turn.remembered().is_none() {
-            self.check_signal(&signal, &value)?;
-            self.decide(turn, |decider, _, _| decider.signal(signal, value))?;
-            turn.remember(Answer::Done);
+    pub(super) fn signal(&mut self, signal: SendSignal, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match turn.remembered() {
+            Some(Answer::Done) => return Ok(()),
+            Some(_) => return Err(self.key_was_used("a request")),
+            None => {}
         }
+        let SendSignal { signal, key, value } = signal;
+        self.check_signal(&signal, &value)?;
+        self.decide(turn, |decider, _, _| decider.signal(signal, key, value))?;
+        turn.remember(Answer::Done);
         Ok(())
+    }
+
+    fn signal_by_message(&mut self, signal: SendSignal, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let name = signal.signal.clone();
+        match self.signal(signal, turn) {
+            // The host would keep nothing of a decision that fails.
+            Err(error @ (Error::Refused { .. } | Error::Finished { .. })) => {
+                tracing::warn!(address = %self.address, %error, "a message was refused");
+                self.act(turn, |decider| decider.signal_refused(name, &error))
+            }
+            other => other,
+        }
+    }
+
+    pub(super) fn request(
+        &mut self,
+        name: &str,
+        value: &Payload,
+        turn: &mut Turn<'_>,
+    ) -> Result<Result<Response, Error>, Error> {
+        match turn.remembered() {
+            Some(Answer::Reply(stored)) => {
+                let (first, response): (&str, Response) = wire::decode(stored.bytes(), "a request's answer")?;
+                return if first == name {
+                    Ok(Ok(response))
+                } else {
+                    Err(self.key_was_used("another request"))
+                };
+            }
+            Some(_) => return Err(self.key_was_used("a signal")),
+            None => {}
+        }
+        self.definition()?;
+        self.advance(turn)?;
+        let response = self.decide(turn, |decider, _, _| decider.request(name, value));
+        if let Ok(response) = &response
+            && turn.has_key()
+        {
+            turn.remember(Answer::Reply(Payload::new(Codec::Postcard, 1, wire::encode(&(name, response)))));
+        }
+        Ok(response)
+    }
+
+    fn key_was_used(&self, by: &str) -> Error {
+        Error::refused(&self.address, format!("{by} has had this `once` key; give each its own"))
     }
 
     fn check_signal(&self, signal: &str, value: &Payload) -> Result<(), Error> {
@@ -55,7 +105,9 @@ impl Driver {
         instruction: Instruction,
         turn: &mut Turn<'_>,
     ) -> Result<(), Error> {
-        if let Action::Signal { name, payload } = &instruction.action {
+        if let Action::Signal { name, payload } | Action::KeyedSignal { name, payload, .. } =
+            &instruction.action
+        {
             let misfit = |error: Error| {
                 let cause = error.misfit();
                 Error::refused(&self.address, format!("the value does not fit signal {name:?}: {cause}"))
@@ -84,20 +136,25 @@ impl Driver {
                     }
                 }
             }
-            Body::Signal(signal, value) => match self.signal(signal.clone(), value, turn) {
-                // The host would keep nothing of a decision that fails.
-                Err(error @ (Error::Refused { .. } | Error::Finished { .. })) => {
-                    tracing::warn!(address = %self.address, %error, "a message was refused");
-                    self.act(turn, |decider| decider.signal_refused(signal, &error))
-                }
-                other => other,
-            },
+            Body::Signal(signal, value) => {
+                self.signal_by_message(SendSignal { signal, key: None, value }, turn)
+            }
+            Body::KeyedSignal { name, key, payload } => {
+                self.signal_by_message(SendSignal { signal: name, key: Some(key), value: payload }, turn)
+            }
             Body::Answer(token, answer) => {
                 self.decide(turn, |decider, _, _| decider.answered(&token, answer))
             }
-            Body::Internal(control) => self.decide(turn, |decider, _, _| {
-                decider.controlled(wire::decode(&control, "a run's message")?, reply_to)
-            }),
+            Body::Internal(control) => match Addressed::decode(&control)? {
+                // The run that claimed it has been forgotten.
+                Addressed { control: Control::Claimed { key, value, .. }, .. }
+                    if self.journal.machine.is_none() =>
+                {
+                    value.into_iter().for_each(|value| turn.send(ToKey::giving_back(value, &key)));
+                    Ok(())
+                }
+                addressed => self.decide(turn, |decider, _, _| decider.controlled(addressed, reply_to)),
+            },
             Body::Instruction(instruction) => self.take_instruction(instruction, turn),
             Body::Command(_) => Err(Error::refused(&self.address, "a run takes signals, not commands")),
         }

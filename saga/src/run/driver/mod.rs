@@ -20,7 +20,7 @@ use crate::machine::{Journal, Machine, Stamp};
 use crate::run::attempt::Attempt;
 use crate::run::gate::Gate;
 use crate::run::runtime::Runtime;
-use crate::run::watchers::Report;
+use crate::run::watchers::{Report, Revision};
 use crate::stored::journal::{self, Entry, Identity};
 use crate::stored::throttle::{Standing, WHOLE_RUN};
 use crate::{Definition, Status};
@@ -49,6 +49,8 @@ pub(crate) struct Driver {
     has_run_permits: bool,
     /// The sequence number of its last decision.
     sequence: u64,
+    /// The node's number for the last heartbeat that it stored.
+    heartbeat: u64,
     published: Published,
     /// What a recovery would read: events since the round began, and bytes.
     events: u64,
@@ -59,7 +61,7 @@ pub(crate) struct Driver {
 /// What the rest of the node has been told of the run.
 #[derive(Default)]
 struct Published {
-    sequence: u64,
+    revision: Revision,
     is_stuck: bool,
     is_going: bool,
 }
@@ -79,6 +81,7 @@ impl Driver {
             goes_on_in_grace: false,
             has_run_permits: false,
             sequence: 0,
+            heartbeat: 0,
             published: Published::default(),
             events: 0,
             snapshot_bytes: 0,
@@ -116,6 +119,7 @@ impl Driver {
             machine: self.journal.machine.as_deref_mut().ok_or_else(|| Error::not_found(&self.address))?,
             address: &self.address,
             next_shape: self.runtime.current.as_ref().map(|(definition, _)| &definition.plan.shape),
+            library: self.runtime.current.as_ref().map(|(definition, _)| &definition.plan.library),
             stamp: stamp(turn),
             sent: turn.sent(),
             limits: &surroundings.limits,
@@ -179,17 +183,18 @@ impl Driver {
         &mut self,
         mut identity: Identity,
         data: Payload,
-        unread: Vec<journal::Received>,
+        unread: Vec<(Option<String>, journal::Received)>,
         turn: &mut Turn<'_>,
     ) -> Result<(), Error> {
         let (definition, shape) = self.definition()?;
         identity.uid = turn.random().to_be_bytes();
         identity.shape = *shape;
         identity.deadline = definition.deadline.map(|deadline| turn.now() + deadline);
+        let (keyed, unkeyed): (Vec<_>, Vec<_>) = unread.into_iter().partition(|(key, _)| key.is_some());
         let entry = Entry::Started {
             data: Some(data).filter(|data| *data != identity.input),
             identity: Box::new(identity),
-            unread,
+            unread: unkeyed.into_iter().map(|(_, received)| received).collect(),
         };
         // A new round goes on with the permits of the last, whose rows stay as they are.
         let standing = match self.journal.machine.as_deref() {
@@ -197,6 +202,11 @@ impl Driver {
             None => (!definition.needs.list.is_empty()).then_some(Standing::Unadmitted),
         };
         let mut entries = vec![entry];
+        entries.extend(
+            keyed
+                .into_iter()
+                .filter_map(|(key, received)| Some(Entry::KeyedSignalReceived { key: key?, received })),
+        );
         entries
             .extend(standing.map(|standing| Entry::Standing { thread: WHOLE_RUN, standing: Some(standing) }));
         for entry in &entries {
@@ -211,15 +221,16 @@ impl Driver {
     fn restart(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
         self.act(turn, |decider| decider.forget_children())?;
         let machine = self.machine()?;
-        let mut unread: Vec<_> = machine.unread.values().flatten().cloned().collect();
-        unread.sort_by_key(|(number, _)| *number);
+        let unread =
+            machine.unread.in_order().map(|(key, received)| (key.map(str::to_owned), received.clone()));
+        let unread = Vec::from_iter(unread);
         let (identity, data) = (
             Identity { round: machine.identity.round + 1, ..machine.identity.clone() },
             machine.root_data().clone(),
         );
         self.drop_snapshots(turn);
         turn.trim(turn.sequence());
-        self.begin(identity, data, unread.into_iter().map(|(_, received)| received).collect(), turn)
+        self.begin(identity, data, unread, turn)
     }
 
     /// When a finished run is to be removed. Without the type's code, `planned` stands.
@@ -240,6 +251,8 @@ impl Driver {
             let (halt, blocked) =
                 advanced.map_or_else(|Blocked(reason)| (Halt::Settled, Some(reason)), |halt| (halt, None));
             decider.leave_throttles(halt != Halt::Unfinished);
+            decider.settle_claims();
+            decider.drop_ended_heartbeats();
             if blocked != decider.machine.blocked {
                 if let Some(reason) = &blocked {
                     tracing::error!(address = %decider.address, reason, "the run is blocked");
@@ -337,6 +350,7 @@ impl Behavior for Driver {
     fn committed(&mut self) {
         if std::mem::take(&mut self.has_concluded) {
             self.forget_stored_attempts();
+            self.stop_attempts();
             self.gate.announce_arrivals();
             if self.has_run_permits {
                 self.settle_run_permits();
@@ -364,7 +378,8 @@ impl Driver {
     /// Tells the watchers and the metrics of the state, all of which is on disk.
     fn publish(&mut self) {
         let Some(machine) = self.journal.machine.as_deref() else { return };
-        if std::mem::replace(&mut self.published.sequence, self.sequence) == self.sequence {
+        let revision = Revision { sequence: self.sequence, heartbeat: self.heartbeat };
+        if std::mem::replace(&mut self.published.revision, revision) == revision {
             return;
         }
         let (status, shared) = (machine.status(), &self.runtime.shared);
@@ -375,7 +390,7 @@ impl Driver {
                 tracing::error!(address = %self.address, step = failure.step, "the run is stuck");
             }
         }
-        let report = || Report::of(machine, self.sequence);
+        let report = || Report::of(machine, revision);
         if status.is_finished() || matches!(status, Status::Stuck | Status::Blocked) {
             self.published.is_going = false;
             return shared.watchers.publish_outcome(&self.address, report);

@@ -6,7 +6,8 @@ use redrive_core::snapshot::Snapshot;
 use redrive_core::store::Event;
 
 use super::Driver;
-use crate::machine::{FOLD_VERSION, Mode, Phase};
+use crate::machine::{FOLD_VERSION, Mode, Phase, Thread};
+use crate::stored::journal::ThreadId;
 
 /// A journal of fewer events is quicker to replay than a snapshot is to write.
 const SNAPSHOT_FROM: u64 = 12;
@@ -50,9 +51,17 @@ impl Driver {
         let Some(machine) = self.journal.machine.as_deref() else { return false };
         match machine.mode {
             _ if machine.blocked.is_some() || machine.is_paused() => false,
-            Mode::Forward => machine.threads.values().any(
-                |thread| matches!(&thread.phase, Phase::Forked(fork) if u64::from(fork.total) > PIN_FROM),
-            ),
+            Mode::Forward => {
+                let is_large = |thread: &Thread| matches!(&thread.phase, Phase::Forked(fork) if u64::from(fork.total) > PIN_FROM);
+                let has_much_to_undo = |branch: &ThreadId| {
+                    !machine.is_racing(*branch)
+                        && machine
+                            .past_of(Some(*branch))
+                            .is_some_and(|past| past.done.len() as u64 > PIN_FROM)
+                };
+                machine.threads.values().any(|thread| is_large(thread))
+                    || machine.branches.keys().any(has_much_to_undo) && machine.stuck().is_none()
+            }
             Mode::Draining(_) => machine.threads.len() > 1,
             Mode::Unwinding(_) => self.events > PIN_FROM && machine.stuck().is_none(),
             Mode::Completed(_) | Mode::Compensated(..) => false,
