@@ -3,6 +3,12 @@
 #[doc = include_str!("../docs/sagas.md")]
 mod sagas {}
 
+#[doc = include_str!("../docs/signals.md")]
+mod signals {}
+
+#[doc = include_str!("../docs/long-steps.md")]
+mod long_steps {}
+
 #[doc = include_str!("../docs/deploys.md")]
 mod deploys {}
 
