@@ -1,20 +1,27 @@
 //! Sagas, through the public API and on the virtual clock.
 
+mod by_key;
 mod calls;
 mod costs;
 mod crashes;
 mod decoding;
 mod deploys;
+mod endings;
 mod failures;
 mod flow;
 mod fuzz;
 mod handles;
 mod invalid_plans;
+mod keyed_waits;
+mod long_steps;
+mod named_children;
 mod operators;
 mod outages;
 mod pauses;
+mod races;
 mod random;
 mod replay;
+mod requests;
 mod restores;
 mod retention;
 mod same_request;

@@ -6,7 +6,7 @@ mod world;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redrive::admin::{Action, Filter};
+use redrive::admin::{Action, Filter, KeyInfo};
 use redrive::plan::StepBuilder;
 pub use redrive::{Builder, Engine, Error, Outcome, Plan, Retry, Signal, Status, Trigger};
 use redrive::{Cause, Failure, Run, Saga, SagaOptions, Throttle};
@@ -203,6 +203,30 @@ impl<const TYPE: usize> App<TYPE> {
         self.run.signal(signal, value).await.unwrap();
     }
 
+    /// Lets everything go as far as it can in no time.
+    pub async fn settle(&self) {
+        self.pass(Duration::ZERO).await;
+    }
+
+    pub async fn data(&self) -> Data {
+        self.run.view().await.unwrap().data
+    }
+
+    /// The values that wait at each key to be claimed.
+    pub async fn unclaimed(&self) -> Vec<(String, Vec<i64>)> {
+        self.settle().await;
+        let keys = self.engine.admin().keys(&Filter::default(), None, 100).await.unwrap();
+        let values = |key: &KeyInfo| key.values.iter().map(|(_, value)| value.decode().unwrap()).collect();
+        keys.iter()
+            .filter(|key| key.unclaimed > 0)
+            .map(|key| (key.address.id().to_owned(), values(key)))
+            .collect()
+    }
+
+    pub async fn assert_sound(&self) {
+        assert_eq!(self.engine.admin().verify(drop).await.unwrap().damage, [""; 0]);
+    }
+
     pub async fn order(&self, action: Action) -> Result<(), Error> {
         self.engine.admin().act(self.run.address(), action, None).await
     }
@@ -281,4 +305,10 @@ pub fn assert_says(text: impl ToString, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{text:?} does not say {part:?}");
     }
+}
+
+/// Why `open` refuses the plan.
+pub async fn plan_fault(layout: impl Fn(&mut Plan<Flow>) + Send + Sync + 'static) -> String {
+    let builder = Engine::builder().saga(Flow::new(&World::default(), layout));
+    Rig::default().open(builder).await.unwrap_err().to_string()
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use redrive::{Clock, StepContext, StepError, Timestamp};
+use redrive::{Clock, StepContext, StepError, Stop, Timestamp};
 use redrive_testkit::{Hold, VirtualClock};
 
 use super::Data;
@@ -23,6 +23,8 @@ pub enum Answer {
     Fail,
     Panic,
     Hang,
+    /// Fails with the reason once it is told to stop.
+    UntilStopped,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +45,7 @@ struct State {
     calls: Vec<Call>,
     next: HashMap<String, VecDeque<Answer>>,
     always: HashMap<String, Answer>,
+    stops: Vec<(String, Stop)>,
 }
 
 #[derive(Clone, Default)]
@@ -77,6 +80,11 @@ impl World {
 
     pub fn actions(&self) -> Vec<String> {
         self.calls().into_iter().map(|call| call.action).collect()
+    }
+
+    /// Each action that heard that it should stop, and why.
+    pub fn stops(&self) -> Vec<(String, Stop)> {
+        self.0.lock().unwrap().stops.clone()
     }
 
     /// The milliseconds from the first call of all to each call of `action`.
@@ -117,6 +125,12 @@ impl World {
             Answer::Fail => Err(anyhow::anyhow!("connection reset").context(format!("calling {action}")))?,
             Answer::Panic => panic!("{action} blew up"),
             Answer::Hang => std::future::pending().await,
+            Answer::UntilStopped => {
+                let stop = cx.stopped().await;
+                assert_eq!(cx.stop_reason(), Some(stop));
+                self.0.lock().unwrap().stops.push((action, stop));
+                return Err(stop.into());
+            }
         }
         Ok(action)
     }
