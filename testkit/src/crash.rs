@@ -34,8 +34,8 @@ type Change<W> = Box<dyn Fn(&W, Crash)>;
 ///
 /// Each time it makes a new outside world `W` and a new store, and runs the scenario until the
 /// crash. Then it opens the store again and runs the scenario from its top, as an application that
-/// restarts would, this time to its end. So the scenario must be safe to repeat: use `start`,
-/// `signal_once` and `ask_once`, and put the assertions last.
+/// restarts would, this time to its end. So the scenario must be safe to repeat: use `start`
+/// and the calls that end in `_once`, and put the assertions last.
 pub struct CrashTest<W> {
     world: Box<dyn Fn() -> W>,
     before: Build<W>,

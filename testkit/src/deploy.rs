@@ -10,7 +10,7 @@ use redrive::internal::core::message::{Body, EncodedMessage, StoredMessage, Time
 use redrive::internal::core::rows::{self, Space};
 use redrive::internal::core::scan::Scan;
 use redrive::internal::core::{panic, wire};
-use redrive::internal::saga::{Definition, check_fit};
+use redrive::internal::saga::{Definition, Keys, check_fit, inspect_key};
 use redrive::store::{Event, Head, KeyRange, Marks, Reader, Row};
 use redrive::{Address, Builder, Error, Family, Kind, Payload, Record, SnapshotSelection, TimerInfo};
 
@@ -20,7 +20,7 @@ type RecordCheck = fn(&Payload) -> Result<(), Error>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Misfit {
-    /// The run, entity, state, record or named timer.
+    /// The run, entity, state, record, named timer or signal's key.
     pub address: Address,
     /// What is wrong, and what would mend it.
     pub problem: String,
@@ -34,8 +34,8 @@ impl fmt::Display for Misfit {
 
 /// Lists what a build would block, or could not decode, in a store.
 ///
-/// It reads every run, entity, durable state, pending message and timer, and the records of the
-/// types that it is told of. It runs upcasters and folds, but no step or command, and writes
+/// It reads every run, entity, durable state, signal's key, pending message and timer, and the records of
+/// the types that it is told of. It runs upcasters and folds, but no step or command, and writes
 /// nothing.
 #[must_use = "a check does nothing until it is run"]
 pub struct DeployCheck {
@@ -64,6 +64,7 @@ impl DeployCheck {
             store: admin.freeze().await?,
             sagas: application.sagas.into_iter().map(|saga| (saga.kind(), saga)).collect(),
             factories: application.factories,
+            keys: application.keys,
             records: self.records,
             unregistered: BTreeSet::new(),
         };
@@ -78,6 +79,7 @@ struct Checker {
     store: Arc<dyn Reader>,
     sagas: BTreeMap<Kind, Arc<Definition>>,
     factories: BTreeMap<Kind, Arc<dyn Factory>>,
+    keys: Keys,
     records: BTreeMap<&'static str, RecordCheck>,
     /// Types of entity that have been reported as missing, which is done once for each.
     unregistered: BTreeSet<Kind>,
@@ -106,6 +108,7 @@ impl Checker {
                 Family::Entity | Family::State => problem(self.entity(&address, &head).await)?,
                 Family::Record => problem(self.record(&address, &head).await)?,
                 Family::Timer => problem(self.named_timer(&address).await)?,
+                Family::Signal => problem(self.key(&address, &head).await)?,
                 _ => None,
             };
             misfits.extend(problem.map(|problem| Misfit { address, problem }));
@@ -143,6 +146,30 @@ impl Checker {
         TimerInfo::load_message(&*self.store, address).await?.map_or(Ok(()), |message| self.message(&message))
     }
 
+    async fn key(&self, address: &Address, head: &Head) -> Result<(), Error> {
+        let Some(key) = inspect_key(&*self.store, address, head).await? else { return Ok(()) };
+        // A key with no value has runs that wait, and senders must still be able to reach those.
+        self.sent_by_key(address, &Body::Internal(Vec::new()))?;
+        key.values.into_iter().try_for_each(|(_, value)| {
+            let body = Body::Signal(address.kind().name().to_owned(), value);
+            self.message(&EncodedMessage::new(address.clone(), body))
+        })
+    }
+
+    fn sent_by_key(&self, key: &Address, body: &Body) -> Result<(), Error> {
+        self.keys.check_payload(key.kind(), body).map_err(|error| match error {
+            Error::NotRegistered { .. } => Error::recovery(
+                key,
+                format!(
+                    "no plan waits for {} with a key; keep such a wait, under `plan.retired` if need be, or \
+                     add `on_unclaimed` for it",
+                    key.kind()
+                ),
+            ),
+            other => other,
+        })
+    }
+
     async fn rows(
         &self,
         space: Space,
@@ -175,6 +202,9 @@ impl Checker {
         guarded(to, || match (self.sagas.get(to.kind()), self.factories.get(to.kind()), body) {
             (Some(saga), ..) => saga.check_payload(body),
             (_, Some(factory), _) => factory.check_payload(body),
+            _ if to.kind().family() == Family::Signal && body.payload().is_some() => {
+                self.sent_by_key(to, body)
+            }
             (.., Body::Start { .. } | Body::Command(_)) => Err(Error::not_registered(to.kind())),
             _ => Ok(()),
         })?;

@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use redrive::admin::Action;
 use redrive::{Address, Builder, Engine, Error, Outcome, Run, Saga, Signal, Storable};
 use tokio::time::{Instant, timeout};
 
@@ -34,9 +35,7 @@ impl<S: Saga> SagaTest<S> {
 
     /// Starts the run. Before that, entities that it asks can be set up through [`engine`](Self::engine).
     pub async fn start(&self, input: S::Input) -> Result<(), Error> {
-        self.run.start(input).await?;
-        self.rig.clock().settle().await;
-        Ok(())
+        self.settled(self.run.start(input)).await.map(drop)
     }
 
     /// Its clock and its store.
@@ -49,16 +48,27 @@ impl<S: Saga> SagaTest<S> {
         &self.engine
     }
 
-    /// The run, to view or cancel.
+    /// The run, to view, or to call through [`settled`](Self::settled).
     pub fn run(&self) -> &Run<S> {
         &self.run
     }
 
     /// Gives the run a signal.
     pub async fn signal<T: Storable>(&self, signal: Signal<T>, value: T) -> Result<(), Error> {
-        self.run.signal(signal, value).await?;
+        self.settled(self.run.signal(signal, value)).await
+    }
+
+    /// Does to the run what an operator would, such as [`Action::Interrupt`].
+    pub async fn act(&self, action: Action) -> Result<(), Error> {
+        self.settled(self.engine.admin().act(self.run.address(), action, None)).await
+    }
+
+    /// Awaits any call to the run or the engine, such as a keyed signal, a request or a cancel, and then
+    /// lets the run go as far as it can.
+    pub async fn settled<T>(&self, call: impl Future<Output = T>) -> T {
+        let answer = call.await;
         self.rig.clock().settle().await;
-        Ok(())
+        answer
     }
 
     /// Lets `duration` pass.
@@ -93,8 +103,11 @@ impl<S: Saga> SagaTest<S> {
             }
             if began.elapsed() >= PATIENCE {
                 let mut run = self.engine.admin().run(self.run.address()).await?;
-                if let Some(throttle) = run.waiting_for.first() {
-                    panic!("the run has not ended after a year; it waits for {throttle}");
+                if let Some(problem) = run.problem {
+                    panic!("the run has not ended after a year: {problem}");
+                }
+                if let Some(throttle_or_key) = run.waiting_for.first() {
+                    panic!("the run has not ended after a year; it waits for {throttle_or_key}");
                 }
                 let node = run.history.pop().and_then(|last| last.node).unwrap_or_default();
                 panic!(
@@ -116,7 +129,8 @@ impl<S: Saga> SagaTest<S> {
     }
 
     /// The names of the steps, asks, children, sleeps and waits that the run has begun, in order.
-    /// An undo is `undo NAME`. A retry adds nothing, and a `restart_if` empties the route.
+    /// An undo is `undo NAME`, and the end of a race `NAME won by branch N`, counting from 1. A retry adds
+    /// nothing, and a `restart_if` empties the route.
     ///
     /// # Panics
     ///
@@ -127,6 +141,7 @@ impl<S: Saga> SagaTest<S> {
         let begun = run.history.into_iter().filter_map(|entry| match (entry.event, &entry.detail) {
             ("started", None) | ("waiting", _) => entry.node,
             ("undo started", None) => Some(format!("undo {}", entry.node?)),
+            ("race won", Some(winner)) => Some(format!("{} won {winner}", entry.node?)),
             _ => None,
         });
         Ok(begun.collect())

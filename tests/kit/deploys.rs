@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use redrive::admin::Admin;
+use redrive::admin::{Action, Admin};
 use redrive::{
-    Builder, Context, Effect, Engine, Entity, EntityOptions, Error, FileOptions, Format, Plan, Record, Saga,
-    SagaOptions, Signal, Storable, to,
+    Address, Builder, Codec, Context, Effect, Engine, Entity, EntityOptions, Error, Family, FileOptions,
+    Format, Payload, Plan, Record, Saga, SagaOptions, Signal, Storable, to,
 };
 use redrive_testkit::{DeployCheck, Rig};
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,7 @@ const CHILD_NODE: u8 = 7;
 const EVENT: u8 = 8;
 const COMMAND: u8 = 9;
 const RECORD: u8 = 10;
+const NO_KEY: u8 = 11;
 
 /// A new version with no upcaster, if `BUILD` is the one that changes `PART`.
 fn format<T: Storable, const BUILD: u8, const PART: u8>() -> Format<T> {
@@ -187,5 +188,58 @@ async fn a_copy_of_a_file_is_checked_against_a_build_that_lacks_its_types() -> R
     kinds.sort_unstable();
     // The entity's type once, and its two timers; the live run, and the child that it may undo.
     assert_eq!(kinds, ["counter", "counter", "counter", "order", "parcel"]);
+    Ok(())
+}
+
+/// Waits at the key that is its input.
+struct Payment<const BUILD: u8>;
+
+impl<const BUILD: u8> Payment<BUILD> {
+    const PAID: Signal<u32> = Signal::new("paid").format(format::<u32, BUILD, SIGNAL>);
+}
+
+impl<const BUILD: u8> Saga for Payment<BUILD> {
+    const NAME: &str = "payment";
+    type Input = String;
+    type Data = String;
+
+    fn plan(&self, plan: &mut Plan<Self>) {
+        let wait = plan.wait("paid", Self::PAID);
+        if BUILD != NO_KEY {
+            wait.key(String::clone);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn unclaimed_values_and_keyed_messages_are_held_against_the_build() -> Result<(), Error> {
+    let (rig, paid) = (Rig::default(), Payment::<SAME>::PAID);
+    let engine = rig.open(Engine::builder().saga(Payment::<SAME>)).await?;
+    engine.saga::<Payment<SAME>>("waits").start("awaited".to_owned()).await?;
+    engine.saga::<Payment<SAME>>("done").start("claimed".to_owned()).await?;
+    engine.keyed("claimed").signal_once("delivery", paid, 1).await?;
+    engine.keyed("early").signal(paid, 1).await?;
+    engine.timers().set("alone", DAY, to::keyed("later", paid, 1)).await?;
+    engine
+        .timers()
+        .set("to run", DAY, to::saga::<Payment<SAME>>("waits").signal(paid, 1).key("other"))
+        .await?;
+    rig.clock().settle().await;
+    engine.shutdown(Duration::ZERO).await?;
+    let admin = &Admin::of_store(rig.store());
+    let value = Payload::new(Codec::Json, 1, b"1".to_vec());
+    let by_hand = Action::Signal { name: "paid".to_owned(), payload: value };
+    admin.act(&Address::new(Family::Signal, "paid", "pending"), by_hand, None).await?;
+
+    let check = DeployCheck::new;
+    assert_lists(check(Engine::builder().saga(Payment::<SAME>)), admin, &[]).await;
+    let undecoded = ["alone", "to run", "early", "pending"].map(|id| (id, ".upcast(1"));
+    assert_lists(check(Engine::builder().saga(Payment::<SIGNAL>)), admin, &undecoded).await;
+    let unwanted = ["alone", "awaited", "early", "pending"].map(|id| (id, "no plan waits for signal"));
+    assert_lists(check(Engine::builder().saga(Payment::<NO_KEY>)), admin, &unwanted).await;
+    let handled = build::<SAME>()
+        .saga(Payment::<NO_KEY>)
+        .on_unclaimed(paid, |key, cents| to::entity::<Counter<SAME>>(key).command(cents));
+    assert_lists(check(handled), admin, &[]).await;
     Ok(())
 }

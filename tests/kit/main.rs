@@ -5,4 +5,5 @@ mod common;
 mod deploys;
 mod entities;
 mod sagas;
+mod talking;
 mod throttles;
