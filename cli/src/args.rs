@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
@@ -40,7 +41,8 @@ pub enum Command {
     #[command(after_help = "Examples:\n  redrive list shop.redrive --status stuck\n  \
         redrive list shop.redrive --type checkout --idle-for 2h --json")]
     List(ListArgs),
-    /// Show a run with its plan and history, or an entity, a record, a named timer, a projection or a throttle
+    /// Show a run with its plan and history, or an entity, a record, a named timer, a projection, a throttle
+    /// or a signal's key
     #[command(after_help = "Examples:\n  redrive show shop.redrive checkout order-17\n  \
         redrive show shop.redrive timer nightly-report")]
     Show(ShowArgs),
@@ -57,6 +59,10 @@ pub enum Command {
     #[command(after_help = "Example, for those that fail or are parked:\n  \
         redrive messages shop.redrive --attention")]
     Messages(ListArgs),
+    /// List the keys at which signals wait to be claimed, or runs wait for a signal
+    #[command(after_help = "Examples:\n  redrive keys shop.redrive --attention\n  \
+        redrive show shop.redrive paid pay-81")]
+    Keys(ListArgs),
     /// List projections and views
     #[command(after_help = "Example:\n  redrive projections shop.redrive")]
     Projections(ListArgs),
@@ -157,7 +163,7 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum Verb {
-    /// Try again now what a run or a projection is stuck on, or waits to retry
+    /// Try again now what a run or a projection is stuck on, or waits to retry, or a key's handler
     #[command(after_help = "Examples:\n  redrive retry shop.redrive checkout order-17\n  \
         redrive retry shop.redrive --status stuck --dry-run")]
     Retry(ActArgs),
@@ -169,17 +175,25 @@ pub enum Verb {
     /// Undo a run, or remove a named timer
     #[command(after_help = "Example:\n  redrive cancel shop.redrive --status waiting --older-than 30d")]
     Cancel(ActArgs),
+    /// End a run's overdue attempts, or if none is, all that it has in flight
+    #[command(
+        after_help = "Each is told to stop, and is dropped 5 s later. Its outcome is unknown, so it is \
+        retried or undone.\n\nExample:\n  redrive interrupt shop.redrive checkout order-17"
+    )]
+    Interrupt(ActArgs),
     /// Start nothing new in a run, a named timer, a projection or a throttle
     #[command(after_help = "Example:\n  redrive pause shop.redrive timer nightly-report")]
     Pause(ActArgs),
     /// End a pause
     #[command(after_help = "Example:\n  redrive resume shop.redrive --status paused")]
     Resume(ActArgs),
-    /// Give a run a signal
-    #[command(after_help = "Example:\n  \
-        redrive signal shop.redrive checkout order-17 --name approval --value '{\"by\":\"ada\"}'")]
+    /// Give a signal to a run, or to a signal's key
+    #[command(after_help = "Examples:\n  \
+        redrive signal shop.redrive checkout order-17 --name approval --value '{\"by\":\"ada\"}'\n  \
+        redrive signal shop.redrive agent chat-1 --name approval --key call-3 --value true\n  \
+        redrive signal shop.redrive signal:paid pay-81 --value 4200")]
     Signal(SignalArgs),
-    /// Remove a finished run and its children
+    /// Remove a finished run and its children, or the oldest value at a signal's key
     #[command(after_help = "Example:\n  redrive forget shop.redrive --status completed --idle-for 30d")]
     Forget(ActArgs),
     /// Fire a timer now: an entity's, a named one, or a run's sleep or deadline
@@ -234,7 +248,7 @@ pub struct ListArgs {
 pub struct ShowArgs {
     #[command(flatten)]
     pub store: StoreArg,
-    /// The type's NAME, `timer` for a named timer, or `throttle`
+    /// The type's NAME, `timer` for a named timer, `throttle`, or a signal's name
     #[arg(value_name = "TYPE")]
     pub type_name: String,
     /// The id, which a projection does not need
@@ -289,9 +303,12 @@ pub struct ActArgs {
 
 #[derive(Args)]
 pub struct SignalArgs {
-    /// The signal's name
+    /// The signal's name, which a run needs and a signal's key does not
     #[arg(long)]
-    pub name: String,
+    pub name: Option<String>,
+    /// The key of the run's wait that it is for
+    #[arg(long, requires = "name", value_parser = NonEmptyStringValueParser::new())]
+    pub key: Option<String>,
     /// Its value [default: null]
     #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
     pub value: Option<String>,

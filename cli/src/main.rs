@@ -36,7 +36,7 @@ async fn main() -> ExitCode {
         }
         Err(error) => {
             terminal::note(format_args!("error: {}", text::explain(&error)));
-            ExitCode::FAILURE
+            if error.is::<act::WrongUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
     }
 }
@@ -49,6 +49,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Timers(args) => look::list::<PendingTimer>(args).await,
         Command::Schedules(args) => look::list::<redrive::TimerInfo>(args).await,
         Command::Messages(args) => look::list::<PendingMessage>(args).await,
+        Command::Keys(args) => look::keys(args).await,
         Command::Projections(args) => look::list::<ProjectionSummary>(args).await,
         Command::Throttles(args) => look::list::<ThrottleInfo>(args).await,
         Command::Actions { store, limit, json } => look::actions(&store.place, limit, json).await,

@@ -8,17 +8,14 @@ use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use jiff::{Span, SpanRelativeTo};
 use redrive::admin::{Admin, Filter};
-use redrive::store::format_of;
 use redrive::{Address, Family, Kind, Status};
 
 use crate::text::now;
 
-const FIRST_FORMAT_WITH_THROTTLES: u64 = 2;
-
 #[derive(Args, Default)]
 #[command(next_help_heading = "Filters")]
 pub struct Selection {
-    /// Only this type; write saga:NAME or entity:NAME if two share the name
+    /// Only this type; write saga:NAME or entity:NAME if two share the name, and signal:NAME for a signal
     #[arg(long = "type", value_name = "TYPE")]
     pub type_name: Option<String>,
     /// Only ids that begin so
@@ -28,7 +25,7 @@ pub struct Selection {
     /// Only runs with this status
     #[arg(long, ignore_case = true, value_parser = statuses())]
     pub status: Option<Status>,
-    /// Only what is stuck, is blocked or keeps failing
+    /// Only what is stuck, is blocked, is overdue or keeps failing
     #[arg(long)]
     pub attention: bool,
     /// Only what began longer ago than this, such as 90s, 15m, 2h or 30d
@@ -78,10 +75,11 @@ pub enum Facets {
 }
 
 impl Selection {
-    /// The type that `--type` names.
+    /// The type that `--type` names. A bare name never means a signal: a script that clears out a saga's
+    /// runs must not, once they are gone, go on to the values of a signal of the same name.
     pub async fn kind(&self, admin: &Admin) -> Result<Option<Kind>> {
         let Some(name) = &self.type_name else { return Ok(None) };
-        find_type(admin, name).await.map(Some)
+        find_type(admin.types().await?, name, false).map(Some)
     }
 
     /// A filter that does not apply is refused, since ignoring it would select too much.
@@ -113,7 +111,10 @@ pub struct UnknownType {
 
 impl fmt::Display for UnknownType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let known: Vec<_> = self.known.iter().map(Kind::name).collect();
+        let as_typed = |kind: &Kind| {
+            if kind.family() == Family::Signal { qualified(kind) } else { kind.name().to_owned() }
+        };
+        let known: Vec<_> = self.known.iter().map(as_typed).collect();
         let known = if known.is_empty() {
             "it is empty".into()
         } else {
@@ -151,37 +152,39 @@ fn find_kind(kinds: &[Kind], name: &str) -> Result<Kind> {
     }
 }
 
-/// The types of throttles are known whether or not they are stored. They come second, so that they
-/// never make the name of one of the application's types ambiguous.
-async fn find_type(admin: &Admin, name: &str) -> Result<Kind> {
-    let mut kinds = admin.types().await?;
-    kinds.retain(|kind| kind.family() != Family::Throttle);
-    if !kinds.iter().any(|kind| is_called(kind, name)) {
-        let of_throttles =
-            ["throttle", "max_concurrent", "limit"].map(|name| Kind::new(Family::Throttle, name));
-        kinds.extend(of_throttles.into_iter().filter(|kind| is_called(kind, name)));
-    }
-    let kind = find_kind(&kinds, name)?;
-    if kind.family() == Family::Throttle {
-        require_throttles(admin).await?;
-    }
-    Ok(kind)
+/// The `NAME` of `signal:NAME`.
+pub fn signal_named(qualified: &str) -> Option<&str> {
+    let (family, name) = qualified.split_once(':')?;
+    family.trim().eq_ignore_ascii_case(Family::Signal.as_str()).then(|| name.trim())
 }
 
-/// An engine of release 1 can read neither a throttle's address nor the actions on one, so it must
-/// be sent none.
-pub async fn require_throttles(admin: &Admin) -> Result<()> {
-    let format = format_of(&*admin.freeze().await?).await?;
-    ensure!(
-        format >= FIRST_FORMAT_WITH_THROTTLES,
-        "the store has format {format}, which has no throttles; run the application on this release \
-         first, which upgrades the store"
-    );
-    Ok(())
+/// The types of throttles come after the application's own, and signals last, so that neither ever makes
+/// a name ambiguous.
+fn find_type(stored: Vec<Kind>, name: &str, bare_may_be_signal: bool) -> Result<Kind> {
+    let (signals, mut own): (Vec<_>, Vec<_>) =
+        stored.into_iter().partition(|kind| kind.family() == Family::Signal);
+    own.retain(|kind| kind.family() != Family::Throttle);
+    let has_it = |kinds: &[Kind]| kinds.iter().any(|kind| is_called(kind, name));
+    // These are known whether or not they are stored.
+    let throttles = ["throttle", "max_concurrent", "limit"].map(|name| Kind::new(Family::Throttle, name));
+    match signal_named(name) {
+        _ if has_it(&own) => find_kind(&own, name),
+        _ if has_it(&throttles) => find_kind(&throttles, name),
+        // A signal is stored only while one of its keys is in use, and can be sent before that.
+        Some(signal) => match find_kind(&signals, signal) {
+            Err(error) if error.is::<UnknownType>() => Ok(Kind::new(Family::Signal, signal)),
+            found => found,
+        },
+        None if bare_may_be_signal && has_it(&signals) => find_kind(&signals, name),
+        None => {
+            own.extend(signals);
+            Err(UnknownType { name: name.to_owned(), known: own }.into())
+        }
+    }
 }
 
 pub async fn find_address(admin: &Admin, type_name: &str, id: Option<&str>) -> Result<Address> {
-    let kind = find_type(admin, type_name).await?;
+    let kind = find_type(admin.types().await?, type_name, true)?;
     let id = id.or((kind.family() == Family::Projection).then_some(kind.name()));
     Ok(kind.address(id.with_context(|| format!("which {kind}? give its id after the type"))?))
 }

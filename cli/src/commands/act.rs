@@ -1,27 +1,42 @@
 //! The verbs: choosing their targets, and carrying them out.
 
+use std::fmt;
 use std::io::read_to_string;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
 use redrive::admin::{
-    Action, Admin, EntitySummary, PendingMessage, PendingTimer, ProjectionSummary, RunSummary, ThrottleInfo,
-    ThrottleLimits,
+    Action, Admin, EntitySummary, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary, RunSummary,
+    ThrottleInfo, ThrottleLimits,
 };
-use redrive::{Address, Error, Family, Kind, TimerInfo};
+use redrive::{Address, Error, Family, Kind, Payload, TimerInfo};
 
 use crate::args::{ActArgs, NewLimits, SignalArgs, Verb};
-use crate::select::{Selection, find_address, require_throttles};
+use crate::select::{Selection, find_address};
 use crate::view::{Deed, Listed, Pages, address_of_timer};
 use crate::{json, terminal, text};
 
 /// Actions in flight together share a commit.
 const AT_ONCE: usize = 16;
 
+/// A wrong command line that only the store could show to be one.
+#[derive(Debug)]
+pub struct WrongUsage(&'static str);
+
+impl fmt::Display for WrongUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for WrongUsage {}
+
 /// What a verb is aimed at.
 enum Aim {
     /// Whatever lives at an address. Without `--type`, a filter selects from this family.
     Whole(Family, Action),
+    /// A signal's key, which gives this value the signal's name.
+    Key(Payload),
     Timer(Option<String>, fn(String) -> Action),
     Message(Option<u64>, fn(u64) -> Action),
 }
@@ -32,12 +47,18 @@ fn aim(verb: Verb) -> Result<(ActArgs, Aim)> {
         Verb::Retry(args) => (args, at_runs(Action::Retry)),
         Verb::Skip(args) => (args, at_runs(Action::Skip)),
         Verb::Cancel(args) => (args, at_runs(Action::Cancel)),
+        Verb::Interrupt(args) => (args, at_runs(Action::Interrupt)),
         Verb::Pause(args) => (args, at_runs(Action::Pause)),
         Verb::Resume(args) => (args, at_runs(Action::Resume)),
         Verb::Forget(args) => (args, at_runs(Action::Forget)),
         Verb::Signal(args) => {
-            let action = signal(&args)?;
-            (args.act, at_runs(action))
+            let payload = value(&args)?;
+            let aim = match (args.name, args.key) {
+                (Some(name), Some(key)) => at_runs(Action::KeyedSignal { name, key, payload }),
+                (Some(name), None) => at_runs(Action::Signal { name, payload }),
+                (None, _) => Aim::Key(payload),
+            };
+            (args.act, aim)
         }
         Verb::Rebuild(args) => (args, Aim::Whole(Family::Projection, Action::Rebuild)),
         Verb::Override(args) => at_throttles(args.act, Action::Override(limits(args.limits))),
@@ -66,21 +87,28 @@ fn limits(typed: NewLimits) -> ThrottleLimits {
     limits
 }
 
-fn signal(args: &SignalArgs) -> Result<Action> {
-    let payload = match &args.value_file {
+fn value(args: &SignalArgs) -> Result<Payload> {
+    Ok(match &args.value_file {
         Some(path) => read_to_string(text::open(path)?)
             .context("it is not UTF-8 text, or cannot be read")
             .and_then(|value| json::parse_payload(&value, args.value_version))
             .with_context(|| format!("cannot use {path:?}"))?,
         None => json::parse_payload(args.value.as_deref().unwrap_or("null"), args.value_version)?,
-    };
-    Ok(Action::Signal { name: args.name.clone(), payload })
+    })
+}
+
+fn signal_to_keys(kind: Option<&Kind>, payload: Payload) -> Result<Action> {
+    let signal = kind.filter(|kind| kind.family() == Family::Signal);
+    let signal =
+        signal.ok_or(WrongUsage("which signal? give --name, or aim at a key with signal:NAME KEY"))?;
+    Ok(Action::Signal { name: signal.name().to_owned(), payload })
 }
 
 impl Aim {
     async fn one(self, admin: &Admin, address: Address) -> Result<Deed> {
         let action = match self {
             Self::Whole(_, action) => action,
+            Self::Key(payload) => signal_to_keys(Some(address.kind()), payload)?,
             Self::Timer(Some(name), action) => action(name),
             // A named timer that is paused, or waits for a run, has no tick to look up.
             Self::Timer(None, action) if address.kind().family() == Family::Timer => {
@@ -112,8 +140,13 @@ impl Aim {
                     Family::Timer => chosen.deeds(|timer: TimerInfo| deed(address_of_timer(&timer))).await,
                     Family::Projection => chosen.deeds(|view: ProjectionSummary| deed(view.address)).await,
                     Family::Throttle => chosen.deeds(|throttle: ThrottleInfo| deed(throttle.address)).await,
+                    Family::Signal => chosen.deeds(|key: KeyInfo| deed(key.address)).await,
                     _ => chosen.deeds(|entity: EntitySummary| deed(entity.address)).await,
                 }
+            }
+            Self::Key(payload) => {
+                let action = signal_to_keys(kind.as_ref(), payload)?;
+                chosen.deeds(|key: KeyInfo| Some((key.address, action.clone()))).await
             }
             Self::Timer(name, action) => {
                 let wanted = |timer: &PendingTimer| name.as_ref().is_none_or(|name| *name == timer.name);
@@ -129,7 +162,7 @@ impl Aim {
     }
 }
 
-fn only<T: std::fmt::Debug>(mut found: Vec<T>, address: &Address, thing: &str, option: &str) -> Result<T> {
+fn only<T: fmt::Debug>(mut found: Vec<T>, address: &Address, thing: &str, option: &str) -> Result<T> {
     ensure!(found.len() < 2, "{address} has more than one {thing}; choose one of {found:?} with {option}");
     found.pop().with_context(|| format!("{address} has no {thing}"))
 }
@@ -156,11 +189,10 @@ impl Chosen<'_> {
 pub async fn act(verb: Verb) -> Result<()> {
     let (args, aim) = aim(verb)?;
     let admin = args.store.place.open().await?;
-    if matches!(aim, Aim::Whole(Family::Throttle, _)) {
-        require_throttles(&admin).await?;
-    }
     let engine_reached = admin.health().await?.is_some();
-    if !engine_reached && matches!(aim, Aim::Whole(_, Action::Signal { .. })) {
+    if !engine_reached
+        && matches!(aim, Aim::Key(_) | Aim::Whole(_, Action::Signal { .. } | Action::KeyedSignal { .. }))
+    {
         terminal::note("only the engine can check the value's type; `redrive actions` will show a refusal");
     }
     let outcome = args.store.place.outcome_of_action(engine_reached);
@@ -172,7 +204,9 @@ pub async fn act(verb: Verb) -> Result<()> {
             admin.act(&address, action.clone(), args.reason.as_deref()).await?;
         }
         let caveat = match action {
-            Action::Signal { .. } => "; it is paused, and reads the signal when it is resumed",
+            Action::Signal { .. } | Action::KeyedSignal { .. } => {
+                "; it is paused, and reads the signal when it is resumed"
+            }
             Action::Resume if engine_reached && !args.dry_run => "; it is still paused with its parent",
             _ => "",
         };

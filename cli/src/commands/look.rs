@@ -2,10 +2,11 @@
 
 use anyhow::{Result, bail};
 use redrive::Family;
+use redrive::admin::KeyInfo;
 
 use crate::args::{ListArgs, ShowArgs};
 use crate::place::Place;
-use crate::select::{Facets, UnknownType, find_address};
+use crate::select::{Facets, UnknownType, find_address, signal_named};
 use crate::terminal::{self, Terminal};
 use crate::view::{Detail, Listed, Overview, Pages, Table, Tabular};
 
@@ -36,7 +37,9 @@ pub async fn list<T: Listed>(ListArgs { store, selection, limit, json }: ListArg
     let filter = selection.filter(kind.as_ref(), T::PLURAL, T::FACETS)?;
     if let Some(kind) = kind.filter(|kind| T::FACETS == Facets::AgeAndStatus && kind.family() != Family::Saga)
     {
-        bail!("{kind} has no runs; try `redrive entities`, `projections`, `schedules` or `throttles`");
+        bail!(
+            "{kind} has no runs; try `redrive entities`, `projections`, `schedules`, `keys` or `throttles`"
+        );
     }
     if json {
         drop(busy);
@@ -56,6 +59,14 @@ pub async fn list<T: Listed>(ListArgs { store, selection, limit, json }: ListArg
         terminal::note(format_args!("these are the first {limit}; for more, use --limit or --json"));
     }
     Ok(())
+}
+
+/// Only signals have keys, so `--type` means a signal here, whatever else has the name.
+pub async fn keys(mut args: ListArgs) -> Result<()> {
+    let type_name = args.selection.type_name.take();
+    args.selection.type_name =
+        type_name.map(|name| format!("signal:{}", signal_named(&name).unwrap_or(&name)));
+    list::<KeyInfo>(args).await
 }
 
 fn print_table<T: Tabular>(plural: &str, items: &[T]) -> Result<()> {

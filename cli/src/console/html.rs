@@ -9,13 +9,14 @@ use crate::view::{Cell, Deed, Form, Node, Sheet, Tone};
 use crate::{json, text};
 
 /// The links and the titles of the pages in the menu.
-pub(super) const MENU: [(&str, &str); 9] = [
+pub(super) const MENU: [(&str, &str); 10] = [
     ("./", "Overview"),
     ("runs", "Runs"),
     ("entities", "Entities"),
     ("timers", "Timers"),
     ("schedules", "Schedules"),
     ("messages", "Messages"),
+    ("keys", "Keys"),
     ("projections", "Projections"),
     ("throttles", "Throttles"),
     ("actions", "Actions"),
@@ -113,7 +114,13 @@ struct Button {
 
 fn button((address, action): &Deed) -> Button {
     let on_run = address.kind().family() == Family::Saga;
+    let on_key = address.kind().family() == Family::Signal;
     let (label, class, consequence) = match action {
+        Action::Retry if on_key => {
+            ("Retry", "primary", "Its overdue values go to the application's handler.")
+        }
+        Action::Signal { .. } if on_key => ("Signal", "", "The key keeps the value until a wait claims it."),
+        Action::Forget if on_key => ("Forget oldest", "risky", "Its oldest value is removed for good."),
         Action::Retry => ("Retry", "primary", "It is tried again now. A step gets the same idempotency key."),
         Action::Skip => {
             ("Skip", "risky", "The run goes on as if the step or undo had succeeded, with no output.")
@@ -124,8 +131,15 @@ fn button((address, action): &Deed) -> Button {
         }
         Action::Pause => ("Pause", "", "Nothing new starts until it is resumed."),
         Action::Resume => ("Resume", "primary", "It goes on from where it was paused."),
-        Action::Signal { .. } => ("Signal", "", "The run keeps the value until its plan takes it."),
+        Action::Signal { .. } | Action::KeyedSignal { .. } => {
+            ("Signal", "", "The run keeps the value until its plan takes it.")
+        }
         Action::Forget => ("Forget", "risky", "The run, its history and its children are removed for good."),
+        Action::Interrupt => (
+            "Interrupt",
+            "risky",
+            "Its overdue attempts end with an unknown outcome. If none is overdue, all in flight do.",
+        ),
         Action::Rebuild => {
             ("Rebuild", "risky", "It starts again from the first event, with its view emptied.")
         }
@@ -138,12 +152,13 @@ fn button((address, action): &Deed) -> Button {
     };
     let label = match action {
         Action::Signal { name, .. } => format!("{label} {}", text::visible(name)),
+        Action::KeyedSignal { name, key, .. } => text::visible(&format!("{label} {name} for {key}")),
         _ => label.to_owned(),
     };
     Button {
         question: text::visible(&format!("{label}: {} {}", address.kind().name(), address.id())),
         href: format!("act?{}&{}", query_of(address), query([("action", json::line(action))])),
-        takes_value: matches!(action, Action::Signal { .. }),
+        takes_value: matches!(action, Action::Signal { .. } | Action::KeyedSignal { .. }),
         label,
         consequence,
         class,

@@ -15,7 +15,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use redrive::admin::{
-    Admin, EntitySummary, PendingMessage, PendingTimer, ProjectionSummary, RunSummary, ThrottleInfo,
+    Admin, EntitySummary, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary, RunSummary, ThrottleInfo,
 };
 use redrive::{FileOptions, TimerInfo};
 use tokio::net::TcpListener;
@@ -76,6 +76,7 @@ pub async fn serve(place: Place, port: u16, read_only: bool) -> Result<()> {
         .route("/{token}/timers", get(pages::listing::<PendingTimer>))
         .route("/{token}/schedules", get(pages::listing::<TimerInfo>))
         .route("/{token}/messages", get(pages::listing::<PendingMessage>))
+        .route("/{token}/keys", get(pages::listing::<KeyInfo>))
         .route("/{token}/projections", get(pages::listing::<ProjectionSummary>))
         .route("/{token}/throttles", get(pages::listing::<ThrottleInfo>))
         .route("/{token}/actions", get(pages::actions))

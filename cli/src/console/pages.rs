@@ -9,7 +9,7 @@ use axum::extract::{FromRequestParts, Query, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Response};
-use redrive::admin::{Action, Admin, EntitySummary, Filter, RunSummary};
+use redrive::admin::{Action, Admin, EntitySummary, Filter, KeyInfo, RunSummary};
 use redrive::{Family, Status, TimerInfo};
 use serde::{Deserialize, Serialize};
 
@@ -197,6 +197,7 @@ pub(super) async fn search(visit: Visit, Query(Search { prefix }): Query<Search>
         found::<RunSummary>(&admin, prefix, "runs", &mut page).await?;
         found::<EntitySummary>(&admin, prefix, "entities", &mut page).await?;
         found::<TimerInfo>(&admin, prefix, "schedules", &mut page).await?;
+        found::<KeyInfo>(&admin, prefix, "keys", &mut page).await?;
         Ok(page)
     };
     visit.answer(build).await
@@ -211,6 +212,7 @@ pub(super) async fn show(visit: Visit, Query(target): Query<Target>) -> Response
             Family::Timer => "schedules",
             Family::Projection => "projections",
             Family::Throttle => "throttles",
+            Family::Signal => "keys",
             _ => "entities",
         };
         let offers = if read_only { Vec::new() } else { detail.offers(&admin).await };
@@ -243,7 +245,7 @@ pub(super) async fn act(
 ) -> Response {
     let acted = async {
         let mut action = serde_json::from_str(&wanted.action).context("there is no such action")?;
-        if let Action::Signal { payload, .. } = &mut action {
+        if let Action::Signal { payload, .. } | Action::KeyedSignal { payload, .. } = &mut action {
             *payload = json::parse_payload(&answers.value, answers.version.unwrap_or(1))?;
         }
         let (admin, address) = (console.admin().await?, target.address());

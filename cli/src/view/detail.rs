@@ -2,19 +2,21 @@
 
 use anyhow::{Result, bail};
 use redrive::admin::{
-    Action, ActionRecord, Admin, EntityDetail, Filter, PendingMessage, PendingTimer, ProjectionSummary,
-    RunDetail, ThrottleInfo, ThrottleLimits,
+    Action, ActionRecord, Admin, EntityDetail, Filter, KeyInfo, PendingMessage, PendingTimer,
+    ProjectionSummary, RunDetail, ThrottleInfo, ThrottleLimits,
 };
 use redrive::{Address, Codec, Error, Family, Payload, TimerInfo};
 
 use super::listing::{json_of, state_of_projection, state_of_timer};
-use super::{Cell, Deed, Sheet, Table, Tabular, Tone, run, throttle, title_of_latest};
+use super::{Cell, Deed, Sheet, Table, Tabular, Tone, key, run, throttle, title_of_latest};
 use crate::json::{self, Object};
 
 /// How many of an entity's events are shown by default.
 pub const EVENTS: usize = 100;
 const MESSAGES: usize = 100;
 const ACTIONS: usize = 20;
+/// Each offer is checked by replaying the run. A key that is left out has an offer on its own page.
+const KEYS_OFFERED: usize = 8;
 
 enum Subject {
     Run(Box<RunDetail>),
@@ -22,6 +24,7 @@ enum Subject {
     Timer(TimerInfo),
     Projection(ProjectionSummary),
     Throttle(ThrottleInfo),
+    Key(KeyInfo),
     /// Nothing is stored yet, but messages wait.
     Unborn,
 }
@@ -51,6 +54,10 @@ async fn find(admin: &Admin, address: &Address, events: usize) -> Result<Subject
             let mut throttles = admin.throttles().await?.into_iter();
             Ok(throttles.find(|throttle| throttle.address == *address).map(Subject::Throttle))
         }
+        Family::Signal => {
+            let first = admin.keys(&filter, None, 1).await?.pop();
+            Ok(first.filter(|key| key.address == *address).map(Subject::Key))
+        }
         _ => admin.entity(address, events).await.map(|entity| Some(Subject::Entity(entity))),
     };
     match found {
@@ -76,15 +83,22 @@ impl Detail {
     /// The actions that would be accepted now. A signal among them has no value yet.
     pub async fn offers(&self, admin: &Admin) -> Vec<Deed> {
         let toggle = |paused| if paused { Action::Resume } else { Action::Pause };
+        let no_value = || Payload::new(Codec::Json, 1, b"null".to_vec());
+        let signal = |name: &str| Action::Signal { name: name.to_owned(), payload: no_value() };
         let candidates = match &self.subject {
             Subject::Run(run) => {
-                let payload = Payload::new(Codec::Json, 1, b"null".to_vec());
-                let signal = |name: &String| Action::Signal { name: name.clone(), payload: payload.clone() };
+                let keyed =
+                    run::awaited(run, Family::Signal).take(KEYS_OFFERED).map(|key| Action::KeyedSignal {
+                        name: key.kind().name().to_owned(),
+                        key: key.id().to_owned(),
+                        payload: no_value(),
+                    });
                 let cancel = (run.trigger.is_none() || run.paused).then_some(Action::Cancel);
                 [Action::Retry, Action::Skip]
                     .into_iter()
-                    .chain(run.signals.iter().map(signal))
-                    .chain([toggle(run.paused), Action::Forget])
+                    .chain(run.signals.iter().map(|name| signal(name)))
+                    .chain(keyed)
+                    .chain([toggle(run.paused), Action::Interrupt, Action::Forget])
                     .chain(cancel)
                     .collect()
             }
@@ -98,6 +112,10 @@ impl Detail {
                 let clear =
                     (throttle.overrides != ThrottleLimits::default()).then_some(Action::ClearOverride);
                 std::iter::once(toggle(throttle.paused)).chain(clear).collect()
+            }
+            Subject::Key(key) => {
+                let retry = key.problem.is_some().then_some(Action::Retry);
+                retry.into_iter().chain([signal(key.address.kind().name()), Action::Forget]).collect()
             }
             Subject::Entity(_) | Subject::Unborn => Vec::new(),
         };
@@ -139,6 +157,10 @@ impl Detail {
                 ];
             }
             Subject::Throttle(info) => throttle::fill(&mut sheet, info),
+            Subject::Key(info) => key::fill(&mut sheet, info),
+            Subject::Unborn if self.address.kind().family() == Family::Signal => {
+                sheet.badge = Cell::state("empty", Tone::Quiet);
+            }
             Subject::Unborn => sheet.badge = Cell::state("nothing stored yet", Tone::Quiet),
         }
         sheet.tables.extend([
@@ -156,6 +178,7 @@ impl Detail {
             Subject::Timer(timer) => timer.json(),
             Subject::Projection(projection) => projection.json(),
             Subject::Throttle(info) => throttle::json(info),
+            Subject::Key(info) => key::json(info),
             Subject::Unborn => Object::at(&self.address),
         };
         let object = object.with("timers", json_of(&self.timers)).with("messages", json_of(&self.messages));

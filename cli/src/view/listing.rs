@@ -171,6 +171,10 @@ impl Tabular for PendingTimer {
     }
 
     fn offers(&self) -> Vec<Deed> {
+        // A key sets its timer by itself, and an operator has no call to touch it.
+        if self.owner.kind().family() == Family::Signal {
+            return Vec::new();
+        }
         // A run's timer is a part of its plan, so it can only be cut short.
         let cancel =
             (self.owner.kind().family() != Family::Saga).then(|| Action::CancelTimer(self.name.clone()));

@@ -1,6 +1,7 @@
 //! What an operator is shown, in a form that suits both a terminal and a page.
 
 mod detail;
+mod key;
 mod listing;
 mod overview;
 mod plan;

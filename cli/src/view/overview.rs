@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use redrive::admin::{Admin, Filter, PendingMessage, PendingTimer, ProjectionSummary, RunSummary};
+use redrive::admin::{
+    Admin, Filter, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary, RunSummary, ThrottleInfo,
+};
 use redrive::{Error, Health, Kind, Role, Status, StoreError, TimerInfo};
 
 use super::listing::json_of;
@@ -13,6 +15,8 @@ use crate::place::Place;
 
 /// How many of each sort that need attention are named.
 const NAMED: usize = 10;
+/// A key is counted by reading its journal, so the count stops here.
+const KEYS_COUNTED: usize = 1000;
 
 pub struct Overview {
     health: Option<Health>,
@@ -22,6 +26,10 @@ pub struct Overview {
     entities: BTreeMap<Kind, u64>,
     timers: u64,
     messages: u64,
+    /// One more than `KEYS_COUNTED` at most.
+    keys: usize,
+    paused_throttles: Vec<ThrottleInfo>,
+    troubled_keys: Vec<KeyInfo>,
     troubled_runs: Vec<RunSummary>,
     troubled_messages: Vec<PendingMessage>,
     troubled_timers: Vec<PendingTimer>,
@@ -62,11 +70,15 @@ impl Overview {
         let (all, troubled) = (Filter::default(), Filter::default().needing_attention());
         let health = admin.health().await?;
         let mut damaged = health.iter().flat_map(|health| health.damaged.clone()).collect();
+        let throttles = unless_damaged(admin.throttles().await, &mut damaged)?;
         Ok(Self {
             runs: unless_damaged(admin.count_runs(&all).await, &mut damaged)?,
             entities: unless_damaged(admin.count_entities(&all).await, &mut damaged)?,
             timers: unless_damaged(admin.count_timers(&all).await, &mut damaged)?,
             messages: unless_damaged(admin.count_messages(&all).await, &mut damaged)?,
+            keys: unless_damaged(admin.keys(&all, None, KEYS_COUNTED + 1).await, &mut damaged)?.len(),
+            paused_throttles: throttles.into_iter().filter(|throttle| throttle.paused).collect(),
+            troubled_keys: unless_damaged(admin.keys(&troubled, None, NAMED).await, &mut damaged)?,
             troubled_runs: unless_damaged(admin.runs(&troubled, None, NAMED).await, &mut damaged)?,
             troubled_messages: unless_damaged(admin.messages(&troubled, None, NAMED).await, &mut damaged)?,
             troubled_timers: unless_damaged(admin.timers(&troubled, None, NAMED).await, &mut damaged)?,
@@ -110,6 +122,8 @@ impl Overview {
         let entities = self.entities.iter();
         let entities = entities
             .map(|(kind, count)| vec![Cell::new(kind.name()), Cell::new(kind.family()), Cell::new(count)]);
+        let keys =
+            if self.keys > KEYS_COUNTED { format!("over {KEYS_COUNTED}") } else { self.keys.to_string() };
         Sheet {
             title: Cell::new(place),
             badge: engine_state(place, self.health.as_ref()),
@@ -119,6 +133,7 @@ impl Overview {
                 ("entities", Cell::new(self.entities.values().sum::<u64>())),
                 ("timers set", Cell::new(self.timers)),
                 ("messages waiting", Cell::new(self.messages)),
+                ("signals' keys", Cell::new(keys)),
             ],
             tables: vec![
                 Table::plain(
@@ -127,10 +142,12 @@ impl Overview {
                     self.damaged.iter().map(|what| vec![Cell::new(what).toned(Tone::Bad)]),
                 ),
                 troubled(&self.troubled_runs),
+                troubled(&self.troubled_keys),
                 troubled(&self.troubled_messages),
                 troubled(&self.troubled_timers),
                 troubled(&self.troubled_schedules),
                 troubled(&self.troubled_projections),
+                Table::of("Paused throttles", &self.paused_throttles),
                 self.runs_by_type(),
                 Table::plain("Entities", &["Type", "Family", "Count"], entities),
             ],
@@ -150,6 +167,7 @@ impl Overview {
         });
         let attention = Object::default()
             .with("runs", json_of(&self.troubled_runs))
+            .with("keys", json_of(&self.troubled_keys))
             .with("messages", json_of(&self.troubled_messages))
             .with("timers", json_of(&self.troubled_timers))
             .with("schedules", json_of(&self.troubled_schedules))
@@ -161,6 +179,9 @@ impl Overview {
             .with("entities", entities.collect::<Vec<_>>())
             .with("timers", self.timers)
             .with("messages", self.messages)
+            .with("keys", self.keys.min(KEYS_COUNTED))
+            .with("has_more_keys", self.keys > KEYS_COUNTED)
+            .with("paused_throttles", json_of(&self.paused_throttles))
             .with("attention", attention)
     }
 }

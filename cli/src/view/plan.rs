@@ -73,7 +73,7 @@ impl Node {
             notes: notes(node),
             error: node.error.as_deref().map(|error| Cell::brief(Some(error))),
             children,
-            forks: matches!(role, NodeRole::Parallel | NodeRole::Choose),
+            forks: matches!(role, NodeRole::Parallel | NodeRole::Race | NodeRole::Choose),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The sheet and the JSON of one run.
 
 use redrive::admin::{HistoryEntry, RunDetail};
+use redrive::{Address, Family, Heartbeat};
 
 use super::listing::json_of;
 use super::{Cell, Sheet, Table, Tabular, Tone, plan, title_of_latest};
@@ -8,12 +9,16 @@ use crate::json::{self, Object};
 
 pub(super) fn event(name: &str) -> Cell {
     let tone = match name {
-        "confirmed" | "completed" | "passed" | "signal taken" | "unblocked" => Tone::Good,
-        "failed" | "stuck" | "child stuck" | "blocked" => Tone::Bad,
+        "confirmed" | "completed" | "passed" | "signal taken" | "request accepted" | "race won"
+        | "unblocked" => Tone::Good,
+        "failed" | "stuck" | "child stuck" | "blocked" | "overdue" => Tone::Bad,
         "attempt failed"
         | "undo attempt failed"
         | "signal refused"
         | "signal unread"
+        | "signal given back"
+        | "branch failed"
+        | "branch undone"
         | "undoing held up"
         | "interrupted"
         | "compensating"
@@ -47,6 +52,25 @@ impl Tabular for HistoryEntry {
     }
 }
 
+impl Tabular for Heartbeat {
+    const COLUMNS: &[&str] = &["Step", "Stored", "Value"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![Cell::new(&self.step), Cell::relative(self.time), Cell::payload(Some(&self.value))]
+    }
+
+    fn json(&self) -> Object {
+        Object::default()
+            .with("step", &self.step)
+            .with("time", self.time)
+            .with("value", json::payload(&self.value))
+    }
+}
+
+pub(super) fn awaited(run: &RunDetail, family: Family) -> impl Iterator<Item = &Address> {
+    run.waiting_for.iter().filter(move |address| address.kind().family() == family)
+}
+
 pub(super) fn fill(sheet: &mut Sheet, run: &RunDetail) {
     let list = |items: &[String]| (!items.is_empty()).then(|| Cell::new(items.join(", ")));
     let unread: Vec<_> = run.unread_signals.iter().map(|(name, count)| format!("{name} ({count})")).collect();
@@ -60,11 +84,14 @@ pub(super) fn fill(sheet: &mut Sheet, run: &RunDetail) {
         ("unread signals", list(&unread)),
     ];
     sheet.facts.extend(facts.into_iter().filter_map(|(name, cell)| Some((name, cell?))));
-    sheet.facts.extend(run.waiting_for.iter().map(|throttle| ("waits for", Cell::address(throttle))));
+    sheet.facts.extend(awaited(run, Family::Throttle).map(|throttle| ("waits for", Cell::address(throttle))));
     sheet.badge = Cell::status_of_run(run.status, run.paused);
     sheet.problem = run.problem.as_ref().map(|problem| Cell::new(problem).toned(Tone::Bad));
     sheet.plan = plan::tree(&run.plan);
     sheet.history = Some(Table::of(title_of_latest("History", run.earlier_history), &run.history));
+    sheet.tables.push(Table::of("Heartbeats", &run.heartbeats));
+    let keys = awaited(run, Family::Signal).map(|key| vec![Cell::type_of(key), Cell::id(key)]);
+    sheet.tables.push(Table::plain("Awaited keys", &["Signal", "Key"], keys));
     let children = run.children.iter().map(|child| vec![Cell::type_of(child), Cell::id(child)]);
     sheet.tables.push(Table::plain("Children", &["Type", "Id"], children));
     sheet.add_value("Data", &run.data);
@@ -90,6 +117,7 @@ pub(super) fn json(run: &RunDetail) -> Object {
         .with("parent", run.parent.as_ref().map(Object::at))
         .with("children", run.children.iter().map(Object::at).collect::<Vec<_>>())
         .with("waiting_for", run.waiting_for.iter().map(Object::at).collect::<Vec<_>>())
+        .with("heartbeats", json_of(&run.heartbeats))
         .with("signals", &run.signals)
         .with("unread_signals", unread.collect::<Vec<_>>())
         .with("input", json::payload(&run.input))

@@ -12,6 +12,8 @@ mod fill;
 #[path = "../../../tests/format/finish.rs"]
 mod finish;
 mod golden;
+mod keys;
+mod long_steps;
 mod looking;
 mod postgres;
 #[allow(dead_code, reason = "the store's tests use the rest")]

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Lines};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
 
 use redrive::Engine;
 use serde_json::Value;
@@ -108,6 +109,16 @@ pub const STOCK: [&str; 4] = ["large-4 waiting", "order-1 completed", "order-2 c
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// Waits for what an engine does in the background, for a minute at most.
+pub async fn until(holds: impl AsyncFn() -> bool) {
+    let held = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_mins(1), held).await.expect("it never came to hold");
 }
 
 /// A process that is killed when this is dropped.

@@ -93,7 +93,10 @@ async fn a_throttle_is_paused_overridden_and_put_back() {
     let (site, engine) = queueing().await;
     assert_has(&site.ok(&["pause", FILE, "throttle", "imports", "--dry-run"]), "would be accepted");
     assert_eq!(imports(&site)["paused"], false);
+    assert_eq!(site.json(&["status", FILE])[0]["paused_throttles"], json!([]));
     site.ok(&["pause", FILE, "throttle", "imports", "--reason", "the disk is slow"]);
+    assert_eq!(site.json(&["status", FILE])[0]["paused_throttles"][0]["id"], "imports");
+    assert_has(&site.ok(&["status", FILE]), "Paused throttles");
     finish(&engine, "first").await;
     site.ok(&["override", FILE, "imports", "--at-once", "3", "--at-once-per-key", "1"]);
     let shown = imports(&site);
@@ -121,7 +124,7 @@ async fn an_override_of_a_closed_file_holds_from_the_next_open() {
 }
 
 #[test]
-fn a_store_of_format_1_refuses_actions_on_throttles_and_is_left_as_it_was() {
+fn a_store_of_format_1_refuses_actions_of_format_2_and_is_left_as_it_was() {
     let site = Site::empty();
     site.write("lines", FORMAT_1);
     site.ok(&["import", "lines", FILE]);
@@ -129,14 +132,18 @@ fn a_store_of_format_1_refuses_actions_on_throttles_and_is_left_as_it_was() {
     for command in [
         &["pause", FILE, "throttle", "bank"][..],
         &["pause", FILE, "limit", "steps", "--dry-run"],
-        &["resume", FILE, "--type", "throttle"],
         &["override", FILE, "bank", "--at-once", "2"],
         &["override", FILE, "checkout", "waiting", "--at-once", "2"],
-        &["clear-override", FILE, "--prefix", "b"],
-        &["show", FILE, "throttle", "bank"],
+        &["interrupt", FILE, "checkout", "waiting"],
+        &["signal", FILE, "checkout", "waiting", "--name", "approval", "--key", "a"],
+        &["signal", FILE, "signal:paid", "pay-81"],
     ] {
-        site.refuses(command, "format 1, which has no throttles; run the application on this release");
+        site.refuses(command, "run the application on this release first");
     }
+    for command in [&["resume", FILE, "--type", "throttle"], &["clear-override", FILE, "--prefix", "b"]] {
+        assert_has(&site.run(0, command).1, "nothing matches");
+    }
+    site.refuses(&["show", FILE, "throttle", "bank"], "does not exist");
     assert_eq!(site.json(&["throttles", FILE]).len(), 0);
     assert!(site.ok(&["export", FILE]) == before);
 }
