@@ -31,6 +31,16 @@ impl Figures {
         self.with_time("p50_ms", at(0.5)).with_time("p99_ms", at(0.99))
     }
 
+    /// Adds the processor time for each of `count` things, since [`cpu_time`] gave `before`.
+    pub fn with_cpu_since(self, before: Option<Duration>, count: u64) -> Self {
+        match cpu_time().zip(before) {
+            Some((after, before)) => {
+                self.with("cpu_each_us", (after - before).as_micros() as f64 / count as f64)
+            }
+            None => self,
+        }
+    }
+
     /// Adds the process's peak resident memory, where the system tells it.
     pub fn with_peak_memory(self) -> Self {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
@@ -41,6 +51,15 @@ impl Figures {
             .into_iter()
             .fold(self, |figures, kibibytes| figures.with("peak_mb", kibibytes * 1024.0 / 1e6))
     }
+}
+
+/// The processor time that all the process's threads have had, where the system tells it.
+pub fn cpu_time() -> Option<Duration> {
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    let (_, after_name) = stat.rsplit_once(')')?;
+    // The time in user code and that in the kernel, each in hundredths of a second.
+    let ticks = after_name.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().ok());
+    Some(Duration::from_millis(10 * ticks.sum::<Option<u64>>()?))
 }
 
 /// Every run of every trial, in the order of their first runs.

@@ -106,6 +106,15 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
             ),
         ),
         workload(
+            "saga-in-flight",
+            &[],
+            &["saga-256", "saga-2048", "saga-2048-unqueued"],
+            vec![at_least(0.8, "rate at 2,048 / that at 256", |results| {
+                rate(results, "saga-2048", "saga-256")
+            })],
+        ),
+        workload("saga-in-memory", &[], &["saga-in-memory"], vec![]),
+        workload(
             "saga-million",
             &["fill"],
             &["saga-256", "saga-million"],
@@ -132,6 +141,35 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
                 }),
                 at_most(1.1, "file at the end / halfway", |results| {
                     results.median("saga-forget", "file_growth")
+                }),
+            ],
+        ),
+        workload(
+            "throttled-steps",
+            &[],
+            &["saga-256", "throttled-1024", "throttled-64"],
+            vec![
+                at_least(0.5, "rate with permits free / unthrottled", |results| {
+                    rate(results, "throttled-1024", "saga-256")
+                }),
+                at_least(0.5, "rate with a queue / unthrottled", |results| {
+                    rate(results, "throttled-64", "saga-256")
+                }),
+            ],
+        ),
+        workload(
+            "backlog",
+            &["queued-100k", "queued-million", "reopen-100k", "reopen-million", "due-100k", "due-million"],
+            &[],
+            vec![
+                at_most(1.5, "memory when queued / that with a tenth", |results| {
+                    ratio(results, "peak_mb", "queued-million", "queued-100k")
+                }),
+                at_most(1.5, "the same, after reopening", |results| {
+                    ratio(results, "peak_mb", "reopen-million", "reopen-100k")
+                }),
+                at_most(1.5, "the same, when all come due", |results| {
+                    ratio(results, "peak_mb", "due-million", "due-100k")
                 }),
             ],
         ),

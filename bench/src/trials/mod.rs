@@ -6,6 +6,7 @@ mod entities;
 mod operating;
 mod postgres;
 mod sagas;
+mod throttles;
 mod timers;
 
 use std::path::{Path, PathBuf};
@@ -46,11 +47,12 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         (&*scratch.path().join("store"), &*setup.dir.join("million"), &*setup.dir.join("events"));
     let count = |full| setup.count(full);
     let tenth = &*setup.dir.join("tenth");
-    // A hundred thousand timers fill this one, and do not fill the default.
-    let small_cache = FileOptions::default().cache_bytes(8 << 20);
     let server = || setup.postgres.as_deref().context("this trial needs --postgres");
     match trial {
         "saga-256" => sagas::standard(empty, count(10_000), count(100_000), IN_FLIGHT).await,
+        "saga-2048" => sagas::standard(empty, count(10_000), count(100_000), 2048).await,
+        "saga-2048-unqueued" => sagas::unqueued(empty, count(10_000), count(100_000), 2048).await,
+        "saga-in-memory" => sagas::in_memory(count(10_000), count(100_000)).await,
         "saga-1" => sagas::standard(empty, count(200), count(2000), 1).await,
         "fill" => sagas::fill(million, count(MILLION)).await,
         // The long warm-up fills the index's overlay, so that flushing is in full swing.
@@ -60,6 +62,14 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         "redrive-million" => sagas::redrive(million, count(10_000), false).await,
         "redrive-million-killed" => sagas::redrive(million, count(10_000), true).await,
         "sleeping" => sagas::sleeping(empty, count(MILLION)).await,
+        "throttled-1024" => throttles::standard(empty, count(10_000), count(100_000), 1024).await,
+        "throttled-64" => throttles::standard(empty, count(10_000), count(100_000), 64).await,
+        "queued-100k" => throttles::queue(&setup.dir.join("queued-100k"), count(100_000)).await,
+        "queued-million" => throttles::queue(&setup.dir.join("queued-million"), count(MILLION)).await,
+        "reopen-100k" => throttles::reopen(&setup.dir.join("queued-100k"), count(10_000)).await,
+        "reopen-million" => throttles::reopen(&setup.dir.join("queued-million"), count(10_000)).await,
+        "due-100k" => throttles::come_due(empty, count(100_000)).await,
+        "due-million" => throttles::come_due(empty, count(MILLION)).await,
         "for-each-10k" => sagas::for_each(empty, count(10_000)).await,
         "for-each-100k" => sagas::for_each(empty, count(100_000)).await,
         "ceiling" => bare::ceiling(empty, count(100_000), &sagas::records().await?),
@@ -80,11 +90,16 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         "bare-lateness" => bare::lateness(empty, count(3000)).await,
         "timers-100k" => timers::pending(empty, count(100_000), FileOptions::default()).await,
         "timers-million" => timers::pending(empty, count(MILLION), FileOptions::default()).await,
-        "timers-100k-8mb" => timers::pending(empty, count(100_000), small_cache).await,
-        "timers-million-8mb" => timers::pending(empty, count(MILLION), small_cache).await,
+        "timers-100k-8mb" => timers::pending(empty, count(100_000), small_cache()).await,
+        "timers-million-8mb" => timers::pending(empty, count(MILLION), small_cache()).await,
         "timer-backlog" => timers::backlog(empty, count(100_000)).await,
         _ => bail!("there is no trial called {trial:?}"),
     }
+}
+
+/// A hundred thousand timers or runs fill this cache, and do not fill the default.
+fn small_cache() -> FileOptions {
+    FileOptions::default().cache_bytes(8 << 20)
 }
 
 /// 32 hex digits, as a UUID has.

@@ -27,8 +27,8 @@ pub async fn standard(url: &str, count: u64) -> Result<Figures> {
         let store = PostgresStore::connect(url, PostgresOptions::default().schema(schema)).await?;
         let (engine, commits) =
             counted::open_on(Engine::builder().saga(Standard::<false>::default()), store).await?;
-        run_many::<false>(&engine, &commits, count.div_ceil(10), IN_FLIGHT).await?;
-        let figures = run_many::<false>(&engine, &commits, count, IN_FLIGHT).await?;
+        run_many::<Standard<false>>(&engine, &commits, count.div_ceil(10), IN_FLIGHT).await?;
+        let figures = run_many::<Standard<false>>(&engine, &commits, count, IN_FLIGHT).await?;
         engine.shutdown(Duration::ZERO).await?;
         Ok(figures)
     })

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use redrive::admin::Filter;
 use redrive::store::{FileOptions, FileStore, MemoryStore, Reader, Store};
-use redrive::{Engine, Limit, Outcome, Plan, Saga, SagaOptions, Status, StepContext, StepError};
+use redrive::{Builder, Engine, Limit, Outcome, Plan, Saga, SagaOptions, Status, StepContext, StepError};
 use tokio::sync::Semaphore;
 
 use super::counted::{self, Counter};
 use super::{IN_FLIGHT, bytes_on_disk, hundred_bytes, load, random_id};
-use crate::figures::Figures;
+use crate::figures::{Figures, cpu_time};
 
 const RETENTION: Duration = Duration::from_millis(500);
 
@@ -55,7 +55,7 @@ impl<const FORGET: bool> Saga for Standard<FORGET> {
     }
 }
 
-pub async fn run_many<const FORGET: bool>(
+pub async fn run_many<S: Saga<Input = String, Data = String>>(
     engine: &Engine,
     commits: &Counter,
     count: u64,
@@ -63,23 +63,57 @@ pub async fn run_many<const FORGET: bool>(
 ) -> Result<Figures> {
     let engine = engine.clone();
     commits.take();
+    let cpu_before = cpu_time();
     let figures = load(count, callers, move |number| {
-        let (run, input) = (engine.saga::<Standard<FORGET>>(random_id()), hundred_bytes(number));
+        let (run, input) = (engine.saga::<S>(random_id()), hundred_bytes(number));
         async move {
             run.start(input.clone()).await?;
             ensure!(run.outcome().await? == Outcome::Completed(input), "a run gave the wrong result");
             Ok(())
         }
     });
-    Ok(figures.await?.with("commits_each", commits.take() / count as f64))
+    let figures = figures.await?.with_cpu_since(cpu_before, count);
+    Ok(figures.with("commits_each", commits.take() / count as f64))
+}
+
+/// Starts `count` runs, and does not wait for their outcomes.
+pub async fn start_many<S: Saga<Input = String>>(engine: &Engine, count: u64) -> Result<Figures> {
+    let engine = engine.clone();
+    load(count, IN_FLIGHT, move |number| {
+        let run = engine.saga::<S>(random_id());
+        async move { Ok(run.start(hundred_bytes(number)).await.map(drop)?) }
+    })
+    .await
 }
 
 pub async fn standard(path: &Path, warm_up: u64, count: u64, callers: u64) -> Result<Figures> {
-    let (engine, commits) = counted::open(Engine::builder().saga(Standard::<false>::default()), path).await?;
-    run_many::<false>(&engine, &commits, warm_up, callers).await?;
-    let figures = run_many::<false>(&engine, &commits, count, callers).await?;
+    standard_on(Engine::builder(), path, warm_up, count, callers).await
+}
+
+/// With a step permit for each caller, so that no step queues.
+pub async fn unqueued(path: &Path, warm_up: u64, count: u64, callers: u64) -> Result<Figures> {
+    standard_on(Engine::builder().limit(Limit::Steps, callers as usize), path, warm_up, count, callers).await
+}
+
+async fn standard_on(
+    builder: Builder,
+    path: &Path,
+    warm_up: u64,
+    count: u64,
+    callers: u64,
+) -> Result<Figures> {
+    let (engine, commits) = counted::open(builder.saga(Standard::<false>::default()), path).await?;
+    run_many::<Standard<false>>(&engine, &commits, warm_up, callers).await?;
+    let figures = run_many::<Standard<false>>(&engine, &commits, count, callers).await?;
     engine.shutdown(Duration::ZERO).await?;
     Ok(figures.with("file_mb", bytes_on_disk(path)? / 1e6))
+}
+
+pub async fn in_memory(warm_up: u64, count: u64) -> Result<Figures> {
+    let builder = Engine::builder().saga(Standard::<false>::default());
+    let (engine, commits) = counted::open_on(builder, MemoryStore::new()).await?;
+    run_many::<Standard<false>>(&engine, &commits, warm_up, IN_FLIGHT).await?;
+    run_many::<Standard<false>>(&engine, &commits, count, IN_FLIGHT).await
 }
 
 /// What each of a standard run's four commits stores: its address and its journal entries.
@@ -108,9 +142,9 @@ pub async fn fill(path: &Path, count: u64) -> Result<Figures> {
 
 pub async fn forgetting(path: &Path, count: u64) -> Result<Figures> {
     let (engine, commits) = counted::open(Engine::builder().saga(Standard::<true>::default()), path).await?;
-    run_many::<true>(&engine, &commits, count, IN_FLIGHT).await?;
+    run_many::<Standard<true>>(&engine, &commits, count, IN_FLIGHT).await?;
     let halfway = bytes_on_disk(path)?;
-    let figures = run_many::<true>(&engine, &commits, count, IN_FLIGHT).await?;
+    let figures = run_many::<Standard<true>>(&engine, &commits, count, IN_FLIGHT).await?;
     let (end, left) =
         (bytes_on_disk(path)?, engine.admin().runs(&Filter::default(), None, count as usize).await?.len());
     engine.shutdown(Duration::ZERO).await?;
@@ -123,12 +157,7 @@ pub async fn stall(path: &Path, count: u64) -> Result<Engine> {
         .saga(Standard::<false> { stall: true, last_steps: None })
         .limit(Limit::Steps, count as usize);
     let engine = builder.file_options(FileOptions::default().check_integrity(false)).open(path).await?;
-    let starter = engine.clone();
-    load(count, IN_FLIGHT, move |number| {
-        let run = starter.saga::<Standard<false>>(random_id());
-        async move { Ok(run.start(hundred_bytes(number)).await.map(drop)?) }
-    })
-    .await?;
+    start_many::<Standard<false>>(&engine, count).await?;
     Ok(engine)
 }
 
@@ -174,12 +203,7 @@ impl Saga for Sleeper {
 
 pub async fn sleeping(path: &Path, count: u64) -> Result<Figures> {
     let engine = Engine::builder().saga(Sleeper).open(path).await?;
-    let starter = engine.clone();
-    let figures = load(count, IN_FLIGHT, move |number| {
-        let run = starter.saga::<Sleeper>(random_id());
-        async move { Ok(run.start(hundred_bytes(number)).await.map(drop)?) }
-    });
-    let figures = figures.await?;
+    let figures = start_many::<Sleeper>(&engine, count).await?;
     engine.shutdown(Duration::ZERO).await?;
     Ok(figures.with("file_mb", bytes_on_disk(path)? / 1e6))
 }

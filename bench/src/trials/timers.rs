@@ -96,7 +96,7 @@ pub async fn pending(path: &Path, count: u64, options: FileOptions) -> Result<Fi
     Ok(figures.with("file_mb", bytes_on_disk(path)? / 1e6))
 }
 
-struct NextWeek;
+pub struct NextWeek;
 
 impl Clock for NextWeek {
     fn now(&self) -> Timestamp {
