@@ -1,6 +1,7 @@
 //! A store in memory: the plainest reading of the [`Store`] contract.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::future::{pending, ready};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Weak};
@@ -46,6 +47,12 @@ struct Stream {
     offsets: BTreeMap<u64, Offset>,
 }
 
+impl Stream {
+    fn new(address: Address, head: Head) -> Self {
+        Self { address, head, offsets: BTreeMap::new() }
+    }
+}
+
 impl MemoryStore {
     /// An empty store.
     pub fn new() -> Self {
@@ -60,14 +67,14 @@ fn within<'a, T>(
     map.range(range.start.clone()..range.end.clone().max(range.start.clone()))
 }
 
+fn next_offset(position: &mut Position) -> Offset {
+    position.offset = (u64::from(position.offset) + 1).into();
+    position.offset
+}
+
 impl Content {
     fn stream(&self, address: &Address) -> Option<&Stream> {
         self.streams.get(&*Key::new().address(address))
-    }
-
-    fn next_offset(&mut self) -> Offset {
-        self.position.offset = (u64::from(self.position.offset) + 1).into();
-        self.position.offset
     }
 
     fn read(&self, read: Read) -> Result<Found, StoreError> {
@@ -114,7 +121,7 @@ impl Content {
             match change {
                 RowChange::Put(key, value) => drop(self.rows.insert(key, value)),
                 RowChange::Append(prefix, value) => {
-                    let key = Key::new().bytes(&prefix).number(self.next_offset().into());
+                    let key = Key::new().bytes(&prefix).number(next_offset(&mut self.position).into());
                     self.rows.insert(key.into(), value);
                 }
                 RowChange::Delete(key) => drop(self.rows.remove(&key)),
@@ -128,20 +135,28 @@ impl Content {
     }
 
     fn write_stream(&mut self, writer: Epoch, write: StreamWrite) -> Result<(), StoreError> {
-        let head = write.next_head(self.stream(&write.address).map(|stream| &stream.head))?;
+        let entry = self.streams.entry(Key::new().address(&write.address).into());
+        let head = write.next_head(match &entry {
+            Entry::Occupied(entry) => Some(&entry.get().head),
+            Entry::Vacant(_) => None,
+        })?;
         let StreamWrite { address, time, .. } = write;
-        let key = Vec::from(Key::new().address(&address));
-        let mut offsets = self.streams.remove(&key).map(|stream| stream.offsets).unwrap_or_default();
+        let mut entry = match entry {
+            Entry::Occupied(entry) => entry,
+            Entry::Vacant(entry) => entry.insert_entry(Stream::new(address.clone(), Head::default())),
+        };
+        let stream = entry.get_mut();
         for (sequence, data) in (write.expected + 1..).zip(write.events) {
-            let offset = self.next_offset();
-            offsets.insert(sequence, offset);
+            let offset = next_offset(&mut self.position);
+            stream.offsets.insert(sequence, offset);
             self.log.insert(offset, Event { address: address.clone(), sequence, offset, writer, time, data });
         }
-        for (_, offset) in offsets.extract_if(..=head.trimmed, |_, _| true) {
+        for (_, offset) in stream.offsets.extract_if(..=head.trimmed, |_, _| true) {
             self.log.remove(&offset);
         }
-        if !write.remove {
-            self.streams.insert(key, Stream { address, head, offsets });
+        stream.head = head;
+        if write.remove {
+            entry.remove();
         }
         Ok(())
     }
@@ -149,10 +164,7 @@ impl Content {
     fn restore(&mut self, item: Item) -> Result<(), StoreError> {
         match item {
             Item::Stream(address, head) => {
-                self.streams.insert(
-                    Key::new().address(&address).into(),
-                    Stream { address, head, offsets: BTreeMap::new() },
-                );
+                self.streams.insert(Key::new().address(&address).into(), Stream::new(address, head));
             }
             Item::Event(event) => {
                 let stream = self.streams.get_mut(&*Key::new().address(&event.address));
