@@ -5,6 +5,7 @@ mod damage;
 mod failed_syncs;
 mod files;
 mod power;
+mod queues;
 mod reading;
 mod tapped;
 

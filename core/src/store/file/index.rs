@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 
 use redb::{ReadOnlyTable, ReadableTable};
 
+use super::gaps::{Gaps, SHORTEST_GAP};
 use super::layout::{FileError, unseal_indexed};
 use super::moment::Moment;
 use super::overlay::{Change, Overlay};
@@ -57,10 +58,12 @@ impl<'a> Index<'a> {
         });
         let stored: Entries<'a> = directed(stored, order);
         Ok(match self {
-            Self::At(moment) => cover(stored, moment.changes(range.clone(), order), order),
+            Self::At(moment) => {
+                cover(stored, moment.changes(range.clone(), order), order, Some(&moment.gaps))
+            }
             Self::Staged { overlay, staged, .. } => {
-                let committed = cover(stored, directed(overlay.within(range), order), order);
-                cover(committed, directed(staged.within(range), order), order)
+                let committed = cover(stored, directed(overlay.within(range), order), order, None);
+                cover(committed, directed(staged.within(range), order), order, None)
             }
         })
     }
@@ -77,14 +80,17 @@ pub(super) fn directed<'a, T>(
 }
 
 /// Merges two sequences that are sorted in `order`. Where both have a key, the change wins.
+/// Long stretches of deleted keys are noted in `gaps`.
 fn cover<'a>(
     below: Entries<'a>,
     changes: impl Iterator<Item = (impl AsRef<[u8]> + 'a, impl Borrow<Change> + 'a)> + 'a,
     order: Order,
+    gaps: Option<&'a Gaps>,
 ) -> Entries<'a> {
     let (mut below, mut changes) = (below.peekable(), changes.peekable());
     Box::new(std::iter::from_fn(move || {
-        loop {
+        let (mut deleted, mut first_deleted, mut last_deleted) = (0, None, None);
+        let next = loop {
             let first = match (below.peek(), changes.peek()) {
                 (Some(Ok((key, _))), Some((changed, _))) if order == Order::Ascending => {
                     key.as_slice().cmp(changed.as_ref())
@@ -94,14 +100,22 @@ fn cover<'a>(
                 _ => Ordering::Less,
             };
             match first {
-                Ordering::Less => return below.next(),
+                Ordering::Less => break below.next(),
                 Ordering::Equal => drop(below.next()),
                 Ordering::Greater => {}
             }
-            let (key, change) = changes.next()?;
+            let Some((key, change)) = changes.next() else { break None };
             if let Some(value) = &change.borrow().value {
-                return Some(Ok((key.as_ref().to_vec(), value.to_vec())));
+                break Some(Ok((key.as_ref().to_vec(), value.to_vec())));
             }
+            *(if deleted == 0 { &mut first_deleted } else { &mut last_deleted }) = Some(key);
+            deleted += 1;
+        };
+        if deleted >= SHORTEST_GAP
+            && let (Some(gaps), Some(first), Some(last)) = (gaps, first_deleted, last_deleted)
+        {
+            gaps.note(first.as_ref(), last.as_ref());
         }
+        next
     }))
 }

@@ -8,6 +8,7 @@
 mod backend;
 mod disk;
 mod doubt;
+mod gaps;
 mod index;
 mod layout;
 mod moment;

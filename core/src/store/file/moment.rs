@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use redb::{Database, ReadOnlyTable, ReadableDatabase};
 
+use super::gaps::Gaps;
 use super::index::{IndexTable, directed};
 use super::layout::{FileError, INDEX, LOG};
 use super::overlay::{Change, InlineKey, Overlay};
@@ -37,14 +38,22 @@ pub(super) struct Moment {
     pub(super) place: Arc<str>,
     pub(super) tables: Arc<Tables>,
     pub(super) position: Position,
+    /// Shared, like the overlay, with the moments before and after it.
+    pub(super) gaps: Arc<Gaps>,
     overlay: Arc<RwLock<Overlay>>,
     /// For each key that has changed in the overlay since: what it had then, if anything.
     saved: Mutex<BTreeMap<InlineKey, Option<Change>>>,
 }
 
 impl Moment {
-    fn new(place: Arc<str>, tables: Arc<Tables>, position: Position, overlay: Arc<RwLock<Overlay>>) -> Self {
-        Self { place, tables, position, overlay, saved: Mutex::default() }
+    fn new(place: Arc<str>, tables: Arc<Tables>, position: Position, overlay: Overlay) -> Self {
+        let overlay = Arc::new(RwLock::new(overlay));
+        Self { place, tables, position, gaps: Arc::default(), overlay, saved: Mutex::default() }
+    }
+
+    fn next(&self, tables: Arc<Tables>, position: Position) -> Self {
+        let (place, gaps, overlay) = (self.place.clone(), self.gaps.clone(), self.overlay.clone());
+        Self { place, tables, position, gaps, overlay, saved: Mutex::default() }
     }
 
     /// What the overlay had under `key` at this moment.
@@ -146,7 +155,7 @@ impl Timeline {
         position: Position,
         overlay: Overlay,
     ) -> Self {
-        let latest = Arc::new(Moment::new(place, tables, position, Arc::new(RwLock::new(overlay))));
+        let latest = Arc::new(Moment::new(place, tables, position, overlay));
         *published.latest.lock() = Some(latest.clone());
         Self { published, latest, earlier: Vec::new() }
     }
@@ -163,30 +172,30 @@ impl Timeline {
     /// A moment with an overlay of its own, which costs later commits nothing however long it lives.
     pub(super) fn freeze(&self) -> Moment {
         let Moment { place, tables, position, .. } = &*self.latest;
-        Moment::new(place.clone(), tables.clone(), *position, Arc::new(RwLock::new(self.overlay().clone())))
+        Moment::new(place.clone(), tables.clone(), *position, self.overlay().clone())
     }
 
-    /// Publishes a commit, which made `changes` and wrote the slice `flushed` to the table.
+    /// Publishes a commit, which made `changes` and wrote the slices `flushed` to the table.
     pub(super) fn advance(
         &mut self,
         tables: Arc<Tables>,
         position: Position,
         changes: Overlay,
-        flushed: Option<&Slice>,
+        flushed: &[Slice],
     ) {
         let shared = self.latest.overlay.clone();
         let mut overlay = shared.write();
-        let next = Arc::new(Moment::new(self.latest.place.clone(), tables, position, shared.clone()));
+        let next = Arc::new(self.latest.next(tables, position));
         *self.published.latest.lock() = Some(next.clone());
         self.earlier.push(Arc::downgrade(&self.latest));
         self.latest = next;
 
         self.earlier.retain(|moment| moment.strong_count() > 0);
         for moment in self.earlier.iter().filter_map(Weak::upgrade) {
-            let forgotten = flushed.into_iter().flat_map(|slice| slice.of(&overlay));
+            let forgotten = flushed.iter().flat_map(|slice| slice.of(&overlay));
             moment.save(&overlay, changes.from(&[]).chain(forgotten).map(|(key, _)| key));
         }
-        if let Some(slice) = flushed {
+        for slice in flushed {
             overlay.forget(&slice.start, slice.end.as_deref());
         }
         overlay.absorb(changes);

@@ -199,7 +199,7 @@ impl OpenFile {
         let timeline = self.timeline.as_mut().ok_or(StoreError::Closed)?;
         let (tables, mut position) = (timeline.latest().tables.clone(), timeline.latest().position);
         position.epoch.0 += 1;
-        timeline.advance(tables, position, Overlay::default(), None);
+        timeline.advance(tables, position, Overlay::default(), &[]);
         Ok(position.epoch)
     }
 
@@ -250,11 +250,13 @@ impl OpenFile {
             overlay_budget: self.overlay_budget,
             tail_bytes,
         };
-        let slice = match flush {
+        let swept = match flush {
             Flush::Paced => self.sweep.next(&overlay, self.next_commit, &load),
             Flush::Everything => Some(self.sweep.everything(&overlay, self.next_commit)),
         };
-        if let Some(slice) = &slice {
+        let mut slices = latest.gaps.take(&overlay);
+        slices.extend(swept);
+        for slice in &slices {
             flush_slice(&transaction, &overlay, slice)?;
         }
         drop(overlay);
@@ -265,7 +267,7 @@ impl OpenFile {
         transaction.commit()?;
 
         let tables = Tables::of(&self.database)?;
-        self.timeline.as_mut().ok_or(StoreError::Closed)?.advance(tables, position, changes, slice.as_ref());
+        self.timeline.as_mut().ok_or(StoreError::Closed)?.advance(tables, position, changes, &slices);
         Ok(result)
     }
 
