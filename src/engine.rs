@@ -84,6 +84,19 @@ impl Engine {
         Run::new(self.link.clone(), id.as_ref())
     }
 
+    /// Up to `limit` runs of a saga that have `term` in its [index](crate::SagaOptions::index), by id, after the
+    /// id `after`. It fails while a new index is still being built.
+    pub async fn find<S: Saga>(
+        &self,
+        index: &str,
+        term: impl std::fmt::Display,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Run<S>>, Error> {
+        let term = term.to_string();
+        Run::find(self.link.clone(), index, &term, after, limit).await
+    }
+
     /// The run `id` of a job. Starting it runs the job now; for later, set a [timer](Self::timers).
     pub fn job<J: Job>(&self, id: impl AsRef<str>) -> Run<JobSaga<J>> {
         self.saga(id)

@@ -30,6 +30,10 @@ pub enum Space {
     Throttle = 10,
     /// Run and thread, to the latest heartbeat of its step.
     Heartbeat = 11,
+    /// Type, index, term and a run's id, to nothing.
+    Index = 12,
+    /// Type, to how far its stored runs have been brought up to date with a build.
+    Rollout = 13,
 }
 
 /// The start of every key in `space`.

@@ -10,12 +10,14 @@
 //! - `key`: the addresses at which signals that are sent by key alone wait to be claimed.
 //! - `throttle`: the queues in which steps and runs wait for permits.
 //! - `run`: what stands between all that and the host.
+//! - `repair`: an operator's repair, and its making into an order for one run.
 
 mod decide;
 mod inspect;
 mod key;
 mod machine;
 mod plan;
+mod repair;
 mod run;
 mod stored;
 mod throttle;
@@ -24,10 +26,11 @@ pub use crate::inspect::fit::check_fit;
 pub use crate::inspect::instructions::{check_instruction, check_pauses};
 pub use crate::inspect::keys::{KeyInfo, check_key_action, inspect_key};
 pub use crate::inspect::narrator::Narrator;
+pub use crate::inspect::search::{Search, has_term, saga_kinds, verify_index_row, verify_rollout_row};
 pub use crate::inspect::throttles::{
     ThrottleHolder, ThrottleInfo, check_throttle_action, throttles, verify_throttle_row,
 };
-pub use crate::inspect::{HistoryEntry, NodeState, PlanNode, RunDetail, inspect};
+pub use crate::inspect::{HistoryEntry, PlanNode, RunDetail, inspect};
 pub use crate::key::family::{Keys, UnclaimedHandler};
 pub use crate::plan::builder::{
     AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, Plan, RaceBuilder, StepBuilder,
@@ -42,6 +45,7 @@ pub use crate::plan::signal::Signal;
 pub use crate::plan::step::{StepContext, StepError, StepFn, UndoFn};
 pub use crate::plan::tether::Stop;
 pub use crate::plan::throttle::Throttle;
+pub use crate::repair::{Repair, rehearse};
 pub use crate::run::handle::{Run, RunView, Started, Watch};
 pub use crate::run::keyed::Keyed;
 pub use crate::run::sagas::Sagas;
@@ -49,6 +53,8 @@ pub use crate::run::target::{SagaTarget, SignalMessage, StartMessage};
 pub use crate::stored::failure::{Failure, FailureKind};
 pub use crate::stored::heartbeat::Heartbeat;
 pub use crate::stored::outcome::{Cause, Outcome, Status, Trigger};
+pub use crate::stored::place::{NodeState, Place};
+pub use crate::stored::repair::{RepairStatus, Repaired};
 pub use crate::stored::shape::{NodeRole, Shape};
 pub use crate::stored::summary::Summary;
 pub use crate::throttle::declared::Declared as DeclaredThrottles;

@@ -6,7 +6,7 @@ use redrive_core::host::Link;
 use redrive_core::message::{Audited, Body, EncodedMessage, Instruction, StoredMessage};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::Scan;
-use redrive_core::store::{Epoch, KeyRange, Reader, Write, format_of};
+use redrive_core::store::{Epoch, KeyRange, Reader, Store, Write, format_of};
 use redrive_core::wire;
 
 use super::{Action, Admin, Source};
@@ -42,11 +42,7 @@ impl Admin {
             Source::Socket(client) => client.instruction(address, instruction).await,
             Source::Store(store) => {
                 self.check(address, &instruction.action).await?;
-                let message = EncodedMessage::new(address.clone(), Body::Instruction(instruction));
-                let write = Write::rows(vec![rows::post(None, SystemTime::now().into(), message)]);
-                let verdicts =
-                    store.commit(Epoch::VISITOR, vec![write]).await.map_err(Error::OutcomeUnknown)?;
-                Ok(verdicts.into_iter().collect::<Result<(), _>>()?)
+                leave(&**store, address, instruction, None).await
             }
         }
     }
@@ -96,11 +92,15 @@ impl Admin {
     }
 
     /// Release 1 could not read an action, or an address, that came with format 2.
-    async fn check_format(&self, address: &Address, action: &Action) -> Result<(), Error> {
+    pub(super) async fn check_format(&self, address: &Address, action: &Action) -> Result<(), Error> {
         let is_new = matches!(address.kind().family(), Family::Throttle | Family::Signal)
             || matches!(
                 action,
-                Action::Override(_) | Action::ClearOverride | Action::KeyedSignal { .. } | Action::Interrupt
+                Action::Override(_)
+                    | Action::ClearOverride
+                    | Action::KeyedSignal { .. }
+                    | Action::Interrupt
+                    | Action::Repair(..)
             );
         if is_new && format_of(&*self.reader().await?).await? < 2 {
             let reason = format!(
@@ -114,7 +114,7 @@ impl Admin {
 
     /// Refuses an action on a run that a pause would hold up. Whatever else goes wrong in looking is
     /// left for the action itself to report.
-    async fn check_pauses(&self, address: &Address, action: &Action) -> Result<(), Error> {
+    pub(super) async fn check_pauses(&self, address: &Address, action: &Action) -> Result<(), Error> {
         if address.kind().family() == Family::Saga
             && let Ok(store) = self.reader().await
             && let Err(refusal @ Error::Refused { .. }) =
@@ -145,6 +145,20 @@ impl Admin {
 /// Has the engine behind `link` carry out `instruction`.
 pub(super) async fn give(link: &Link, address: &Address, instruction: Instruction) -> Result<(), Error> {
     link.node().await?.instruction(address, instruction).await
+}
+
+/// Leaves `instruction` in the store, for the engine that is active or the next that opens it.
+pub(super) async fn leave(
+    store: &dyn Store,
+    address: &Address,
+    instruction: Instruction,
+    once: Option<String>,
+) -> Result<(), Error> {
+    let message =
+        EncodedMessage { once, ..EncodedMessage::new(address.clone(), Body::Instruction(instruction)) };
+    let write = Write::rows(vec![rows::post(None, SystemTime::now().into(), message)]);
+    let verdicts = store.commit(Epoch::VISITOR, vec![write]).await.map_err(Error::OutcomeUnknown)?;
+    Ok(verdicts.into_iter().collect::<Result<(), _>>()?)
 }
 
 async fn check_failing(store: &dyn Reader, address: &Address, number: u64) -> Result<(), Error> {

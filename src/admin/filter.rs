@@ -1,13 +1,14 @@
 //! Choosing what to list, and walking the heads that are chosen.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use redrive_core::query::id_range;
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::Scan;
 use redrive_core::store::{Head, Key, KeyRange, Marks, Order, Reader};
-use redrive_saga::Summary;
+use redrive_saga::{Search, Summary, has_term};
 
 use super::Admin;
 use crate::{Address, Error, Family, Kind, Status, Timestamp};
@@ -27,6 +28,8 @@ pub struct Filter {
     started_before: Option<Timestamp>,
     started_after: Option<Timestamp>,
     updated_before: Option<Timestamp>,
+    terms: Vec<(String, String)>,
+    newest_first: bool,
 }
 
 impl Filter {
@@ -71,6 +74,63 @@ impl Filter {
         Self { updated_before: Some(instant.into()), ..self }
     }
 
+    /// Only runs that have `term` in their type's [index](crate::SagaOptions::index) of this name. Called
+    /// again, it narrows further. A listing fails while a new index is still being built.
+    pub fn having(mut self, index: impl Into<String>, term: impl ToString) -> Self {
+        self.terms.push((index.into(), term.to_string()));
+        self
+    }
+
+    /// Lists runs and entities by when they began, the latest first. Each page then reads the head of
+    /// everything that passes the filter, so narrow that where there are many.
+    pub fn newest_first(self) -> Self {
+        Self { newest_first: true, ..self }
+    }
+
+    pub(super) fn by_address(self) -> Self {
+        Self { newest_first: false, ..self }
+    }
+
+    /// Whether `owner` has every term that is asked for.
+    pub(super) async fn admits_terms(&self, store: &dyn Reader, owner: &Address) -> Result<bool, Error> {
+        for (index, term) in &self.terms {
+            if owner.kind().family() != Family::Saga || !has_term(store, owner, index, term).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The types that have every index that is asked for. It fails if none has, or if one is not built.
+    pub(super) async fn indexed_kinds(&self, store: &dyn Reader) -> Result<Vec<Kind>, Error> {
+        let mut kinds =
+            if self.terms.is_empty() { Vec::new() } else { redrive_saga::saga_kinds(store).await? };
+        kinds.retain(|kind| self.admits_kind(kind));
+        for (index, term) in &self.terms {
+            let mut having = Vec::new();
+            for kind in kinds {
+                if Search::new(store, &kind, index, term, "", None).await?.is_some() {
+                    having.push(kind);
+                }
+            }
+            if having.is_empty() {
+                let types =
+                    self.type_name.as_ref().map_or("every saga".to_owned(), |name| format!("type {name:?}"));
+                return Err(Search::no_index(index, types));
+            }
+            kinds = having;
+        }
+        Ok(kinds)
+    }
+
+    fn admits_head(&self, address: &Address, head: &Head) -> bool {
+        let status = self.status.filter(|_| address.kind().family() == Family::Saga);
+        self.admits_age(head.created, head.updated)
+            && status.is_none_or(|wanted| Summary::is_listed(head, wanted))
+            && self.admits_health(head.marks.contains(Marks::ATTENTION))
+            && !head.marks.contains(Marks::DELETED)
+    }
+
     fn admits_kind(&self, kind: &Kind) -> bool {
         self.family.is_none_or(|family| family == kind.family())
             && self.type_name.as_ref().is_none_or(|name| name == kind.name())
@@ -104,6 +164,31 @@ impl Filter {
         after: Option<&Address>,
         mut visit: impl FnMut(Address, Head) -> Result<ControlFlow<()>, Error>,
     ) -> Result<(), Error> {
+        if let Some((index, term)) = self.terms.first() {
+            for kind in
+                self.indexed_kinds(store).await?.iter().filter(|kind| families.contains(&kind.family()))
+            {
+                let after_id = match after {
+                    Some(after) if after.kind() > kind => continue,
+                    _ => after.filter(|after| after.kind() == kind).map(Address::id),
+                };
+                let Some(mut search) =
+                    Search::new(store, kind, index, term, &self.id_prefix, after_id).await?
+                else {
+                    continue;
+                };
+                while let Some(address) = search.next().await? {
+                    if let Some(head) = store.head(&address).await?
+                        && self.admits_head(&address, &head)
+                        && (self.terms.len() == 1 || self.admits_terms(store, &address).await?)
+                        && visit(address, head)?.is_break()
+                    {
+                        return Ok(());
+                    }
+                }
+            }
+            return Ok(());
+        }
         for kind in stream_kinds(store, families).await?.iter().filter(|kind| self.admits_kind(kind)) {
             let status = self.status.filter(|_| kind.family() == Family::Saga);
             let mark = if self.attention { Some(Marks::ATTENTION) } else { status.and_then(Summary::mark) };
@@ -113,16 +198,40 @@ impl Filter {
             }
             let mut heads = Scan::heads(store, range, mark);
             while let Some((address, head)) = heads.next().await? {
-                if self.admits_age(head.created, head.updated)
-                    && status.is_none_or(|wanted| Summary::is_listed(&head, wanted))
-                    && !head.marks.contains(Marks::DELETED)
-                    && visit(address, head)?.is_break()
-                {
+                if self.admits_head(&address, &head) && visit(address, head)?.is_break() {
                     return Ok(());
                 }
             }
         }
         Ok(())
+    }
+
+    /// The `limit` newest heads that pass, of those that are listed after the one at `after`.
+    async fn newest(
+        &self,
+        store: &dyn Reader,
+        families: &[Family],
+        after: Option<&Address>,
+        limit: usize,
+    ) -> Result<impl Iterator<Item = (Address, Head)>, Error> {
+        let mut bound = None;
+        if let Some(after) = after {
+            let head = store.head(after).await?.ok_or_else(|| Error::not_found(after))?;
+            bound = Some((Reverse(head.created), after.clone()));
+        }
+        let mut newest = BTreeMap::new();
+        let keep = |address, head: Head| {
+            let rank = (Reverse(head.created), address);
+            if bound.as_ref().is_none_or(|bound| rank > *bound) {
+                newest.insert(rank, head);
+            }
+            if newest.len() > limit {
+                newest.pop_last();
+            }
+            Ok(ControlFlow::Continue(()))
+        };
+        self.walk(store, families, None, keep).await?;
+        Ok(newest.into_iter().map(|((_, address), head)| (address, head)))
     }
 
     /// One page of the heads of `families` that pass, each turned into a `T`.
@@ -134,6 +243,10 @@ impl Filter {
         limit: usize,
         convert: impl Fn(Address, Head) -> Result<T, Error>,
     ) -> Result<Vec<T>, Error> {
+        if self.newest_first {
+            let newest = self.newest(store, families, after, limit).await?;
+            return newest.map(|(address, head)| convert(address, head)).collect();
+        }
         let mut items = Vec::new();
         if limit > 0 {
             self.walk(store, families, after, |address, head| {

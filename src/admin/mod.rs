@@ -13,6 +13,7 @@ mod entities;
 mod filter;
 mod keys;
 mod messages;
+mod repairs;
 mod runs;
 #[cfg_attr(unix, path = "socket/mod.rs")]
 #[cfg_attr(not(unix), path = "socket/absent.rs")]
@@ -29,7 +30,8 @@ use redrive_core::host::Link;
 pub use redrive_core::message::{Action, ThrottleLimits};
 use redrive_core::store::{FileStore, Reader, Store};
 pub use redrive_saga::{
-    HistoryEntry, KeyInfo, NodeRole, NodeState, PlanNode, RunDetail, ThrottleHolder, ThrottleInfo,
+    HistoryEntry, KeyInfo, NodeRole, NodeState, Place, PlanNode, Repair, RepairStatus, Repaired, RunDetail,
+    ThrottleHolder, ThrottleInfo,
 };
 
 pub use self::actions::ActionRecord;

@@ -14,7 +14,7 @@ use redrive_core::wire;
 use redrive_saga::Summary;
 use serde::de::IgnoredAny;
 
-use super::{Admin, PendingMessage};
+use super::{Admin, PendingMessage, RunDetail};
 use crate::{Address, Codec, Error, Family, Heartbeat, Offset, Payload, Progress, StoreError, TimerInfo};
 
 /// Past this, more findings tell an operator nothing new.
@@ -154,7 +154,12 @@ impl Verifier<'_> {
         match address.kind().family() {
             Family::Saga => {
                 let listed = Summary::of(head)?.status;
-                let replayed = redrive_saga::inspect(self.store, address).await?.status;
+                let RunDetail { status: replayed, terms, .. } =
+                    redrive_saga::inspect(self.store, address).await?;
+                for (index, term) in terms {
+                    let is_listed = redrive_saga::has_term(self.store, address, &index, &term).await?;
+                    require(is_listed, || format!("the index {index:?} does not list it"))?;
+                }
                 require(listed == replayed, || {
                     format!("it is listed as {listed}, and its history says {replayed}")
                 })?;
@@ -255,6 +260,10 @@ impl Verifier<'_> {
             redrive_saga::verify_throttle_row(self.store, row).await?;
         } else if is(Space::Heartbeat) {
             check_payload(&Heartbeat::decode(&row.value)?.value, "a heartbeat")?;
+        } else if is(Space::Index) {
+            redrive_saga::verify_index_row(self.store, row).await?;
+        } else if is(Space::Rollout) {
+            redrive_saga::verify_rollout_row(row)?;
         } else if is(Space::Audit) {
             wire::decode::<Audited>(&row.value, "the record of an action")?;
         } else if row.key == *marker_key() {

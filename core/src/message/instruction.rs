@@ -68,6 +68,9 @@ pub enum Action {
     },
     /// End a run's overdue attempts, or if none is, all that it has in flight. Their outcome is unknown.
     Interrupt,
+    /// What `Admin::repair` sends: the repair in words, and in bytes that only a run understands.
+    #[doc(hidden)]
+    Repair(String, #[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 impl fmt::Display for Action {
@@ -90,6 +93,7 @@ impl fmt::Display for Action {
             Self::ClearOverride => f.write_str("clear override"),
             Self::KeyedSignal { name, key, .. } => write!(f, "signal {name:?} with key {key:?}"),
             Self::Interrupt => f.write_str("interrupt"),
+            Self::Repair(words, _) => f.write_str(words),
         }
     }
 }

@@ -105,6 +105,12 @@ impl Decider<'_> {
             (Control::EndPauses, ..) => self.end_pauses(),
             (Control::ReportAgain, ..) => self.report(None),
             (Control::Forget, ..) => self.forget(),
+            (Control::GiveWay(uid), Mode::Compensated(..), _)
+                if self.parentage().is_some_and(|own| own.uid == uid) =>
+            {
+                self.forget();
+            }
+            (Control::GiveWay(_), ..) => {}
             (Control::Claimed { claim, key, value }, ..) => self.claimed(claim, &key, value),
             (Control::Trouble { token, trouble }, ..) => {
                 if let Some(id) = self.caller(&token) {
@@ -222,6 +228,7 @@ impl Decider<'_> {
 
     pub(crate) fn forget(&mut self) {
         self.forget_children();
+        self.delete_terms();
         self.decided.forget = true;
     }
 }

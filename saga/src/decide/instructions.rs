@@ -10,7 +10,7 @@ use crate::stored::journal::{Entry, ThreadId};
 use crate::{Status, Trigger};
 
 impl Decider<'_> {
-    fn check_root(&self, verb: &str) -> Result<(), Error> {
+    pub(super) fn check_root(&self, verb: &str) -> Result<(), Error> {
         match self.machine.identity.parent() {
             Some(parent) => self.refuse(format!("it is a child; {verb} its parent, {}", parent.address)),
             None => Ok(()),
@@ -21,7 +21,7 @@ impl Decider<'_> {
         self.check_root("cancel")?;
         match self.machine.mode {
             Mode::Completed(_) => Err(Error::finished(self.address)),
-            Mode::Forward if self.machine.sealed => {
+            _ if self.machine.sealed => {
                 self.refuse("it has passed its point of no return, so it can only go forward")
             }
             _ => Ok(()),
@@ -32,6 +32,8 @@ impl Decider<'_> {
         self.check_cancel()?;
         if self.machine.mode == Mode::Forward {
             self.record(Entry::CompensationBegun(Trigger::Cancelled));
+        } else if self.machine.rewind.is_some() {
+            self.record(Entry::RewindDropped);
         }
         Ok(())
     }
@@ -79,8 +81,8 @@ impl Decider<'_> {
                 self.record(ordered);
                 self.change_pause(Entry::Paused(false));
             }
-            Action::Retry => self.mend(&instruction, ordered, Entry::Retried)?,
-            Action::Skip => self.mend(&instruction, ordered, Entry::Skipped)?,
+            Action::Retry => self.mend(&self.to_mend()?, &instruction, ordered, Entry::Retried),
+            Action::Skip => self.mend(&self.to_mend()?, &instruction, ordered, Entry::Skipped),
             other => return self.refuse(format!("`{other}` is not an action on a run")),
         }
         Ok(())
@@ -102,14 +104,8 @@ impl Decider<'_> {
         self.refuse(format!("it is {status}; only a finished run can be forgotten, so {remedy}"))
     }
 
-    /// Retries or skips what is stuck, or else what waits to try again. Stuck children get the
-    /// instruction too.
-    fn mend(
-        &mut self,
-        instruction: &Instruction,
-        ordered: Entry,
-        mended: fn(ThreadId) -> Entry,
-    ) -> Result<(), Error> {
+    /// The threads that are stuck, or have a child that is, and those that wait to try again.
+    pub(super) fn mendable(&self) -> Result<(Vec<ThreadId>, Vec<ThreadId>), Error> {
         let machine = &*self.machine;
         if let Some(reason) = &machine.blocked {
             return self.refuse(format!("it is blocked, which only another build can mend: {reason}"));
@@ -118,26 +114,47 @@ impl Decider<'_> {
         let threads_that = |wanted: &dyn Fn(&Thread) -> bool| {
             Vec::from_iter(machine.threads.iter().filter(|(_, thread)| wanted(thread)).map(|(id, _)| *id))
         };
-        let children = machine.troubled_children(self.address);
-        let mut threads = threads_that(&|thread| thread.stuck.is_some());
-        if threads.is_empty() && children.is_empty() {
-            threads =
-                threads_that(&|thread| waits_to_retry(thread) && machine.course(thread) != Course::Draining);
-        }
-        if threads.is_empty() && children.is_empty() {
+        let stuck = threads_that(&|thread| thread.stuck.is_some() || has_troubled_child(thread));
+        let retrying =
+            threads_that(&|thread| waits_to_retry(thread) && machine.course(thread) != Course::Draining);
+        if stuck.is_empty() && retrying.is_empty() {
             let status = machine.status();
             return self.refuse(format!("it is {status}, with no step that is stuck or waits to be retried"));
         }
-        for (id, child) in children {
-            self.decided.messages.push(EncodedMessage::new(child, Body::Instruction(instruction.clone())));
-            self.drop_trouble(id);
-        }
-        self.record(ordered);
-        for thread in threads {
-            self.record(mended(thread));
-        }
-        Ok(())
+        Ok((stuck, retrying))
     }
+
+    /// What is stuck, or else what waits to try again.
+    pub(super) fn to_mend(&self) -> Result<Vec<ThreadId>, Error> {
+        self.mendable().map(|(stuck, retrying)| if stuck.is_empty() { retrying } else { stuck })
+    }
+
+    /// Retries or skips at each of `threads`. A child that is stuck gets the instruction instead.
+    pub(super) fn mend(
+        &mut self,
+        threads: &[ThreadId],
+        instruction: &Instruction,
+        ordered: Entry,
+        mended: impl Fn(ThreadId) -> Entry,
+    ) {
+        self.record(ordered);
+        for id in threads.iter().copied() {
+            let thread = self.thread(id);
+            match self.machine.child_of(self.address, thread).filter(|_| has_troubled_child(thread)) {
+                Some(child) => {
+                    self.decided
+                        .messages
+                        .push(EncodedMessage::new(child, Body::Instruction(instruction.clone())));
+                    self.drop_trouble(id);
+                }
+                None => self.record(mended(id)),
+            }
+        }
+    }
+}
+
+pub(super) fn has_troubled_child(thread: &Thread) -> bool {
+    thread.work.as_ref().is_some_and(|work| work.child_trouble.is_some())
 }
 
 fn waits_to_retry(thread: &Thread) -> bool {

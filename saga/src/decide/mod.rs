@@ -5,9 +5,11 @@ mod admission;
 mod advance;
 mod claims;
 mod family;
+mod indexing;
 mod instructions;
 mod long_steps;
 mod pause;
+mod repair;
 mod requests;
 mod results;
 mod signals;
@@ -23,13 +25,14 @@ use redrive_core::{Address, Error, Limits, Timestamp, panic};
 pub(crate) use self::admission::Permits;
 pub(crate) use self::advance::Halt;
 pub(crate) use self::pause::check_unpaused;
+pub(crate) use self::repair::changes_between;
 use crate::machine::{Machine, Stamp, Thread};
 use crate::plan::code::{Attempt, Library, Patience};
 use crate::plan::tether::Tether;
 use crate::stored::journal::{Entry, ThreadId};
 use crate::stored::outcome::clipped;
 use crate::stored::shape::{NodeId, Shape};
-use crate::{Failure, FailureKind};
+use crate::{Definition, Failure, FailureKind};
 
 /// An attempt whose start has been recorded.
 pub(crate) struct Launch {
@@ -49,7 +52,7 @@ pub(crate) struct Decided {
     data_bytes: usize,
     pub(crate) messages: Vec<EncodedMessage>,
     pub(crate) launches: Vec<Launch>,
-    /// Changes to its heartbeats, and to its rows among the throttles'.
+    /// Changes to its heartbeats and terms, and to its rows among the throttles'.
     pub(crate) rows: Vec<RowChange>,
     /// The threads that have asked, in the last round of advancing, to stay in their queues.
     still_queued: BTreeSet<ThreadId>,
@@ -65,10 +68,10 @@ pub(crate) struct Decided {
 pub(crate) struct Decider<'a> {
     pub(crate) machine: &'a mut Machine,
     pub(crate) address: &'a Address,
-    /// The shape that the run would take at a `restart_if`, if that is known.
-    pub(crate) next_shape: Option<&'a Shape>,
+    /// The shape that the run would take at a `restart_if` or a migration, and its number, if that is known.
+    pub(crate) next_shape: Option<(u32, &'a Arc<Shape>)>,
     /// The code of its type, unless that is not at hand.
-    pub(crate) library: Option<&'a Library>,
+    pub(crate) definition: Option<&'a Definition>,
     pub(crate) stamp: Stamp,
     /// When the input was sent.
     pub(crate) sent: Timestamp,
@@ -80,7 +83,11 @@ pub(crate) struct Decider<'a> {
 /// Why this build cannot take the run further.
 pub(crate) struct Blocked(pub(crate) String);
 
-impl Decider<'_> {
+impl<'a> Decider<'a> {
+    fn library(&self) -> Option<&'a Library> {
+        self.definition.map(|definition| &definition.plan.library)
+    }
+
     fn now(&self) -> Timestamp {
         self.stamp.time
     }

@@ -15,7 +15,7 @@ impl Decider<'_> {
             return self.refuse(format!("it is blocked, which only another build can mend: {reason}"));
         }
         check_unpaused(machine, self.address)?;
-        let Some(respond) = self.library.and_then(|library| library.requests.get(name)) else {
+        let Some(respond) = self.library().and_then(|library| library.requests.get(name)) else {
             return self.refuse(format!("its plan takes no request {name:?}; add `on_request` for it"));
         };
         if let Some(unfolded) = machine.next_to_fold() {

@@ -68,13 +68,17 @@ impl Decider<'_> {
                 .zip(work.first_started)
                 .is_some_and(|(deadline, first)| retry_at >= first + deadline);
         let left_to_operator = unknown && code.at_most_once && work.undo.is_none();
+        let is_left_to_plan = code.or_else.is_some() || thread.branch.is_some();
+        let stops = code.stuck_when_exhausted
+            || !is_left_to_plan && self.definition.is_some_and(|definition| definition.stuck_when_exhausted);
         let (attempts, last_error) = (work.attempts, error.clone().or_else(|| work.error.clone()));
         self.record(Entry::AttemptFailed { thread: id, error, unknown, counted, retry_at: Some(retry_at) });
         if (spent || late) && !left_to_operator && !draining {
             let last_error = last_error.unwrap_or_else(|| "it kept asking to be retried later".to_owned());
             let limit = if spent { "out of attempts" } else { "out of time" };
             let message = format!("{last_error} ({limit} after attempt {attempts})");
-            self.give_up(id, self.failure(id, FailureKind::OutOfAttempts, message, false));
+            let failure = self.failure(id, FailureKind::OutOfAttempts, message, false);
+            if stops { self.record(Entry::Stuck { thread: id, failure }) } else { self.give_up(id, failure) }
         }
     }
 

@@ -76,7 +76,7 @@ impl Decider<'_> {
         let takes_it = |node: &Node| {
             node.signal() == Some(signal)
                 && self
-                    .library
+                    .library()
                     .is_none_or(|library| library.keyed_signal(&node.name).is_some() == key.is_some())
         };
         let folds_it =
@@ -85,7 +85,7 @@ impl Decider<'_> {
             return Ok(());
         }
         let is_in = |shape: &Shape| folds_it(shape) || shape.nodes.iter().any(takes_it);
-        let is_known = is_in(&machine.shape) || self.next_shape.is_some_and(is_in);
+        let is_known = is_in(&machine.shape) || self.next_shape.is_some_and(|(_, next)| is_in(next));
         if is_known && machine.may_reach(|node| node.role == NodeRole::RestartIf) {
             return Ok(());
         }

@@ -1,5 +1,7 @@
 //! Whether a build has the code for a stored run, and can decode all that the run may yet read.
 
+use std::sync::Arc;
+
 use redrive_core::message::EncodedMessage;
 use redrive_core::store::Reader;
 use redrive_core::{Address, Error, Payload, panic};
@@ -7,7 +9,7 @@ use redrive_core::{Address, Error, Payload, panic};
 use crate::Definition;
 use crate::NodeRole;
 use crate::inspect::{load_machine, replay_whole};
-use crate::machine::{Machine, Mode, Phase};
+use crate::machine::{Machine, Mode, Obstacle, Phase};
 use crate::plan::code::{Binding, Check, Code};
 use crate::stored::journal::Received;
 use crate::stored::shape::NodeId;
@@ -21,11 +23,12 @@ pub async fn check_fit(
     check_message: &(dyn Fn(&EncodedMessage) -> Result<(), Error> + Sync),
 ) -> Result<Option<String>, Error> {
     let machine = replay_whole(store, address).await?.1.journal.machine;
-    let machine = machine.ok_or_else(|| Error::not_found(address))?;
+    let mut machine = machine.ok_or_else(|| Error::not_found(address))?;
     let needs_code = machine.finished_at().is_none() || can_be_recalled(store, &machine).await?;
     let Some(definition) = definition else {
         return Ok(needs_code.then(|| Error::not_registered(address.kind()).to_string()));
     };
+    let obstacle = anticipate_migration(&mut machine, definition)?;
     let fit = || {
         decodes("its input", Some(&definition.check_input), [&machine.identity.input])?;
         decodes("its data", Some(&definition.check_data), [machine.root_data()])?;
@@ -33,6 +36,12 @@ pub async fn check_fit(
             return Ok(());
         }
         check_nodes(&machine, &definition.plan.library.bind(&machine.shape)?)?;
+        let lacks = |name: &&String| machine.mode == Mode::Forward && machine.shape.find(name).is_none();
+        if let Some((required, obstacle)) =
+            definition.plan.library.required.iter().find(lacks).zip(obstacle.as_ref())
+        {
+            return Err(format!("it would miss the required node {required:?}, since {obstacle}"));
+        }
         let unread = machine.unread.in_order().map(|(_, received)| received);
         let claimed = machine.threads.values().filter_map(|thread| machine.claimed_value(thread));
         for Received { signal, value, .. } in unread.chain(claimed).filter(|_| machine.mode == Mode::Forward)
@@ -46,6 +55,23 @@ pub async fn check_fit(
             .map_err(|error| format!("the message that it sends at its end: {error}"))
     };
     Ok(panic::catch(fit).unwrap_or_else(|message| Err(format!("decoding it panicked: {message}"))).err())
+}
+
+/// Migrates the run if it would do so by itself at once. Returns why it never would, if so.
+fn anticipate_migration(machine: &mut Machine, definition: &Definition) -> Result<Option<String>, Error> {
+    let (new, required) = (&definition.plan.shape, &definition.plan.library.required);
+    if *machine.shape == *new || machine.finished_at().is_some() {
+        return Ok(None);
+    }
+    if !definition.migrates {
+        return Ok(Some("it follows an older plan; migrate it, or use `migrate_at_deploy`".to_owned()));
+    }
+    match machine.plan_migration(new, |name| required.iter().any(|required| required == name)) {
+        Ok(migration) => machine.apply_migration(0, Arc::new(new.clone()), &migration.required)?,
+        Err(Obstacle::ForGood(reason)) => return Ok(Some(reason)),
+        Err(Obstacle::ForNow(_) | Obstacle::NeedsPast) => {}
+    }
+    Ok(None)
 }
 
 /// Whether it is a completed child under a run that may yet be undone.

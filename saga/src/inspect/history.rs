@@ -7,12 +7,13 @@ use redrive_core::snapshot::SnapshotSelection;
 use redrive_core::store::Event;
 use redrive_core::{Error, Timestamp};
 
+use crate::decide::changes_between;
 use crate::inspect::MOST_LISTED;
 use crate::machine::{Branch, Journal, Machine, Phase, Stamp};
 use crate::stored::journal::{self, ClaimState, Entry, Overdue};
 use crate::stored::shape::NodeId;
 use crate::stored::throttle::Standing;
-use crate::{HistoryEntry, NodeRole, NodeState, PlanNode};
+use crate::{HistoryEntry, NodeRole, NodeState, PlanNode, Trigger};
 
 /// Replays a whole journal, and takes notes as it goes.
 pub(crate) struct Historian {
@@ -101,6 +102,22 @@ fn describe(entry: &Entry, machine: &Machine) -> Option<Description> {
             says("branch failed", Some(format!("branch {}", branch()?)))
         }
         Entry::BranchUndone(_) => says("branch undone", Some(format!("branch {}", branch()?))),
+        Entry::SkippedWith { .. } => leaves(NodeState::Skipped, "skipped", Some("with an output".to_owned())),
+        Entry::Amended(data) => says("amended", Some(changes_between(machine.root_data(), data).join(", "))),
+        Entry::Rekeyed { .. } if work.is_some_and(|work| work.flight.is_none()) => says("new key", None),
+        Entry::Rewinding(rewind) => says(
+            "rewinding",
+            Some(format!("to before {:?}", machine.shape.nodes.get(rewind.node as usize)?.name)),
+        ),
+        Entry::Rewound { .. } => {
+            let changes = changes_between(machine.root_data(), &machine.rewind.as_ref()?.data);
+            says("rewound", (!changes.is_empty()).then(|| changes.join(", ")))
+        }
+        Entry::RewindDropped => says("compensating", Some(Trigger::Cancelled.to_string())),
+        Entry::Migrated { shape, .. } => {
+            says("migrated", Some(format!("from plan {} to {shape}", machine.identity.shape)))
+        }
+        Entry::Unmigratable { reason, .. } => says("cannot migrate", Some(reason.clone())),
         Entry::ChildNamed { id, .. } => says("child named", Some(id.clone())),
         Entry::Overdue { overdue: Some(Overdue::Silent(_)), .. } => {
             says("overdue", Some("it is silent".to_owned()))
@@ -207,7 +224,32 @@ impl Historian {
                 }
             }
         }
-        if begins { Ok(()) } else { Ok(self.journal.apply(entry, stamp)?) }
+        if !begins {
+            self.journal.apply(entry, stamp)?;
+        }
+        if matches!(entry, Entry::Migrated { .. }) {
+            self.carry_plan_over();
+        }
+        Ok(())
+    }
+
+    /// Keeps what is known of each node that the run's new shape has too.
+    fn carry_plan_over(&mut self) {
+        let new = self.journal.machine.as_deref().map(blank_plan).unwrap_or_default();
+        let old = std::mem::replace(&mut self.plan, new);
+        for node in
+            self.plan.iter_mut().filter(|node| !matches!(node.role, NodeRole::Otherwise | NodeRole::Branch))
+        {
+            if let Some(known) = old.iter().find(|known| (&known.name, known.role) == (&node.name, node.role))
+            {
+                *node = PlanNode {
+                    depth: node.depth,
+                    has_undo: node.has_undo,
+                    subject: node.subject.take(),
+                    ..known.clone()
+                };
+            }
+        }
     }
 }
 

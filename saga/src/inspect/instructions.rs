@@ -14,7 +14,7 @@ const MESSAGES_SEARCHED: usize = 256;
 
 /// With no engine running, orders wait in the run's inbox. An action that follows a `resume` there
 /// will find the run resumed.
-async fn anticipate_resume(
+pub(crate) async fn anticipate_resume(
     store: &dyn Reader,
     address: &Address,
     machine: &mut Machine,
@@ -49,8 +49,8 @@ pub async fn check_instruction(
         machine: &mut machine,
         address,
         // With no build to ask, the newest shape is the best guess.
-        next_shape: shapes.values().last().map(|shape| &**shape),
-        library: None,
+        next_shape: shapes.last_key_value().map(|(number, shape)| (*number, shape)),
+        definition: None,
         stamp,
         sent: stamp.time,
         limits: &Limits::widest(),

@@ -5,6 +5,7 @@ mod history;
 pub(crate) mod instructions;
 pub(crate) mod keys;
 pub(crate) mod narrator;
+pub(crate) mod search;
 pub(crate) mod throttles;
 
 use std::sync::Arc;
@@ -14,9 +15,10 @@ use redrive_core::store::{Head, Reader};
 use redrive_core::{Address, Error, Payload, Timestamp};
 
 use crate::inspect::history::Historian;
-use crate::machine::{Journal, Machine, Phase, Thread};
+use crate::machine::{Journal, Machine, Phase};
+use crate::stored::journal::ThreadId;
 use crate::stored::shape::StoredShape;
-use crate::{Heartbeat, NodeRole, Status, Trigger};
+use crate::{Heartbeat, NodeRole, NodeState, Place, Status, Trigger};
 
 /// How many children, and how many entries of history, a [`RunDetail`] holds at most.
 pub(crate) const MOST_LISTED: usize = 1000;
@@ -59,6 +61,10 @@ pub struct RunDetail {
     pub waiting_for: Vec<Address>,
     /// The latest heartbeat of each step that has sent one and is not over.
     pub heartbeats: Vec<Heartbeat>,
+    /// Where it stands: one place, or one for each branch and item in progress.
+    pub places: Vec<Place>,
+    /// Its terms in the indexes of its type, each after its index's name.
+    pub terms: Vec<(String, String)>,
     /// The nodes of the plan that it follows, each before those inside it.
     pub plan: Vec<PlanNode>,
     /// The last 1,000 things that happened, oldest first.
@@ -97,50 +103,6 @@ pub struct PlanNode {
     pub progress: Option<(u32, u32)>,
 }
 
-/// What has become of a node, from the least pressing to the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum NodeState {
-    /// The run has not been here.
-    Unvisited,
-    /// It succeeded.
-    Done,
-    /// An operator skipped it, or its undo.
-    Skipped,
-    /// It has been undone.
-    Undone,
-    /// It failed.
-    Failed,
-    /// The run waits here, or inside it.
-    Waiting,
-    /// It is running, or is about to.
-    Running,
-    /// Its undo is running, or is about to.
-    Undoing,
-    /// It, or its undo, waits to be tried again.
-    Retrying,
-    /// It needs an operator.
-    Stuck,
-}
-
-impl NodeState {
-    /// The state in lower case.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Unvisited => "unvisited",
-            Self::Done => "done",
-            Self::Skipped => "skipped",
-            Self::Undone => "undone",
-            Self::Failed => "failed",
-            Self::Waiting => "waiting",
-            Self::Running => "running",
-            Self::Undoing => "undoing",
-            Self::Retrying => "retrying",
-            Self::Stuck => "stuck",
-        }
-    }
-}
-
 /// One thing that happened to a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -157,34 +119,17 @@ pub struct HistoryEntry {
     pub detail: Option<String>,
 }
 
-/// Shows on `node` that `thread` stands there.
-fn place(thread: &Thread, is_queued: bool, node: &mut PlanNode) {
-    let (state, until) = match (&thread.phase, &thread.work) {
-        (Phase::Idle, _) => return,
-        (_, work)
-            if thread.stuck.is_some() || work.as_ref().is_some_and(|work| work.child_trouble.is_some()) =>
-        {
-            (NodeState::Stuck, None)
-        }
-        (Phase::Failed(_), _) => (NodeState::Failed, None),
-        _ if is_queued => (NodeState::Waiting, None),
-        (Phase::Waiting(until), _) => (NodeState::Waiting, *until),
-        (Phase::Forked(fork), _) => {
-            node.progress = Some((fork.begun.saturating_sub(fork.open), fork.total));
-            (NodeState::Waiting, None)
-        }
-        (_, Some(work)) if work.not_before.is_some() && work.attempts > 0 => {
-            (NodeState::Retrying, work.not_before)
-        }
-        (_, Some(work)) if work.undo.is_some() => (NodeState::Undoing, work.not_before),
-        (_, Some(_)) if node.role != NodeRole::Step => (NodeState::Waiting, None),
-        _ => (NodeState::Running, None),
-    };
+/// Shows on `node` that the thread stands there.
+fn show(machine: &Machine, id: ThreadId, node: &mut PlanNode) {
+    let Some((state, until)) = machine.state_of(id) else { return };
+    if let Phase::Forked(fork) = &machine.threads[&id].phase {
+        node.progress = Some((fork.begun.saturating_sub(fork.open), fork.total));
+    }
     node.state = node.state.max(state);
     node.until = node.until.into_iter().chain(until).min();
 }
 
-async fn empty_journal(store: &dyn Reader, address: &Address) -> Result<Journal, Error> {
+pub(crate) async fn empty_journal(store: &dyn Reader, address: &Address) -> Result<Journal, Error> {
     let shapes = StoredShape::load(store, Some(address.kind().name())).await?.into_values().flatten();
     Ok(Journal::new(Arc::new(shapes.map(|(number, stored)| (number, stored.shape)).collect())))
 }
@@ -202,8 +147,7 @@ pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail,
     let (head, Historian { journal, mut plan, history, dropped }) = replay_whole(store, address).await?;
     let machine = journal.machine.ok_or_else(|| Error::not_found(address))?;
     for (id, thread) in &machine.threads {
-        let is_queued = machine.awaits_admission() || machine.queued(*id).is_some();
-        place(thread, is_queued, &mut plan[thread.at as usize]);
+        show(&machine, *id, &mut plan[thread.at as usize]);
     }
     let (summary, identity) = (machine.summary(), &machine.identity);
     Ok(RunDetail {
@@ -224,6 +168,8 @@ pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail,
         unread_signals: machine.unread.counts(),
         waiting_for: machine.waiting_for(),
         heartbeats: Heartbeat::load_all(store, address).await?,
+        places: machine.places(address).into_iter().map(|(_, place)| place).collect(),
+        terms: machine.indexed.terms.iter().cloned().collect(),
         plan,
         history: history.into(),
         earlier_history: dropped,
@@ -237,6 +183,6 @@ async fn load_journal(store: &dyn Reader, address: &Address) -> Result<Journal, 
     Ok(journal)
 }
 
-async fn load_machine(store: &dyn Reader, address: &Address) -> Result<Box<Machine>, Error> {
+pub(crate) async fn load_machine(store: &dyn Reader, address: &Address) -> Result<Box<Machine>, Error> {
     load_journal(store, address).await?.machine.ok_or_else(|| Error::not_found(address))
 }

@@ -3,7 +3,8 @@
 use redrive_core::store::StoreError;
 use redrive_core::{Payload, Timestamp};
 
-use super::{Course, Done, Fork, Machine, Mode, Phase, ROOT, Stamp, Thread, Undo, Work};
+use super::past::Unwound;
+use super::{Course, Done, Fork, How, Machine, Mode, Phase, ROOT, Stamp, Thread, Undo, Work};
 use crate::stored::journal::{Entry, NewData, ThreadId};
 use crate::stored::shape::NodeId;
 use crate::{Failure, NodeRole, Trigger};
@@ -14,6 +15,8 @@ impl Thread {
         Some(Done {
             node: self.at,
             instance: work.instance,
+            coordinates: self.path.coordinates(),
+            number: 0,
             scope: self.scope,
             child: work.child,
             output,
@@ -32,6 +35,17 @@ impl Thread {
 }
 
 impl Work {
+    fn rekey(&mut self) {
+        // No turn of a loop, and no item, has a number as high.
+        self.instance = self.instance.then(u128::MAX);
+    }
+
+    fn rekey_if_due(&mut self) {
+        if std::mem::take(&mut self.rekey_if_clear) && !self.unknown {
+            self.rekey();
+        }
+    }
+
     /// Notes that nothing is in flight any more.
     fn land(&mut self, unknown: bool) {
         self.flight = None;
@@ -59,7 +73,8 @@ impl Machine {
             return None;
         }
         match entry {
-            Entry::Started { .. } => return None,
+            // These need a shape, which the journal has.
+            Entry::Started { .. } | Entry::Migrated { .. } => return None,
             Entry::AttemptStarted(id) => self.start_attempt(*id, stamp)?,
             Entry::Confirmed { thread, output } => self.confirm(*thread, output)?,
             Entry::AttemptFailed { thread, error, unknown, counted, retry_at } => {
@@ -68,6 +83,7 @@ impl Machine {
                 work.outages = work.outages.saturating_add(u32::from(*unknown && !*counted));
                 work.crashes = 0;
                 work.error = error.clone().or(work.error.take());
+                work.rekey_if_due();
             }
             Entry::Interrupted { thread, crash, retry_at } => {
                 let work = self.end_attempt(*thread, true, *retry_at)?;
@@ -92,7 +108,12 @@ impl Machine {
                 self.set_data(ROOT, data)?;
             }
             Entry::Forked { thread, items, concurrency } => self.fork(*thread, items, *concurrency)?,
-            Entry::Sealed => self.sealed = true,
+            Entry::Sealed => {
+                self.sealed = true;
+                if let Some(past) = &mut self.past {
+                    past.sealed_below = past.next_number;
+                }
+            }
             Entry::CompensationBegun(trigger) => self.begin_compensation(trigger.clone()),
             Entry::Unwinding => self.unwind()?,
             Entry::UndoBegun { thread, not_before } => self.begin_undo(*thread, *not_before)?,
@@ -151,6 +172,16 @@ impl Machine {
             Entry::Beating { thread, is_beating: false } => drop(self.beating.remove(thread)?),
             Entry::Overdue { thread, overdue } => self.work(*thread)?.overdue = *overdue,
             Entry::InterruptOrdered(id) => self.work(*id)?.interrupt_ordered = true,
+            Entry::SkippedWith { thread, output } => self.succeed(*thread, &Some(output.clone()))?,
+            Entry::Amended(data) => self.set_data(ROOT, &Some(data.clone()))?,
+            Entry::Rekeyed { thread, is_forced } => self.rekey(*thread, *is_forced)?,
+            Entry::Rewinding(rewind) => self.begin_rewind(rewind)?,
+            Entry::Rewound { deadline } => self.end_rewind(*deadline)?,
+            Entry::RewindDropped => self.drop_rewind()?,
+            Entry::Unmigratable { shape, reason, lacks_required } => {
+                self.unmigratable = Some((*shape, lacks_required.then(|| reason.clone())));
+            }
+            Entry::Indexed(indexed) => self.indexed = indexed.clone(),
         }
         Some(())
     }
@@ -161,11 +192,11 @@ impl Machine {
 
     fn remember(&mut self, branch: Option<ThreadId>, done: Option<Done>) {
         if let Some(past) = self.past_mut(branch) {
-            past.done.extend(done);
+            past.extend(done);
         }
     }
 
-    fn leave_not_undone(&mut self, step: String) {
+    pub(super) fn leave_not_undone(&mut self, step: String) {
         if !self.not_undone.contains(&step) {
             self.not_undone.push(step);
         }
@@ -203,7 +234,13 @@ impl Machine {
         if self.end_attempt(id, false, None)?.undo.is_some() {
             return self.end_undo(id);
         }
+        self.succeed(id, output)
+    }
+
+    fn succeed(&mut self, id: ThreadId, output: &Option<Payload>) -> Option<()> {
         let thread = self.threads.get_mut(&id)?;
+        thread.work.as_ref().filter(|work| work.undo.is_none() && work.flight.is_none())?;
+        thread.stuck = None;
         let done = thread.done(output.as_ref().map(Payload::without_copy), false);
         thread.phase = Phase::Returned(output.clone());
         thread.work = None;
@@ -212,10 +249,28 @@ impl Machine {
         Some(())
     }
 
+    fn rekey(&mut self, id: ThreadId, is_forced: bool) -> Option<()> {
+        let thread = self.threads.get_mut(&id)?;
+        // What may have happened under the old key is still to be undone, if it comes to that.
+        let (branch, left_behind) = (thread.branch, thread.abandoned());
+        let work = thread.work.as_mut()?;
+        if work.flight.is_some() {
+            work.rekey_if_clear = true;
+            return (!is_forced).then_some(());
+        }
+        work.rekey();
+        (work.unknown, work.seen) = (false, None);
+        if work.undo.is_none() {
+            self.remember(branch, left_behind);
+        }
+        Some(())
+    }
+
     fn give_up(&mut self, id: ThreadId, failure: &Failure) -> Option<&mut Thread> {
         let thread = self.threads.get_mut(&id)?;
         if let Some(work) = &mut thread.work {
             work.land(failure.outcome_unknown);
+            work.rekey_if_due();
             work.not_before = None;
             work.child_trouble = None;
         }
@@ -241,7 +296,7 @@ impl Machine {
         let thread = self.threads.get_mut(&id)?;
         let (at, role) = (thread.at, self.shape.node(thread.at).role);
         if role == NodeRole::Repeat {
-            thread.place.turn(at, arm.is_some());
+            thread.path.turn(at, arm.is_some());
         }
         match (arm, role) {
             (None, _) => self.pass(id),
@@ -273,7 +328,7 @@ impl Machine {
         self.fill(id)
     }
 
-    fn begin_compensation(&mut self, trigger: Trigger) {
+    pub(super) fn begin_compensation(&mut self, trigger: Trigger) {
         self.mode = Mode::Draining(trigger);
         self.unstick_draining();
     }
@@ -313,16 +368,31 @@ impl Machine {
         let abandoned = thread.abandoned();
         thread.reset(Phase::Idle);
         let past = self.past_mut(branch)?;
-        past.done.extend(abandoned);
+        past.extend(abandoned);
         for (id, thread) in others {
-            past.done.extend(thread.abandoned());
+            past.extend(thread.abandoned());
             past.items.extend(thread.data.map(|data| (id, data.without_copy())));
         }
         Some(())
     }
 
-    pub(super) fn pass_undo(&mut self, branch: Option<ThreadId>) -> Option<()> {
+    /// Takes the latest step that is not undone.
+    fn unwind_one(&mut self, branch: Option<ThreadId>, how: How) -> Option<Done> {
         let done = self.past_mut(branch)?.done.pop()?;
+        if branch.is_none() {
+            let name = self.shape.node(done.node).name.clone();
+            self.past.as_mut()?.unwound.push(Unwound {
+                number: done.number,
+                name,
+                how,
+                done: Some(done.clone()),
+            });
+        }
+        Some(done)
+    }
+
+    pub(super) fn pass_undo(&mut self, branch: Option<ThreadId>) -> Option<()> {
+        let done = self.unwind_one(branch, How::Passed)?;
         if done.unknown {
             self.leave_not_undone(self.shape.node(done.node).name.clone());
         }
@@ -333,7 +403,7 @@ impl Machine {
         let thread = self.threads.get(&id)?;
         let undo = match (self.course(thread), &thread.phase) {
             (Course::Unwinding, Phase::Idle) => {
-                Undo { of: self.past_mut(thread.branch)?.done.pop()?, then: None }
+                Undo { of: self.unwind_one(thread.branch, How::Undone)?, then: None }
             }
             (Course::Forward, Phase::Failed(failure)) => {
                 Undo { of: thread.abandoned()?, then: Some(failure.clone()) }
@@ -363,9 +433,6 @@ impl Machine {
     fn retry(&mut self, id: ThreadId) -> Option<()> {
         let thread = self.threads.get_mut(&id)?;
         let role = self.shape.node(thread.at).role;
-        if role == NodeRole::Race {
-            thread.place.reruns = thread.place.reruns.checked_add(1)?;
-        }
         thread.phase = Phase::Ready;
         thread.stuck = None;
         thread.awaited = None;
@@ -380,6 +447,8 @@ impl Machine {
                 work.first_started = None;
             }
             None if role.works() => return None,
+            // What its branches did has been undone, so the new ones need other keys.
+            None if role == NodeRole::Race => self.next_generation(),
             None => {}
         }
         Some(())
@@ -389,6 +458,9 @@ impl Machine {
         let thread = self.threads.get(&id)?;
         if thread.work.as_ref().is_none_or(|work| work.undo.is_none()) {
             return self.move_on(id, &None);
+        }
+        if id == ROOT && matches!(self.mode, Mode::Unwinding(_)) {
+            self.past.as_mut()?.unwound.last_mut()?.how = How::Skipped;
         }
         self.leave_not_undone(self.shape.node(thread.at).name.clone());
         self.end_undo(id)

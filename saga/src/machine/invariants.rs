@@ -30,6 +30,14 @@ impl Machine {
             require((branch.race as usize) < self.shape.nodes.len(), "a branch is of a node of the shape")?;
         }
 
+        let is_node =
+            |node: &u32| self.shape.nodes.get(*node as usize).is_some_and(|node| !node.role.is_arm());
+        let next = self.detour.as_ref().and_then(|detour| detour.next);
+        let mut to_come = self.required.iter().map(|required| required.node).chain(next);
+        require(to_come.all(|node| is_node(&node)), "the root is to go to nodes of the shape")?;
+        let is_undoing = matches!(self.mode, Mode::Draining(_) | Mode::Unwinding(_));
+        require(self.rewind.is_none() || is_undoing, "a run that is being rewound is being undone")?;
+
         let mut forked = BTreeMap::new();
         for (parent, _) in self.threads.values().filter_map(|thread| thread.parent) {
             *forked.entry(parent).or_insert(0) += 1;

@@ -7,9 +7,13 @@ mod children;
 mod claims;
 mod invariants;
 mod key;
-mod place;
+mod migrate;
+mod past;
+mod path;
+mod places;
 mod race;
 mod replay;
+mod rewind;
 mod standing;
 mod status;
 mod unread;
@@ -24,12 +28,17 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::claims::{AwaitedKey, Claim};
 pub(crate) use self::key::KeyState;
-use self::place::Place;
+pub(crate) use self::migrate::{Migration, Obstacle};
+pub(crate) use self::past::{Done, How, Past};
+use self::path::Path;
+pub(crate) use self::path::{Turns, turns_at};
 pub(crate) use self::race::{Branch, BranchState, Course};
 pub(crate) use self::replay::Journal;
 pub(crate) use self::unread::Unread;
+use crate::stored::index::Indexed;
 use crate::stored::instance::Instance;
 use crate::stored::journal::{Identity, Overdue, ThreadId};
+use crate::stored::repair::Rewind;
 use crate::stored::shape::{NodeId, Shape};
 use crate::stored::throttle::Standing;
 use crate::{Failure, Trigger};
@@ -78,6 +87,18 @@ pub(crate) struct Machine {
     pub(crate) reported: Option<Failure>,
     /// Each thread that waits for a throttle or holds one, and the run as a whole if it does.
     pub(crate) standings: BTreeMap<ThreadId, Standing>,
+    /// Changes whenever a node's position could stand for something that it stood for before: at a rewind,
+    /// a migration, and the rerun of a race. It is a part of each instance that is named after that.
+    pub(crate) generation: Option<Instance>,
+    /// How many nodes the root has come to. The end of the plan counts as one.
+    pub(crate) arrivals: u64,
+    /// Where it is being rewound to.
+    pub(crate) rewind: Option<Box<Rewind>>,
+    pub(crate) required: Vec<Required>,
+    pub(crate) detour: Option<Detour>,
+    /// The shape that it can never migrate to, and if it needs attention for that, why.
+    pub(crate) unmigratable: Option<(u32, Option<String>)>,
+    pub(crate) indexed: Indexed,
     /// Left out of snapshots, which would otherwise grow with every turn of a loop. A run that
     /// was restored from one replays its whole journal if it has to compensate.
     #[serde(skip)]
@@ -103,23 +124,20 @@ pub(crate) struct Pause {
     pub(crate) undoing_due: Option<Trigger>,
 }
 
-/// What compensation needs.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Past {
-    /// Every step and call that took effect or may have, in that order.
-    pub(crate) done: Vec<Done>,
-    /// The last data of items that have ended.
-    items: BTreeMap<ThreadId, Payload>,
+/// A node that lay behind the run when it migrated, and that it takes all the same.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Required {
+    pub(crate) node: NodeId,
+    /// How many nodes the root had come to when it turned aside for it.
+    pub(crate) taken_at: Option<u64>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Done {
-    pub(crate) node: NodeId,
-    instance: Instance,
-    scope: ThreadId,
-    child: u64,
-    pub(crate) output: Option<Payload>,
-    pub(crate) unknown: bool,
+/// Where the root goes on after a required node.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Detour {
+    /// With `None`, the plan is at its end.
+    next: Option<NodeId>,
+    turns: Turns,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -132,7 +150,7 @@ pub(crate) struct Thread {
     pub(crate) branch: Option<ThreadId>,
     pub(crate) data: Option<Payload>,
     pub(crate) at: NodeId,
-    place: Place,
+    pub(crate) path: Path,
     pub(crate) phase: Phase,
     /// Set at a step or a call.
     pub(crate) work: Option<Work>,
@@ -198,6 +216,8 @@ pub(crate) struct Work {
     /// Of the attempt in flight.
     pub(crate) overdue: Option<Overdue>,
     pub(crate) interrupt_ordered: bool,
+    /// The data was amended during it, so if it does nothing, the next has a new key.
+    rekey_if_clear: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -222,14 +242,13 @@ impl Machine {
         self.data_in(done.scope, branch)
     }
 
-    /// The data that the thread's node, or its undo, sees.
+    /// The thread that holds the data that this one's node, or its undo, sees.
+    pub(crate) fn scope_of(&self, thread: &Thread) -> ThreadId {
+        thread.work.as_ref().and_then(|work| work.undo.as_ref()).map_or(thread.scope, |undo| undo.of.scope)
+    }
+
     pub(crate) fn data(&self, thread: &Thread) -> Option<&Payload> {
-        let scope = thread
-            .work
-            .as_ref()
-            .and_then(|work| work.undo.as_ref())
-            .map_or(thread.scope, |undo| undo.of.scope);
-        self.data_in(scope, thread.branch)
+        self.data_in(self.scope_of(thread), thread.branch)
     }
 
     fn data_in(&self, scope: ThreadId, branch: Option<ThreadId>) -> Option<&Payload> {

@@ -158,7 +158,7 @@ impl Machine {
         self.threads.get_mut(&origin)?.data = data;
         if let Some(outer_past) = self.past_mut(outer) {
             outer_past.items.extend(past.items);
-            outer_past.done.extend(past.done.into_iter().map(|mut done| {
+            outer_past.extend(past.done.into_iter().map(|mut done| {
                 if done.scope == id {
                     done.scope = origin;
                 }

@@ -36,7 +36,15 @@ impl Journal {
             return Ok(());
         }
         let unstarted = || format!("the journal entry `{}` comes before the run's start", entry.name());
-        self.machine.as_mut().ok_or_else(|| StoreError::damaged(unstarted()))?.apply(entry, stamp)
+        let new_shape =
+            if let Entry::Migrated { shape, .. } = entry { Some(self.shape(*shape)?) } else { None };
+        let machine = self.machine.as_mut().ok_or_else(|| StoreError::damaged(unstarted()))?;
+        match (entry, new_shape) {
+            (Entry::Migrated { shape, required }, Some(new)) => {
+                machine.apply_migration(*shape, new, required)
+            }
+            _ => machine.apply(entry, stamp),
+        }
     }
 }
 

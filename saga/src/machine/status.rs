@@ -94,13 +94,22 @@ impl Machine {
             .or_else(|| self.stuck().map(Failure::to_string))
             .or_else(|| self.undoing_held_up())
             .or_else(|| self.overdue())
-            .or_else(|| self.failing());
+            .or_else(|| self.failing())
+            .or_else(|| self.lacks_required())
+            .or_else(|| self.indexed.trouble.clone());
         Summary { status: self.status(), paused: self.is_paused(), shape: self.identity.shape, problem }
     }
 
     fn undoing_held_up(&self) -> Option<String> {
         let cause = self.trigger().or(self.pause.undoing_due.as_ref()).filter(|_| self.is_paused())?;
         Some(format!("it is paused, which holds up its undoing ({cause}); {}", self.how_to_resume()))
+    }
+
+    fn lacks_required(&self) -> Option<String> {
+        let reason = self.unmigratable.as_ref()?.1.as_ref().filter(|_| self.mode == Mode::Forward)?;
+        Some(format!(
+            "it lacks a required node and cannot migrate, since {reason}; mend the plan, or cancel it"
+        ))
     }
 
     fn overdue(&self) -> Option<String> {
@@ -186,7 +195,7 @@ impl Machine {
             (Some(BranchState::Draining { has_failed: true }), _) => Some(Stop::Failed),
             (Some(_), _) => Some(Stop::LostRace),
             (None, Mode::Draining(Trigger::Failed(_))) => Some(Stop::Failed),
-            (None, Mode::Draining(Trigger::Cancelled)) => Some(Stop::Cancelled),
+            (None, Mode::Draining(Trigger::Cancelled | Trigger::Rewind)) => Some(Stop::Cancelled),
             (None, Mode::Draining(Trigger::Deadline)) => Some(Stop::Deadline),
             (None, _) => None,
         }

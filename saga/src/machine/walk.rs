@@ -5,26 +5,22 @@ use std::sync::Arc;
 
 use redrive_core::Payload;
 
-use super::{Branch, Machine, Mode, Past, Pause, Phase, Place, ROOT, Thread, Unread, Work};
+use super::{Branch, Detour, Machine, Mode, Past, Path, Pause, Phase, ROOT, Thread, Unread, Work};
 use crate::NodeRole;
+use crate::stored::index::Indexed;
 use crate::stored::journal::{Identity, NewData, Received, ThreadId};
 use crate::stored::shape::{NodeId, Shape};
 
 impl Thread {
     /// Boxed, since a map's node has room for eleven, and most runs have one.
-    fn new(
-        parent: Option<(ThreadId, u32)>,
-        place: Place,
-        scope: ThreadId,
-        data: Option<Payload>,
-    ) -> Box<Self> {
+    fn new(parent: Option<(ThreadId, u32)>, path: Path, scope: ThreadId, data: Option<Payload>) -> Box<Self> {
         Box::new(Self {
             parent,
             scope,
             branch: None,
             data,
             at: 0,
-            place,
+            path,
             phase: Phase::Idle,
             work: None,
             stuck: None,
@@ -36,6 +32,12 @@ impl Thread {
     /// How many of the threads that it forked have not ended.
     pub(super) fn open_threads(&self) -> u32 {
         if let Phase::Forked(fork) = &self.phase { fork.open } else { 0 }
+    }
+
+    /// Whether it has done nothing yet at its node.
+    pub(crate) fn is_about_to_begin(&self) -> bool {
+        matches!(self.phase, Phase::Ready)
+            && self.work.as_ref().is_none_or(|work| work.attempts == 0 && work.undo.is_none())
     }
 
     /// Whether an undoing has to wait for it.
@@ -50,7 +52,6 @@ impl Thread {
         self.work = None;
         self.stuck = None;
         self.awaited = None;
-        self.place.reruns = 0;
         self.checked = None;
     }
 }
@@ -58,7 +59,7 @@ impl Thread {
 impl Machine {
     pub(super) fn start(shape: Arc<Shape>, identity: &Identity, data: &NewData, unread: &[Received]) -> Self {
         let root =
-            Thread::new(None, Place::default(), ROOT, Some(data.as_ref().unwrap_or(&identity.input).clone()));
+            Thread::new(None, Path::default(), ROOT, Some(data.as_ref().unwrap_or(&identity.input).clone()));
         let mut machine = Self {
             shape,
             identity: identity.clone(),
@@ -78,6 +79,13 @@ impl Machine {
             blocked: None,
             reported: None,
             standings: BTreeMap::new(),
+            generation: None,
+            arrivals: 0,
+            rewind: None,
+            required: Vec::new(),
+            detour: None,
+            unmigratable: None,
+            indexed: Indexed::default(),
             past: Some(Past::default()),
         };
         machine.identity.input.drop_copy();
@@ -104,8 +112,11 @@ impl Machine {
         thread.reset(Phase::Ready);
         thread.at = node;
         if self.shape.node(node).role.works() {
-            thread.work = Some(Work { instance: thread.place.instance(node), ..Work::default() });
+            let position = thread.path.instance(node);
+            let instance = self.generation.map_or(position, |generation| position.then(generation.0));
+            thread.work = Some(Work { instance, ..Work::default() });
         }
+        self.arrivals = self.arrivals.wrapping_add(u64::from(id == ROOT));
         Some(())
     }
 
@@ -121,20 +132,48 @@ impl Machine {
     /// Moves a thread to whatever comes after its node.
     pub(super) fn pass(&mut self, id: ThreadId) -> Option<()> {
         let mut node = self.threads.get(&id)?.at;
-        loop {
-            if let Some(next) = self.shape.sibling(node) {
-                return self.arrive(id, next);
+        let next = loop {
+            let parent = self.shape.node(node).parent;
+            // A required node is never inside another.
+            if parent.is_none()
+                && let Some(Detour { next, turns }) = self.detour.take()
+            {
+                self.threads.get_mut(&id)?.path.turns = turns;
+                break next;
             }
-            let Some(parent) = self.shape.node(node).parent else {
-                self.threads.get_mut(&id)?.reset(Phase::Idle);
-                return Some(());
+            let (None, Some(parent)) = (self.shape.sibling(node), parent) else {
+                break self.shape.sibling(node);
             };
             match self.shape.node(parent).role {
-                NodeRole::Repeat => return self.arrive(id, parent),
+                NodeRole::Repeat => break Some(parent),
                 NodeRole::Branch | NodeRole::ForEach => return self.end(id),
                 _ => node = self.shape.node(parent).parent?,
             }
+        };
+        self.go_to(id, next)
+    }
+
+    /// Moves a thread to `next`, or to the end of the plan. The root first takes any node that is required.
+    pub(super) fn go_to(&mut self, id: ThreadId, mut next: Option<NodeId>) -> Option<()> {
+        let thread = self.threads.get_mut(&id)?;
+        if id == ROOT
+            && self.detour.is_none()
+            && let Some(required) = self.required.iter_mut().find(|required| required.taken_at.is_none())
+        {
+            required.taken_at = Some(self.arrivals);
+            self.detour = Some(Detour { next, turns: std::mem::take(&mut thread.path.turns) });
+            next = Some(required.node);
         }
+        match next {
+            Some(next) => return self.arrive(id, next),
+            None => thread.reset(Phase::Idle),
+        }
+        self.arrivals = self.arrivals.wrapping_add(1);
+        Some(())
+    }
+
+    pub(super) fn next_generation(&mut self) {
+        self.generation = Some(self.generation.unwrap_or_default().then(self.identity.shape));
     }
 
     fn end(&mut self, id: ThreadId) -> Option<()> {
@@ -160,7 +199,7 @@ impl Machine {
     /// Starts a fork's next branches or items, as far as its concurrency allows.
     pub(super) fn fill(&mut self, parent: ThreadId) -> Option<()> {
         loop {
-            let Thread { phase: Phase::Forked(fork), at, place, scope, branch, .. } =
+            let Thread { phase: Phase::Forked(fork), at, path, scope, branch, .. } =
                 &mut **self.threads.get_mut(&parent)?
             else {
                 return None;
@@ -169,7 +208,7 @@ impl Machine {
                 return Some(());
             }
             let (at, index, outer_scope, branch) = (*at, fork.begun, *scope, *branch);
-            let place = place.forked(at, index);
+            let path = path.forked(at, index, !fork.items.is_empty());
             let item = fork.items.get(index as usize).cloned();
             let body = if item.is_some() { at } else { self.shape.children(at).nth(index as usize)? };
             fork.begun += 1;
@@ -177,7 +216,7 @@ impl Machine {
             fork.open += 1;
             let id = self.next_number()?;
             let scope = if item.is_some() { id } else { outer_scope };
-            let mut thread = Thread::new(Some((parent, index)), place, scope, item);
+            let mut thread = Thread::new(Some((parent, index)), path, scope, item);
             thread.branch = branch;
             if self.shape.node(at).role == NodeRole::Race {
                 thread.data = self.threads.get(&outer_scope)?.data.clone();

@@ -55,6 +55,7 @@ pub(crate) struct StepCode {
     pub(crate) undo: Option<Run>,
     pub(crate) formats: Formats,
     pub(crate) check_output: Check,
+    pub(crate) import_output: Look<Payload>,
     pub(crate) keep: Option<Fold<[Payload]>>,
     pub(crate) or_else: Option<Fold<Failure>>,
     pub(crate) retry: Retry,
@@ -62,6 +63,7 @@ pub(crate) struct StepCode {
     pub(crate) patience: Patience,
     pub(crate) settle: Option<Duration>,
     pub(crate) at_most_once: bool,
+    pub(crate) stuck_when_exhausted: bool,
     pub(crate) fresh_data: bool,
     pub(crate) needs: Needs,
 }
@@ -86,6 +88,7 @@ pub(crate) struct CallCode {
     /// A child needs none, since it undoes itself.
     pub(crate) undo: Option<Compose>,
     pub(crate) check_answer: Check,
+    pub(crate) import_answer: Look<Payload>,
     pub(crate) keep: Option<Fold<[Payload]>>,
     pub(crate) or_else: Option<Fold<Failure>>,
 }
@@ -166,6 +169,15 @@ impl Code {
         }
     }
 
+    /// What turns JSON into the node's output or answer as it is stored.
+    pub(crate) fn import_result(&self) -> Option<&Look<Payload>> {
+        match self {
+            Self::Step(step) => Some(&step.import_output),
+            Self::Call(call) => Some(&call.import_answer),
+            _ => None,
+        }
+    }
+
     /// The check for the node's output, answer or items.
     pub(crate) fn check_result(&self) -> Option<&Check> {
         match self {
@@ -184,6 +196,8 @@ pub(crate) struct Declared {
     pub(crate) scope: Option<String>,
     pub(crate) check_data: Option<Check>,
     pub(crate) code: Code,
+    /// A run that migrates past it takes it next.
+    pub(crate) is_required: bool,
 }
 
 /// All the code of one saga type, retired nodes included.
@@ -193,6 +207,8 @@ pub(crate) struct Library {
     pub(crate) handlers: HashMap<String, Fold<[Payload]>>,
     pub(crate) signals: HashMap<String, DeclaredSignal>,
     pub(crate) requests: HashMap<String, Respond>,
+    /// The names of the plan's required nodes.
+    pub(crate) required: Vec<String>,
 }
 
 pub(crate) struct DeclaredSignal {

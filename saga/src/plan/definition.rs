@@ -1,6 +1,6 @@
 //! A saga as one build has it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +9,9 @@ use redrive_core::{Error, Family, Format, Kind, Limits, Payload, Storable};
 
 use crate::plan::builder::Compiled;
 use crate::plan::code::{Check, Code, Look};
-use crate::plan::saga::FollowUp;
+use crate::plan::saga::{FollowUp, Terms};
 use crate::plan::throttle::{Need, Needs, Throttling};
+use crate::stored::index::clipped_term;
 use crate::{Cause, NodeRole, Plan, Saga};
 
 type SameInput = Box<dyn Fn(&Payload, &Payload) -> Result<bool, Error> + Send + Sync>;
@@ -30,6 +31,45 @@ fn follow_ups<D: Storable>(all: Vec<FollowUp<D>>, format: Format<D>) -> FollowUp
             }
         }
         Ok(encoded)
+    })
+}
+
+const MOST_TERMS: usize = 1000;
+const INDEX_NAME_BYTES: usize = 128;
+
+fn index_names<S: Saga>(indexes: &[(&'static str, Terms<S::Data>)]) -> Result<BTreeSet<String>, Error> {
+    let mut names = BTreeSet::new();
+    for (name, _) in indexes {
+        let reason = match name.len() {
+            1..=INDEX_NAME_BYTES if name.contains('=') => "`--where` could not name it; leave out the `=`",
+            1..=INDEX_NAME_BYTES if names.insert((*name).to_owned()) => continue,
+            1..=INDEX_NAME_BYTES => "two indexes have this name; rename one",
+            _ => "give it a name of 1 to 128 bytes",
+        };
+        return Err(Error::invalid(format!("index {name:?} of saga {:?}", S::NAME), reason));
+    }
+    Ok(names)
+}
+
+fn terms<D: Storable>(
+    indexes: Vec<(&'static str, Terms<D>)>,
+    format: Format<D>,
+) -> Look<BTreeSet<(String, String)>> {
+    Box::new(move |stored, _| {
+        let mut all = BTreeSet::new();
+        if indexes.is_empty() {
+            return Ok(all);
+        }
+        let data = format.read(stored)?;
+        for (name, terms) in &indexes {
+            let terms = terms(&data);
+            if terms.len() > MOST_TERMS {
+                let reason = format!("it has {} terms for this run; give at most {MOST_TERMS}", terms.len());
+                return Err(Error::invalid(format!("index {name:?}"), reason));
+            }
+            all.extend(terms.iter().map(|term| ((*name).to_owned(), clipped_term(term).to_owned())));
+        }
+        Ok(all)
     })
 }
 
@@ -65,6 +105,14 @@ pub struct Definition {
     pub(crate) check_data: Check,
     pub(crate) same_input: SameInput,
     pub(crate) follow_ups: FollowUps,
+    /// Reads the data, and writes it as this build would.
+    pub(crate) rewrite_data: Look<Payload>,
+    pub(crate) indexes: BTreeSet<String>,
+    /// The data's terms, each after its index's name.
+    pub(crate) terms: Look<BTreeSet<(String, String)>>,
+    pub(crate) stuck_when_exhausted: bool,
+    /// Whether its runs migrate by themselves.
+    pub(crate) migrates: bool,
 }
 
 impl Definition {
@@ -85,6 +133,14 @@ impl Definition {
             forget_after: options.forget_after,
             needs: needs(options.throttling, &input),
             follow_ups: follow_ups(options.follow_ups, data.clone()),
+            rewrite_data: {
+                let data = data.clone();
+                Box::new(move |stored, limits| Ok(data.write(&data.read(stored)?, limits)?.payload))
+            },
+            indexes: index_names::<S>(&options.indexes)?,
+            terms: terms(options.indexes, data.clone()),
+            stuck_when_exhausted: options.stuck_when_exhausted,
+            migrates: options.migrates,
             check_input: check(input.clone()),
             check_data: check(data.clone()),
             first_data: Box::new(move |stored, limits| {

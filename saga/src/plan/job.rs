@@ -103,6 +103,20 @@ impl<J: Job> JobOptions<J> {
         Self { saga: self.saga.forget_after(retention), ..self }
     }
 
+    /// When its attempts or its time run out, leaves the run stuck for an operator to retry.
+    pub fn stuck_when_exhausted(self) -> Self {
+        Self { saga: self.saga.stuck_when_exhausted(), ..self }
+    }
+
+    /// Lets runs be found by terms of their input, as [`SagaOptions::index`] does.
+    pub fn index<T: IntoIterator<Item: ToString>>(
+        self,
+        name: &'static str,
+        terms: impl Fn(&J::Input) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self { saga: self.saga.index(name, terms), ..self }
+    }
+
     /// Has each attempt wait for a permit of `throttle`.
     pub fn throttle(mut self, throttle: Throttle) -> Self {
         self.throttling.throttles.push((throttle, None));

@@ -56,6 +56,8 @@ pub(crate) fn kind_of<S: Saga>() -> Kind {
 /// Makes what a run sends at its end, from its id, its data, and the cause if it was compensated.
 pub(crate) type FollowUp<D> = Box<dyn Fn(&str, &D, Option<&Cause>) -> Vec<Message> + Send + Sync>;
 
+pub(crate) type Terms<D> = Box<dyn Fn(&D) -> Vec<String> + Send + Sync>;
+
 /// What [`Saga::options`] returns. Start from `SagaOptions::default()`.
 #[must_use]
 pub struct SagaOptions<S: Saga> {
@@ -63,6 +65,9 @@ pub struct SagaOptions<S: Saga> {
     pub(crate) forget_after: Option<Duration>,
     pub(crate) throttling: Throttling<S::Input>,
     pub(crate) follow_ups: Vec<FollowUp<S::Data>>,
+    pub(crate) indexes: Vec<(&'static str, Terms<S::Data>)>,
+    pub(crate) stuck_when_exhausted: bool,
+    pub(crate) migrates: bool,
     pub(crate) input: Format<S::Input>,
     pub(crate) data: Format<S::Data>,
 }
@@ -74,6 +79,9 @@ impl<S: Saga> Default for SagaOptions<S> {
             forget_after: None,
             throttling: Throttling::default(),
             follow_ups: Vec::new(),
+            indexes: Vec::new(),
+            stuck_when_exhausted: false,
+            migrates: false,
             input: Format::json(),
             data: Format::json(),
         }
@@ -140,6 +148,34 @@ impl<S: Saga> SagaOptions<S> {
             None => Vec::new(),
         }));
         self
+    }
+
+    /// Lets runs be found by the terms that `terms` makes of their data, such as `[order.customer]`. It may
+    /// return an `Option`, an array or a `Vec`, of up to 1,000.
+    ///
+    /// An index that a deploy adds is built for the stored runs in the background. To change what an index
+    /// holds, give it a new name.
+    pub fn index<T: IntoIterator<Item: ToString>>(
+        mut self,
+        name: &'static str,
+        terms: impl Fn(&S::Data) -> T + Send + Sync + 'static,
+    ) -> Self {
+        self.indexes.push((
+            name,
+            Box::new(move |data| terms(data).into_iter().map(|term| term.to_string()).collect()),
+        ));
+        self
+    }
+
+    /// Gives [`stuck_when_exhausted`](crate::StepBuilder::stuck_when_exhausted) to every step, except those
+    /// that have an `or_else` or are in a race.
+    pub fn stuck_when_exhausted(self) -> Self {
+        Self { stuck_when_exhausted: true, ..self }
+    }
+
+    /// Has unfinished runs move to this build's plan by themselves, as soon as each can.
+    pub fn migrate_at_deploy(self) -> Self {
+        Self { migrates: true, ..self }
     }
 
     /// How the input is stored.

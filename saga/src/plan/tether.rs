@@ -11,7 +11,7 @@ use tokio::time::Instant;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stop {
-    /// The application, an operator or the run's parent has cancelled the run.
+    /// The application, an operator or the run's parent has cancelled the run, or it is being rewound.
     Cancelled,
     /// The run's deadline has passed.
     Deadline,

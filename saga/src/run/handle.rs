@@ -9,7 +9,7 @@ use redrive_core::{Address, Error, Format, Storable};
 use crate::plan::saga::kind_of;
 use crate::run::driver::calls::{Cancel, GoOnInGrace, Look, SendRequest, SendSignal, Start, StartOrSignal};
 use crate::run::watchers::{Report, Revision, Subscription};
-use crate::{Heartbeat, Keyed, Outcome, Request, Saga, Sagas, Signal, Status};
+use crate::{Heartbeat, Keyed, Outcome, Request, Saga, Sagas, Search, Signal, Status};
 
 /// What [`Run::start`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +59,28 @@ impl<S: Saga> Run<S> {
     #[doc(hidden)]
     pub fn new(link: Link, id: &str) -> Self {
         Self { link, address: kind_of::<S>().address(id), saga: PhantomData }
+    }
+
+    /// Up to `limit` runs that have `term` in `index`, by id, after the id `after`.
+    #[doc(hidden)]
+    pub async fn find(
+        link: Link,
+        index: &str,
+        term: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Self>, Error> {
+        let (node, kind) = (link.node().await?, kind_of::<S>());
+        let Some(mut search) = Search::new(node.reader(), &kind, index, term, "", after).await? else {
+            return Err(Search::no_index(index, kind));
+        };
+        let mut runs = Vec::new();
+        while runs.len() < limit
+            && let Some(address) = search.next().await?
+        {
+            runs.push(Self { link: link.clone(), address, saga: PhantomData });
+        }
+        Ok(runs)
     }
 
     /// The run's address.

@@ -13,7 +13,7 @@ use crate::plan::code::Binding;
 use crate::run::attempt::Unstored;
 use crate::run::telemetry::{StepMetrics, StuckRuns};
 use crate::run::watchers::Watchers;
-use crate::stored::shape::Shapes;
+use crate::stored::shape::{Shape, Shapes};
 use crate::throttle::queues::Queues;
 
 /// What the runs of every type share. It lasts as long as the node.
@@ -43,6 +43,12 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
+    /// This build's shape, and its number.
+    pub(crate) fn current_shape(&self) -> Option<(u32, &Arc<Shape>)> {
+        let (_, number) = self.current.as_ref()?;
+        Some((*number, self.shapes.get(number)?))
+    }
+
     pub(crate) fn new(
         name: &str,
         current: Option<(Arc<Definition>, u32)>,

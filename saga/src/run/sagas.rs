@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use redrive_core::host::{Behavior, Factory, Link};
 use redrive_core::query::id_range;
 use redrive_core::scan::Scan;
-use redrive_core::store::{Epoch, KeyRange, Reader, RowChange, Store, Write};
+use redrive_core::store::{Epoch, KeyRange, Reader, RowChange, Store, StoreError, Write};
 use redrive_core::{Address, Clock, Error, Family, Kind};
 
 use crate::run::driver::Driver;
 use crate::run::driver::throttles::deliver;
+use crate::run::rollout::Roller;
 use crate::run::runtime::{Runtime, Shared};
 use crate::run::telemetry;
+use crate::stored::rollout::{Goal, Rollout};
 use crate::stored::shape::{Shapes, StoredShape};
 use crate::throttle::declared::Declared;
 use crate::throttle::queues::Queues;
@@ -31,6 +33,8 @@ pub struct Sagas {
     clock: Arc<dyn Clock>,
     /// By the type's name, as of the start of the tenure. The empty name stands for any unknown type.
     runtimes: RwLock<BTreeMap<String, Arc<Runtime>>>,
+    /// For the types whose stored runs this tenure has to bring up to date, until it starts on that.
+    rollers: Mutex<Vec<Roller>>,
 }
 
 /// What the start of a tenure has to do.
@@ -39,6 +43,7 @@ struct Preparation {
     changes: Vec<RowChange>,
     /// Runs that this build cannot take further, and that do not say so yet. Waking them blocks them.
     to_block: Vec<Address>,
+    rollers: Vec<Roller>,
 }
 
 impl Sagas {
@@ -54,12 +59,25 @@ impl Sagas {
         let definitions = definitions.into_iter().map(|definition| (definition.name, definition)).collect();
         let throttles = Arc::new(Throttles::new(link.clone(), deliver));
         let shared = Arc::new(Shared { link, silence, ..Shared::default() });
-        Self { definitions, shared, declared, throttles, clock, runtimes: RwLock::default() }
+        Self {
+            definitions,
+            shared,
+            declared,
+            throttles,
+            clock,
+            runtimes: RwLock::default(),
+            rollers: Mutex::default(),
+        }
     }
 
     /// The family of the throttles that these sagas take.
     pub fn throttles(&self) -> Arc<Throttles> {
         self.throttles.clone()
+    }
+
+    /// The code of a registered type, and the number of its shape.
+    pub(crate) fn current(&self, name: &str) -> Option<(Arc<Definition>, u32)> {
+        self.runtimes.read().get(name)?.current.clone()
     }
 
     async fn prepare(&self, store: &dyn Store, epoch: Epoch) -> Result<Vec<Address>, Error> {
@@ -73,6 +91,7 @@ impl Sagas {
         );
         for (name, shapes) in stored {
             let runtime = self.prepare_type(store, &name, shapes, &queues, &mut preparation).await?;
+            prepare_rollout(store, epoch, &runtime, &mut preparation).await?;
             runtimes.insert(name, Arc::new(runtime));
         }
         if !preparation.changes.is_empty() {
@@ -80,6 +99,7 @@ impl Sagas {
             verdicts.into_iter().collect::<Result<(), _>>()?;
         }
         *self.runtimes.write() = runtimes;
+        *self.rollers.lock() = preparation.rollers;
         self.throttles.install(queues);
         self.shared.unstored.forget_settled(store).await?;
         let mut stuck =
@@ -125,6 +145,36 @@ impl Sagas {
     }
 }
 
+async fn prepare_rollout(
+    store: &dyn Reader,
+    epoch: Epoch,
+    runtime: &Runtime,
+    preparation: &mut Preparation,
+) -> Result<(), Error> {
+    let Some((definition, shape)) = &runtime.current else { return Ok(()) };
+    let stored = match Rollout::load(store, definition.name).await {
+        // Going through the runs again does no harm.
+        Err(StoreError::Damaged { .. }) => {
+            Rollout { is_indexing: true, after: Some(String::new()), ..Rollout::default() }
+        }
+        stored => stored?,
+    };
+    let goal = Goal { indexes: definition.indexes.clone(), shape: definition.migrates.then_some(*shape) };
+    let (kind, mut rollout) = (definition.kind(), stored.towards(goal));
+    if rollout.after.is_some()
+        && store.heads(id_range(&kind, "", None), None, 1).await.is_ok_and(|page| page.items.is_empty())
+    {
+        rollout = rollout.done();
+    }
+    if rollout != stored {
+        preparation.changes.push(rollout.save(definition.name));
+    }
+    if rollout.after.is_some() {
+        preparation.rollers.push(Roller { kind, rollout, epoch });
+    }
+    Ok(())
+}
+
 /// Adds the unfinished runs that follow one of `shapes` to `to_block`, unless they are blocked
 /// already, and returns the shapes that have any.
 async fn find_runs(
@@ -168,6 +218,13 @@ impl Factory for Sagas {
         epoch: Epoch,
     ) -> BoxFuture<'a, Result<Vec<Address>, Error>> {
         Box::pin(self.prepare(store, epoch))
+    }
+
+    fn background_tasks(&self) -> Vec<(String, BoxFuture<'static, ()>)> {
+        let task = |roller: Roller| -> (_, BoxFuture<'static, ()>) {
+            (format!("bringing {} up to date", roller.kind), Box::pin(roller.run(self.shared.link.clone())))
+        };
+        std::mem::take(&mut *self.rollers.lock()).into_iter().map(task).collect()
     }
 
     fn end_tenure(&self) {

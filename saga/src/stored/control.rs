@@ -35,6 +35,8 @@ pub(crate) enum Control {
         key: String,
         value: Option<Received>,
     },
+    /// The run with this uid wants your id for a new child. Be forgotten if you are its own, and undone.
+    GiveWay([u8; 16]),
 }
 
 /// The run and the node that started a child. An id that a parent chooses may be another run's, which

@@ -9,6 +9,8 @@ use redrive_core::store::{Event, EventData, StoreError};
 use redrive_core::{Codec, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
+use crate::stored::index::Indexed;
+use crate::stored::repair::Rewind;
 use crate::stored::shape::NodeId;
 use crate::stored::throttle::Standing;
 use crate::{Failure, Trigger};
@@ -252,6 +254,39 @@ pub(crate) enum Entry {
     },
     /// An operator wants the attempt in flight ended.
     InterruptOrdered(ThreadId),
+    /// An operator has given the result of the thread's step or call.
+    SkippedWith {
+        thread: ThreadId,
+        output: Payload,
+    },
+    /// An operator has changed the data.
+    Amended(Payload),
+    /// The thread's step gets a new key: now, or unless `is_forced`, once it is known that nothing has
+    /// happened under the old one.
+    Rekeyed {
+        thread: ThreadId,
+        is_forced: bool,
+    },
+    /// What came after this moment is to be undone.
+    Rewinding(Box<Rewind>),
+    /// That is done, and the run goes forward from there.
+    Rewound {
+        deadline: Option<Timestamp>,
+    },
+    /// The run was cancelled while it was being rewound, and is undone whole.
+    RewindDropped,
+    /// The run follows this shape from here, and first takes these nodes of it that lie behind.
+    Migrated {
+        shape: u32,
+        required: Vec<NodeId>,
+    },
+    /// The run can never migrate to this shape. If it lacks a required node, it needs attention.
+    Unmigratable {
+        shape: u32,
+        reason: String,
+        lacks_required: bool,
+    },
+    Indexed(Indexed),
 }
 
 impl Entry {
@@ -278,6 +313,8 @@ impl Entry {
             | Self::ChildNamed { thread, .. }
             | Self::Overdue { thread, .. }
             | Self::InterruptOrdered(thread)
+            | Self::SkippedWith { thread, .. }
+            | Self::Rekeyed { thread, .. }
             | Self::Retried(thread)
             | Self::Skipped(thread) => Some(*thread),
             _ => None,

@@ -3,10 +3,14 @@
 pub(crate) mod control;
 pub(crate) mod failure;
 pub(crate) mod heartbeat;
+pub(crate) mod index;
 pub(crate) mod instance;
 pub(crate) mod journal;
 pub(crate) mod key;
 pub(crate) mod outcome;
+pub(crate) mod place;
+pub(crate) mod repair;
+pub(crate) mod rollout;
 pub(crate) mod shape;
 pub(crate) mod summary;
 pub(crate) mod throttle;

@@ -70,6 +70,8 @@ pub enum Trigger {
     Cancelled,
     /// The run's deadline passed.
     Deadline,
+    /// An operator is rewinding it. It goes forward again once enough is undone.
+    Rewind,
 }
 
 impl fmt::Display for Trigger {
@@ -78,6 +80,7 @@ impl fmt::Display for Trigger {
             Self::Failed(failure) => failure.fmt(f),
             Self::Cancelled => f.write_str("cancelled"),
             Self::Deadline => f.write_str("the run's deadline passed"),
+            Self::Rewind => f.write_str("it is being rewound"),
         }
     }
 }

@@ -82,6 +82,10 @@ impl NodeRole {
         )
     }
 
+    pub(crate) fn is_fork(self) -> bool {
+        matches!(self, Self::Parallel | Self::ForEach | Self::Race)
+    }
+
     /// An arm is a part of its parent, and never a place where a thread stands.
     pub(crate) fn is_arm(self) -> bool {
         matches!(self, Self::When | Self::Otherwise | Self::Branch)
@@ -217,6 +221,30 @@ impl Shape {
     pub(crate) fn ancestors(&self, id: NodeId) -> impl Iterator<Item = &Node> {
         let parent = |node: &Node| node.parent.map(|parent| self.node(parent));
         std::iter::successors(parent(self.node(id)), move |node| parent(node))
+    }
+
+    pub(crate) fn ids(&self) -> std::ops::Range<NodeId> {
+        0..self.nodes.len() as NodeId
+    }
+
+    /// The nodes around `id`, from the innermost out.
+    pub(crate) fn ids_around(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(self.node(id).parent, |id| self.node(*id).parent)
+    }
+
+    /// The innermost fork that `id` is in.
+    pub(crate) fn fork_around(&self, id: NodeId) -> Option<NodeId> {
+        self.ids_around(id).find(|outer| self.node(*outer).role.is_fork())
+    }
+
+    pub(crate) fn is_in_loop(&self, id: NodeId) -> bool {
+        self.ancestors(id).any(|node| node.role == NodeRole::Repeat)
+    }
+
+    /// The node called `name`. A `when` shares its name with its arm, and comes first.
+    pub(crate) fn find(&self, name: &str) -> Option<NodeId> {
+        let is_named = |node: &Node| !matches!(node.role, NodeRole::Otherwise | NodeRole::Branch);
+        self.ids().find(|id| self.node(*id).name == name && is_named(self.node(*id)))
     }
 
     /// The `for_each` whose item is the data at `id`.

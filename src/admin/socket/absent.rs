@@ -36,6 +36,16 @@ impl Client {
         match *self {}
     }
 
+    pub(super) async fn repair(
+        &self,
+        _: &Address,
+        _: Instruction,
+        _: Option<String>,
+        _: bool,
+    ) -> Result<super::Repaired, Error> {
+        match *self {}
+    }
+
     pub(super) async fn instruction(&self, _: &Address, _: Instruction) -> Result<(), Error> {
         match *self {}
     }

@@ -105,6 +105,17 @@ impl Client {
         Ok(self.exchange(Request::Compact).await??)
     }
 
+    pub(in crate::admin) async fn repair(
+        &self,
+        run: &Address,
+        instruction: Instruction,
+        once: Option<String>,
+        is_dry_run: bool,
+    ) -> Result<crate::admin::Repaired, Error> {
+        let request = Request::Repair { run: run.clone(), instruction, once, is_dry_run };
+        Ok(self.exchange(request).await.map_err(Error::OutcomeUnknown)??)
+    }
+
     pub(in crate::admin) async fn instruction(
         &self,
         address: &Address,

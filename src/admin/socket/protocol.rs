@@ -26,6 +26,12 @@ pub(super) enum Request {
     Instruction(Address, Instruction),
     Health,
     Compact,
+    Repair {
+        run: Address,
+        instruction: Instruction,
+        once: Option<String>,
+        is_dry_run: bool,
+    },
 }
 
 /// An [`Error`] in transit.
@@ -38,6 +44,7 @@ pub(super) enum RemoteError {
     Store(StoreError),
     ShuttingDown,
     Standby,
+    Conflict(Address, String),
 }
 
 impl RemoteError {
@@ -50,6 +57,7 @@ impl RemoteError {
             Error::Store(cause) => Self::Store(cause),
             Error::ShuttingDown => Self::ShuttingDown,
             Error::Standby => Self::Standby,
+            Error::Conflict { address, reason, .. } => Self::Conflict(address, reason),
             other => Self::Refused(address, other.to_string()),
         }
     }
@@ -65,6 +73,7 @@ impl From<RemoteError> for Error {
             RemoteError::Store(cause) => Self::Store(cause),
             RemoteError::ShuttingDown => Self::ShuttingDown,
             RemoteError::Standby => Self::Standby,
+            RemoteError::Conflict(address, reason) => Self::conflict(&address, 0, reason),
         }
     }
 }

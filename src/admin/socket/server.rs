@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::place::{self, Bound};
 use super::protocol::{RemoteError, Request, VERSION, frame, receive, send};
 use crate::Health;
-use crate::admin::actions;
+use crate::admin::{actions, repairs};
 
 /// With more, the oldest is cut off, so that stalled clients never lock an operator out.
 const MOST_CLIENTS: usize = 64;
@@ -120,6 +120,10 @@ impl Session {
             Request::Instruction(address, instruction) => {
                 let given = actions::give(&self.link, &address, instruction).await;
                 frame(&given.map_err(|error| RemoteError::of_instruction(address, error)))
+            }
+            Request::Repair { run, instruction, once, is_dry_run } => {
+                let repaired = repairs::give(&self.link, &run, instruction, once, is_dry_run).await;
+                frame(&repaired.map_err(|error| RemoteError::of_instruction(run, error)))
             }
             Request::Health => {
                 let Health { role, problem, damaged } = Health::of(&self.link);

@@ -133,7 +133,16 @@ impl<'a> Batch<'a> {
         }
         let decided = match input {
             Input::Question(question) => return self.ask(origin, question),
-            Input::Instruction(instruction) => self.obey(*instruction, found).map(no_reply),
+            Input::Instruction(instruction) => match self.obey(&instruction, once.as_deref(), found) {
+                Ok(decision) if decision.is_put_off => {
+                    self.queue.push_front(Pending { origin, input: Input::Instruction(instruction), once });
+                    return self.merge(decision, None);
+                }
+                Ok(mut decision) => {
+                    Ok((Box::new(std::mem::take(&mut decision.report)) as AnyReply, decision))
+                }
+                Err(error) => Err(error),
+            },
             Input::Call(call) => self
                 .recall(once.as_deref(), found)
                 .and_then(|once| self.run(once, |behavior, turn| call.decide(behavior, turn))),
@@ -187,21 +196,21 @@ impl<'a> Batch<'a> {
         self.settle(origin, reply);
     }
 
-    fn recall(&self, key: Option<&str>, found: Found) -> Result<Once, Error> {
+    pub(super) fn recall(&self, key: Option<&str>, found: Found) -> Result<Once, Error> {
         let Some(key) = key else { return Ok(Once::Unkeyed) };
         let stored = found?.map(|bytes| wire::decode(&bytes, "a remembered answer")).transpose()?;
         Ok(self.answers.get(key).cloned().or(stored).map_or(Once::First, Once::Repeat))
     }
 
     /// Runs a decision that has no key and no reply.
-    pub(super) fn tell(
+    fn tell(
         &mut self,
         decide: impl FnOnce(&mut dyn Behavior, &mut Turn<'_>) -> Result<(), Error>,
     ) -> Result<Decision, Error> {
         self.run(Once::Unkeyed, decide).map(|((), decision)| decision)
     }
 
-    fn run<T>(
+    pub(super) fn run<T>(
         &mut self,
         once: Once,
         decide: impl FnOnce(&mut dyn Behavior, &mut Turn<'_>) -> Result<T, Error>,

@@ -25,7 +25,12 @@ impl Batch<'_> {
         rows::owned(Space::Inbox, self.address).number(number)
     }
 
-    pub(super) fn obey(&mut self, instruction: Instruction, found: Found) -> Result<Decision, Error> {
+    pub(super) fn obey(
+        &mut self,
+        instruction: &Instruction,
+        once: Option<&str>,
+        found: Found,
+    ) -> Result<Decision, Error> {
         let address = self.address;
         let no_timer = |name| Error::refused(address, format!("it has no timer {name:?}; it may have fired"));
         let is_entity = matches!(address.kind().family(), Family::Entity | Family::State);
@@ -44,9 +49,14 @@ impl Batch<'_> {
             }
             Action::RetryMessage(number) => self.retry_message(*number, found)?,
             Action::DiscardMessage(number) => self.discard_message(*number, found)?,
-            _ => decision = self.tell(|behavior, turn| behavior.obey(instruction.clone(), turn))?,
+            _ => {
+                let once = self.recall(once, found)?;
+                decision = self.run(once, |behavior, turn| behavior.obey(instruction.clone(), turn))?.1;
+            }
         }
-        self.audit(&instruction, None);
+        if !decision.is_put_off {
+            self.audit(instruction, None);
+        }
         Ok(decision)
     }
 

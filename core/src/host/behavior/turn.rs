@@ -33,6 +33,10 @@ pub(in crate::host) struct Decision {
     pub(in crate::host) marks: Option<Marks>,
     pub(in crate::host) detail: Option<Vec<u8>>,
     pub(in crate::host) answer: Option<Answer>,
+    /// For whoever gave an instruction.
+    pub(in crate::host) report: Vec<u8>,
+    /// The instruction is to be given again after the reload.
+    pub(in crate::host) is_put_off: bool,
     pub(in crate::host) saves_snapshot: bool,
     pub(in crate::host) stashed: Option<Box<dyn AnyCall>>,
     pub(in crate::host) unstash: bool,
@@ -249,6 +253,17 @@ impl<'a> Turn<'a> {
     /// Recovers from the store after the commit.
     pub fn reload(&mut self) {
         self.then(Flow::Reload);
+    }
+
+    /// Reloads, and has the new state given this instruction, which is not carried out yet.
+    pub fn reload_and_obey_again(&mut self) {
+        self.decision.is_put_off = true;
+        self.reload();
+    }
+
+    /// Tells whoever gave this instruction what came of it.
+    pub fn report(&mut self, report: Vec<u8>) {
+        self.decision.report = report;
     }
 
     /// Leaves memory after the commit.

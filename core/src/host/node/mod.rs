@@ -157,10 +157,21 @@ impl Node {
         self.exchange(address, Input::Question(Box::new(question)), None).await
     }
 
-    /// Has an operator's instruction` carried out and recorded.
+    /// Has an operator's instruction carried out and recorded.
     pub async fn instruction(&self, address: &Address, instruction: Instruction) -> Result<(), Error> {
+        self.instruction_with_report(address, instruction, None).await.map(drop)
+    }
+
+    /// Like [`instruction`](Self::instruction), with a key as a [`call`](Self::call) has, and with what the
+    /// behaviour reports.
+    pub async fn instruction_with_report(
+        &self,
+        address: &Address,
+        instruction: Instruction,
+        once: Option<String>,
+    ) -> Result<Vec<u8>, Error> {
         self.check_address(address)?;
-        self.exchange(address, Input::Instruction(Box::new(instruction)), None).await
+        self.exchange(address, Input::Instruction(Box::new(instruction)), once).await
     }
 
     async fn exchange<T: 'static>(

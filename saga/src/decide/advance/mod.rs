@@ -14,7 +14,7 @@ use crate::plan::code::{Binding, Code, ForEachCode, Library, Look};
 use crate::stored::instance::Instance;
 use crate::stored::journal::{Entry, ThreadId};
 use crate::stored::shape::NodeId;
-use crate::stored::throttle::WHOLE_RUN;
+use crate::stored::throttle::{Standing, WHOLE_RUN};
 use crate::{Cause, Definition, Failure, FailureKind, NodeRole, Trigger};
 
 /// A decision ends when it holds this much, so that a loop that never waits still commits and
@@ -44,6 +44,8 @@ struct Advance<'a, 'd> {
     binding: &'a Binding,
     permits: &'a mut dyn Permits,
     halt: Halt,
+    /// The run is waiting to migrate, which it must try again as soon as the root has had more arrivals.
+    stops_after: Option<u64>,
 }
 
 impl Decider<'_> {
@@ -54,8 +56,17 @@ impl Decider<'_> {
         permits: &mut dyn Permits,
     ) -> Result<Halt, Blocked> {
         let library = &definition.plan.library;
-        let halt =
-            Advance { decider: self, library, definition, binding, permits, halt: Halt::Settled }.run();
+        let stops_after = self.wants_to_migrate().then_some(self.machine.arrivals);
+        let halt = Advance {
+            decider: self,
+            library,
+            definition,
+            binding,
+            permits,
+            halt: Halt::Settled,
+            stops_after,
+        }
+        .run();
         self.machine.drop_copies();
         if self.decided.impossible.is_none() {
             debug_assert_eq!(self.machine.check_invariants(), Ok(()));
@@ -92,6 +103,7 @@ impl<'a> Advance<'a, '_> {
         decided.entries.len() >= MOST_ENTRIES
             || decided.data_bytes >= MOST_BYTES
             || decided.impossible.is_some()
+            || self.stops_after.is_some_and(|arrivals| arrivals != self.decider.machine.arrivals)
     }
 
     fn record(&mut self, entry: Entry) -> Result<bool, Blocked> {
@@ -195,7 +207,12 @@ impl<'a> Advance<'a, '_> {
                 self.conclude_branches();
                 return Ok(());
             }
+            Mode::Forward if idle && self.is_full() => return Ok(()),
             Mode::Forward if idle => return self.finish(),
+            Mode::Unwinding(_) if idle && machine.is_rewound() => {
+                self.go_forward_again();
+                return Ok(());
+            }
             Mode::Draining(_) if machine.threads.values().any(|thread| thread.is_busy()) => return Ok(()),
             Mode::Draining(_) if machine.past.is_none() => {
                 self.halt = Halt::NeedsPast;
@@ -213,6 +230,15 @@ impl<'a> Advance<'a, '_> {
         };
         self.decider.record(entry);
         Ok(())
+    }
+
+    fn go_forward_again(&mut self) {
+        let deadline = self.definition.deadline.map(|deadline| self.decider.now() + deadline);
+        self.decider.record(Entry::Rewound { deadline });
+        // A run that had finished has given its permits back.
+        if !self.definition.needs.list.is_empty() && self.decider.machine.run_permits().is_none() {
+            self.decider.stand(WHOLE_RUN, Some(Standing::Unadmitted));
+        }
     }
 
     fn finish(&mut self) -> Result<(), Blocked> {

@@ -62,14 +62,14 @@ impl Advance<'_, '_> {
 
     fn launch(&self, id: ThreadId, work: &Work, code: &StepCode) -> Result<Launch, Blocked> {
         let (now, identity, undo) = (self.decider.now(), &self.decider.machine.identity, work.undo.as_ref());
-        let key = |undo| Key::new(u128::from_be_bytes(identity.uid), work.instance, undo);
-        let step_key = key(false);
+        let key = |instance, undo| Key::new(u128::from_be_bytes(identity.uid), instance, undo);
+        let step_key = key(undo.map_or(work.instance, |undo| undo.of.instance), false);
         let number = work.attempts.saturating_add(1);
         let tether = Arc::new(Tether::new(*self.decider.limits));
         let cx = StepContext {
             tether: tether.clone(),
             address: self.decider.address.clone(),
-            key: if undo.is_some() { key(true) } else { step_key.clone() },
+            key: if undo.is_some() { key(work.instance, true) } else { step_key.clone() },
             step_key,
             attempt: number,
             now,
@@ -138,6 +138,11 @@ impl Advance<'_, '_> {
         }
         self.decider.record(Entry::AttemptStarted(id));
         if let Some(child_id) = child_id {
+            // A child that this run has undone may still have the id.
+            if self.decider.machine.generation.is_some() {
+                let give_way = Control::GiveWay(self.decider.machine.identity.uid);
+                self.decider.decided.messages.push(give_way.message(code.callee.address(&child_id)));
+            }
             self.decider.record(Entry::ChildNamed { thread: id, id: child_id });
         }
         let decider = &mut *self.decider;

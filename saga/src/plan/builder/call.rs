@@ -18,6 +18,7 @@ fn call<T: Storable>(callee: Kind, request: Compose, answer: &Late<T>) -> Code {
         child_id: None,
         undo: None,
         check_answer: answer.check(),
+        import_answer: answer.import(),
         keep: None,
         or_else: None,
     })

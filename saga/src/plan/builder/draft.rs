@@ -96,7 +96,10 @@ impl Draft {
             has_undo: false,
             subject: None,
         };
-        self.nodes.push((node, Declared { role, scope, check_data: None, code: Code::Structure }));
+        self.nodes.push((
+            node,
+            Declared { role, scope, check_data: None, code: Code::Structure, is_required: false },
+        ));
         id
     }
 
@@ -138,6 +141,18 @@ impl Draft {
 
     pub(super) fn mark(&self) -> (usize, usize) {
         (self.nodes.len(), self.handlers.len())
+    }
+
+    pub(super) fn require(&mut self, first: usize) {
+        if self.parent.is_some() && first < self.nodes.len() {
+            self.fail_at(
+                first as NodeId,
+                "a required node cannot be inside another; move `required` outwards",
+            );
+        }
+        for (_, declared) in &mut self.nodes[first..] {
+            declared.is_required = true;
+        }
     }
 
     pub(super) fn retire(&mut self, (nodes, handlers): (usize, usize)) {
@@ -186,8 +201,12 @@ impl Draft {
             _ => None,
         });
         let callees = callees.collect();
+        let required =
+            self.nodes.iter().filter(|(node, declared)| declared.is_required && node.parent.is_none());
+        let required = required.map(|(node, _)| node.name.clone()).collect();
         let coded = self.nodes.into_iter().chain(self.retired_nodes).filter(|(node, _)| node.role.has_code());
         let library = Library {
+            required,
             nodes: coded.map(|(node, declared)| (node.name, Arc::new(declared))).collect(),
             handlers: self.handlers.into_iter().chain(self.retired_handlers).collect(),
             signals: self.signals.into_iter().map(|(name, (_, signal))| (name, signal)).collect(),
@@ -251,6 +270,9 @@ impl Draft {
                 }
                 Code::Wait(WaitCode { or_else: Some(_), deadline: None, .. }) => {
                     "`or_else` needs a deadline; add `within`"
+                }
+                Code::Step(step) if step.stuck_when_exhausted && step.or_else.is_some() => {
+                    "`or_else` goes on where `stuck_when_exhausted` would stop; keep one of them"
                 }
                 Code::Step(step) => step.retry.fault().or(step.undo_retry.fault())?,
                 _ => return None,

@@ -48,6 +48,11 @@ impl<T: Storable> Late<T> {
         Box::new(move |stored| format.read(stored).map(drop))
     }
 
+    pub(super) fn import(&self) -> Look<Payload> {
+        let format = self.clone();
+        Box::new(move |json, limits| format.write(&json.decode()?, limits))
+    }
+
     pub(super) fn look<R>(&self, look: impl Fn(&T) -> R + Send + Sync + 'static) -> Look<R> {
         let data = self.clone();
         Box::new(move |stored, _| Ok(look(&data.read(stored)?)))

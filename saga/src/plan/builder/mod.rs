@@ -62,6 +62,14 @@ impl<S: Saga, D: Storable> Plan<S, D> {
         self.draft.retire(mark);
     }
 
+    /// Declares nodes that no run may leave out: one that migrates past them takes them next. They are
+    /// not allowed inside another node, so put any condition inside instead.
+    pub fn required(&mut self, nodes: impl FnOnce(&mut Self)) {
+        let (first, _) = self.draft.mark();
+        nodes(self);
+        self.draft.require(first);
+    }
+
     fn add(&mut self, name: &str, role: NodeRole, code: Code) -> NodeId {
         let node = self.draft.add(name, role);
         self.give_code(node, code);

@@ -33,6 +33,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             undo: None,
             formats: Formats::new(&self.data, &output),
             check_output: output.check(),
+            import_output: output.import(),
             keep: None,
             or_else: None,
             retry: Retry::default(),
@@ -40,6 +41,7 @@ impl<S: Saga, D: Storable> Plan<S, D> {
             patience: Patience::default(),
             settle: None,
             at_most_once: false,
+            stuck_when_exhausted: false,
             fresh_data: false,
             needs: Needs::default(),
         };
@@ -161,6 +163,12 @@ impl<S: Saga, D: Storable, O: Storable> StepBuilder<'_, S, D, O> {
     /// an error of unknown outcome, the run is stuck until an operator decides.
     pub fn at_most_once(self) -> Self {
         self.with(|code| code.at_most_once = true)
+    }
+
+    /// When its attempts or its time run out, leaves the run stuck for an operator to retry, skip or cancel,
+    /// instead of undoing it. A rejection still fails the step.
+    pub fn stuck_when_exhausted(self) -> Self {
+        self.with(|code| code.stuck_when_exhausted = true)
     }
 
     /// Gives every attempt of the step and its undo the current data, even after one of unknown

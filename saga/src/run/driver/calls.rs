@@ -143,8 +143,8 @@ impl Call for GoOnInGrace {
     }
 }
 
-/// From the run to itself: there was too much to do for one commit.
-pub(super) struct Continue;
+/// Gives the run a turn: there was too much to do for one commit, or a deploy wants something of it.
+pub(crate) struct Continue;
 
 impl Call for Continue {
     type To = Driver;

@@ -2,14 +2,16 @@
 
 use redrive_core::host::Turn;
 use redrive_core::message::{Action, Answer, Body, EncodedMessage, Instruction};
+use redrive_core::store::Marks;
 use redrive_core::{Codec, Error, Payload, Timestamp, panic, wire};
 
 use super::Driver;
 use super::calls::SendSignal;
-use crate::Started;
 use crate::stored::control::{Addressed, Control};
 use crate::stored::journal::{Entry, Identity};
 use crate::stored::key::ToKey;
+use crate::stored::repair::Order;
+use crate::{RepairStatus, Repaired, Started};
 
 /// The reply to a request, or its refusal.
 type Response = Result<Payload, Payload>;
@@ -114,7 +116,31 @@ impl Driver {
             };
             self.check_signal(name, payload).map_err(misfit)?;
         }
-        self.decide(turn, |decider, _, _| decider.obey(instruction))
+        match &instruction.action {
+            Action::Repair(_, order) => self.repair(wire::decode(order, "a repair")?, &instruction, turn),
+            _ => self.decide(turn, |decider, _, _| decider.obey(instruction)),
+        }
+    }
+
+    fn repair(&mut self, order: Order, instruction: &Instruction, turn: &mut Turn<'_>) -> Result<(), Error> {
+        if turn.remembered().is_some() {
+            turn.report(wire::encode(&Repaired { status: RepairStatus::Needless, ..Repaired::default() }));
+            return Ok(());
+        }
+        // Nothing that an operator gives is stored unchecked.
+        self.definition()?;
+        let machine = self.machine()?;
+        if order.needs_past() && machine.past.is_none() {
+            // It does not conclude before the reload, and may have had other inputs.
+            turn.set_marks(machine.summary().marks() | Marks::UNCONFIRMED);
+            self.drop_snapshots(turn);
+            turn.reload_and_obey_again();
+            return Ok(());
+        }
+        let repaired = self.decide(turn, |decider, _, _| decider.repair(order, instruction))?;
+        turn.report(wire::encode(&repaired));
+        turn.remember(Answer::Done);
+        Ok(())
     }
 
     pub(super) fn take_message(&mut self, message: EncodedMessage, turn: &mut Turn<'_>) -> Result<(), Error> {
@@ -153,6 +179,7 @@ impl Driver {
                     value.into_iter().for_each(|value| turn.send(ToKey::giving_back(value, &key)));
                     Ok(())
                 }
+                Addressed { control: Control::GiveWay(_), .. } if self.journal.machine.is_none() => Ok(()),
                 addressed => self.decide(turn, |decider, _, _| decider.controlled(addressed, reply_to)),
             },
             Body::Instruction(instruction) => self.take_instruction(instruction, turn),

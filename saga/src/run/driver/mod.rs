@@ -21,6 +21,7 @@ use crate::run::attempt::Attempt;
 use crate::run::gate::Gate;
 use crate::run::runtime::Runtime;
 use crate::run::watchers::{Report, Revision};
+use crate::stored::index::Indexed;
 use crate::stored::journal::{self, Entry, Identity};
 use crate::stored::throttle::{Standing, WHOLE_RUN};
 use crate::{Definition, Status};
@@ -51,6 +52,8 @@ pub(crate) struct Driver {
     sequence: u64,
     /// The node's number for the last heartbeat that it stored.
     heartbeat: u64,
+    /// The data whose terms were last worked out.
+    indexed_data: Option<Payload>,
     published: Published,
     /// What a recovery would read: events since the round began, and bytes.
     events: u64,
@@ -82,6 +85,7 @@ impl Driver {
             has_run_permits: false,
             sequence: 0,
             heartbeat: 0,
+            indexed_data: None,
             published: Published::default(),
             events: 0,
             snapshot_bytes: 0,
@@ -118,8 +122,8 @@ impl Driver {
         let mut decider = Decider {
             machine: self.journal.machine.as_deref_mut().ok_or_else(|| Error::not_found(&self.address))?,
             address: &self.address,
-            next_shape: self.runtime.current.as_ref().map(|(definition, _)| &definition.plan.shape),
-            library: self.runtime.current.as_ref().map(|(definition, _)| &definition.plan.library),
+            next_shape: self.runtime.current_shape(),
+            definition: self.runtime.current.as_ref().map(|(definition, _)| &**definition),
             stamp: stamp(turn),
             sent: turn.sent(),
             limits: &surroundings.limits,
@@ -167,8 +171,11 @@ impl Driver {
         if entries.is_empty() {
             return;
         }
-        // An unwinding cannot be replayed on top of a snapshot, which lacks what there is to undo.
-        if entries.iter().any(|entry| matches!(entry, Entry::Unwinding)) {
+        // These cannot be replayed on top of a snapshot, which lacks what there is to undo.
+        if entries
+            .iter()
+            .any(|entry| matches!(entry, Entry::Unwinding | Entry::Rewinding(_) | Entry::Migrated { .. }))
+        {
             self.drop_snapshots(turn);
         }
         let event = journal::encode(&entries);
@@ -209,6 +216,9 @@ impl Driver {
         );
         entries
             .extend(standing.map(|standing| Entry::Standing { thread: WHOLE_RUN, standing: Some(standing) }));
+        let indexed = self.journal.machine.as_deref().map(|last_round| &last_round.indexed);
+        entries
+            .extend(indexed.filter(|indexed| **indexed != Indexed::default()).cloned().map(Entry::Indexed));
         for entry in &entries {
             self.journal.apply(entry, stamp(turn))?;
         }
@@ -241,7 +251,11 @@ impl Driver {
 
     fn advance(&mut self, turn: &mut Turn<'_>) -> Result<Halt, Error> {
         self.gate.is_shut = turn.is_closing() && !self.goes_on_in_grace;
-        let halt = self.decide(turn, |decider, runtime, gate| {
+        let indexed_data = self.indexed_data.take();
+        let (halt, indexed_data) = self.decide(turn, |decider, runtime, gate| {
+            if !decider.migrate_by_itself() {
+                return Ok((Halt::NeedsPast, None));
+            }
             let advanced = match (&runtime.current, runtime.bindings.get(&decider.machine.identity.shape)) {
                 _ if decider.machine.finished_at().is_some() => Ok(Halt::Settled),
                 (Some((definition, _)), Some(Ok(binding))) => decider.advance(definition, binding, gate),
@@ -260,8 +274,13 @@ impl Driver {
                 decider.record(Entry::Blocked(blocked));
             }
             decider.report_trouble();
-            Ok(halt)
+            let has_indexes = decider.definition.is_some_and(|definition| !definition.indexes.is_empty());
+            if indexed_data.as_ref() != Some(decider.machine.root_data()) {
+                decider.update_terms();
+            }
+            Ok((halt, has_indexes.then(|| decider.machine.root_data().without_copy())))
         })?;
+        self.indexed_data = indexed_data;
         match halt {
             Halt::Settled | Halt::Shut => return Ok(halt),
             Halt::NeedsPast => {
@@ -327,8 +346,9 @@ impl Behavior for Driver {
         let machine = self.machine()?;
         let (summary, planned) = (machine.summary(), turn.timer(WAKE));
         let busy = halt != Halt::Settled || machine.has_step_in_flight();
-        // A blocked run is woken at each open, in case that build mends it.
-        turn.set_marks(summary.marks() | Marks::UNCONFIRMED.when(busy || summary.status == Status::Blocked));
+        // A run that this build's code fails is woken at each open, in case that build mends it.
+        let awaits_a_build = summary.status == Status::Blocked || machine.indexed.trouble.is_some();
+        turn.set_marks(summary.marks() | Marks::UNCONFIRMED.when(busy || awaits_a_build));
         turn.set_detail(summary.detail());
         match machine.next_deadline(turn.now()).or_else(|| self.forget_at(machine, planned)) {
             due if due == planned => {}
