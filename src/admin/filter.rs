@@ -15,7 +15,7 @@ use crate::{Address, Error, Family, Kind, Status, Timestamp};
 
 /// What to list or count. The default lets everything pass, and each method narrows it.
 ///
-/// A timer or a message is matched by the type and id of its owner, and a message's age counts
+/// A timer or a message is matched by the type, id and terms of its owner, and a message's age counts
 /// from when it was sent. A timer has no age.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
@@ -147,7 +147,7 @@ impl Filter {
     /// For the command, which picks from the whole list of throttles.
     #[doc(hidden)]
     pub fn admits_untroubled(&self, address: &Address) -> bool {
-        self.admits_owner(address) && self.admits_health(false)
+        self.admits_owner(address) && self.admits_health(false) && self.terms.is_empty()
     }
 
     pub(super) fn admits_age(&self, started: Timestamp, updated: Timestamp) -> bool {

@@ -3,7 +3,7 @@
 use redrive_core::message::{Body, StoredMessage};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::Scan;
-use redrive_core::store::{KeyRange, Row};
+use redrive_core::store::{KeyRange, Reader, Row};
 use redrive_core::wire;
 
 use super::{Admin, Filter};
@@ -78,10 +78,11 @@ impl PendingMessage {
         })
     }
 
-    fn passes(&self, filter: &Filter) -> bool {
-        filter.admits_owner(&self.to)
+    async fn passes(&self, store: &dyn Reader, filter: &Filter) -> Result<bool, Error> {
+        Ok(filter.admits_owner(&self.to)
             && filter.admits_health(self.failures > 0)
             && filter.admits_age(self.sent, self.sent)
+            && filter.admits_terms(store, &self.to).await?)
     }
 }
 
@@ -103,9 +104,10 @@ impl Admin {
     /// How many messages pass `filter`.
     pub async fn count_messages(&self, filter: &Filter) -> Result<u64, Error> {
         let (store, mut count) = (self.reader().await?, 0);
+        filter.indexed_kinds(&*store).await?;
         let mut rows = Scan::rows(&*store, KeyRange::prefix(&rows::key(Space::Inbox)));
         while let Some(row) = rows.next().await? {
-            count += u64::from(PendingMessage::of(&row)?.passes(filter));
+            count += u64::from(PendingMessage::of(&row)?.passes(&*store, filter).await?);
         }
         Ok(count)
     }
@@ -122,11 +124,15 @@ impl Admin {
         limit: usize,
     ) -> Result<Vec<PendingMessage>, Error> {
         let (store, mut messages) = (self.reader().await?, Vec::new());
+        filter.indexed_kinds(&*store).await?;
         let mut rows = Scan::rows(&*store, range);
         while messages.len() < limit
             && let Some(row) = rows.next().await?
         {
-            messages.extend(Some(PendingMessage::of(&row)?).filter(|message| message.passes(filter)));
+            let message = PendingMessage::of(&row)?;
+            if message.passes(&*store, filter).await? {
+                messages.push(message);
+            }
         }
         Ok(messages)
     }

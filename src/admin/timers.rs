@@ -54,6 +54,7 @@ impl Admin {
         if let Some(after) = after {
             range = range.after(&rows::due(after.due, &after.owner, &after.name));
         }
+        filter.indexed_kinds(&*store).await?;
         let mut schedule = Scan::rows(&*store, range);
         while timers.len() < limit
             && let Some(row) = schedule.next().await?
@@ -61,6 +62,7 @@ impl Admin {
             let (due, owner, name) = rows::parse_due(&row.key)?;
             let key = rows::owned(Space::Timer, &owner).text(&name);
             if filter.admits_owner(&owner)
+                && filter.admits_terms(&*store, &owner).await?
                 && let Some(value) = store.row(&key).await?
             {
                 // One that was set again since the page was read comes up in its new place.
@@ -74,10 +76,14 @@ impl Admin {
     /// How many timers pass `filter`.
     pub async fn count_timers(&self, filter: &Filter) -> Result<u64, Error> {
         let (store, mut count) = (self.reader().await?, 0);
+        filter.indexed_kinds(&*store).await?;
         let mut rows = Scan::rows(&*store, KeyRange::prefix(&rows::key(Space::Timer)));
         while let Some(row) = rows.next().await? {
             let timer = PendingTimer::decode(&row.key, &row.value)?;
-            count += u64::from(filter.admits_owner(&timer.owner) && filter.admits_health(timer.failures > 0));
+            let passes = filter.admits_owner(&timer.owner)
+                && filter.admits_health(timer.failures > 0)
+                && filter.admits_terms(&*store, &timer.owner).await?;
+            count += u64::from(passes);
         }
         Ok(count)
     }

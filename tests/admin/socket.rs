@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use redrive::admin::{Action, Admin, Filter};
+use redrive::admin::{Action, Admin, Filter, Repair};
 use redrive::{Engine, Error, Status};
 use tempfile::tempdir;
 
@@ -33,6 +33,13 @@ async fn the_socket_gives_the_answers_and_the_errors_of_the_engine() {
     assert_eq!(far.run(&run("order-3")).await.unwrap(), near.run(&run("order-3")).await.unwrap());
     assert!(matches!(far.act(&run("absent"), Action::Retry, None).await, Err(Error::NotFound { .. })));
     assert!(matches!(far.act(&run("order-3"), Action::Cancel, None).await, Err(Error::Refused { .. })));
+
+    let raise = Repair::amend::<Shop>(|order| order.cents += 1).once("a raise");
+    let rehearsed = far.repair(&run("order-3"), &raise.clone().dry_run()).await.unwrap();
+    assert_eq!(rehearsed, near.repair(&run("order-3"), &raise.clone().dry_run()).await.unwrap());
+    assert_eq!(far.repair(&run("order-3"), &raise).await.unwrap().changes, ["/cents: 500 -> 501"]);
+    assert_eq!(far.repair(&run("order-3"), &raise).await.unwrap().changes, [""; 0]);
+    assert!(matches!(far.repair(&run("order-3"), &Repair::rewind()).await, Err(Error::Refused { .. })));
 
     shop.mend();
     far.act(&run("order-3"), Action::Retry, None).await.unwrap();

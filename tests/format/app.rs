@@ -19,6 +19,8 @@ pub const NOTE: Signal<String> = Signal::new("note");
 #[derive(Clone, Default)]
 pub struct Outside {
     pub mended: bool,
+    /// Makes it a later build, whose checkout has a first node that no run may leave out.
+    pub screens: bool,
     /// What was done, such as `waiting charge`.
     pub calls: Arc<Mutex<BTreeSet<String>>>,
     /// The same, with the key of each call of a step or an undo.
@@ -84,6 +86,9 @@ impl Saga for Checkout {
         let mended = self.0.mended;
         let till = |order: &Order| if order.id == "asking" { "fussy" } else { "till" }.to_owned();
         plan.on_signal(NOTE, |order, note| order.notes.push(note));
+        if self.0.screens {
+            plan.required(|plan| plan.set("screen", |order| order.notes.push("screened".to_owned())));
+        }
         plan.ask::<Account>("hold", move |order| (till(order), Command::Add(5)))
             .undo(move |order, _| (till(order), Command::Add(-5)));
         plan.step("charge", async |saga: &Self, cx: &StepContext, order: &Order| {

@@ -6,4 +6,5 @@ mod fill;
 mod finish;
 mod fuzz;
 mod golden;
+mod repairs;
 mod upgrade;

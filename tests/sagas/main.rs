@@ -1,5 +1,7 @@
 //! Sagas, through the public API and on the virtual clock.
 
+mod amend;
+mod bulk;
 mod by_key;
 mod calls;
 mod costs;
@@ -14,17 +16,21 @@ mod handles;
 mod invalid_plans;
 mod keyed_waits;
 mod long_steps;
+mod migrate;
 mod named_children;
 mod operators;
 mod outages;
 mod pauses;
+mod places;
 mod races;
 mod random;
 mod replay;
 mod requests;
 mod restores;
 mod retention;
+mod rewind;
 mod same_request;
+mod search;
 mod steps;
 mod support;
 mod throttles;

@@ -6,7 +6,7 @@ mod world;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redrive::admin::{Action, Filter, KeyInfo};
+use redrive::admin::{Action, Filter, KeyInfo, Repair, Repaired};
 use redrive::plan::StepBuilder;
 pub use redrive::{Builder, Engine, Error, Outcome, Plan, Retry, Signal, Status, Trigger};
 use redrive::{Cause, Failure, Run, Saga, SagaOptions, Throttle};
@@ -58,6 +58,12 @@ pub const HURRIED: usize = 2;
 pub const FLEETING: usize = 3;
 /// Holds a permit of [`IMPORTS`] for the whole run.
 pub const IMPORT: usize = 4;
+/// A later build of [`PLAIN`], whose runs are found by `n` and by each note.
+pub const INDEXED: usize = 5;
+/// A later build of [`PLAIN`], whose runs migrate by themselves.
+pub const MIGRATING: usize = 6;
+/// A later build of [`PLAIN`], whose runs stick when a step's attempts run out.
+pub const STICKING: usize = 7;
 
 pub const IMPORTS: Throttle = Throttle::new("imports").at_once_per_key(1);
 
@@ -78,7 +84,7 @@ impl<const TYPE: usize> Flow<TYPE> {
 }
 
 impl<const TYPE: usize> Saga for Flow<TYPE> {
-    const NAME: &str = ["flow", "child", "hurried", "fleeting", "import"][TYPE];
+    const NAME: &str = ["flow", "child", "hurried", "fleeting", "import", "flow", "flow", "flow"][TYPE];
     type Input = Data;
     type Data = Data;
 
@@ -91,6 +97,11 @@ impl<const TYPE: usize> Saga for Flow<TYPE> {
             HURRIED => SagaOptions::default().deadline(HOUR),
             FLEETING => SagaOptions::default().forget_after(HOUR),
             IMPORT => SagaOptions::default().throttle_by(IMPORTS, Data::tenant),
+            INDEXED => SagaOptions::<Self>::default()
+                .index("n", |data| [data.n.checked_abs().expect("n is too low")])
+                .index("note", |data| data.notes.clone()),
+            MIGRATING => SagaOptions::default().migrate_at_deploy(),
+            STICKING => SagaOptions::default().stuck_when_exhausted(),
             _ => SagaOptions::default(),
         }
     }
@@ -184,6 +195,18 @@ impl<const TYPE: usize> App<TYPE> {
         self.reopen().await;
     }
 
+    /// Deploys a build whose saga has the same name, and other options.
+    pub async fn deploy_as<const NEXT: usize>(
+        self,
+        layout: impl Fn(&mut Plan<Flow<NEXT>>) + Send + Sync + 'static,
+    ) -> App<NEXT> {
+        let Self { rig, world, engine, child, .. } = self;
+        let mut next =
+            App { run: engine.saga("run"), flow: Flow::new(&world, layout), rig, world, engine, child };
+        next.reopen().await;
+        next
+    }
+
     pub async fn deploy_child(&mut self, layout: impl Fn(&mut Plan<Child>) + Send + Sync + 'static) {
         self.child = Flow::new(&self.world, layout);
         self.reopen().await;
@@ -229,6 +252,18 @@ impl<const TYPE: usize> App<TYPE> {
 
     pub async fn order(&self, action: Action) -> Result<(), Error> {
         self.engine.admin().act(self.run.address(), action, None).await
+    }
+
+    /// Repairs the run, and lets it go as far as it can in no time.
+    pub async fn repair(&self, repair: Repair) -> Repaired {
+        let repaired = self.engine.admin().repair(self.run.address(), &repair).await.unwrap();
+        self.settle().await;
+        repaired
+    }
+
+    /// Why the run refuses the repair.
+    pub async fn refusal(&self, repair: Repair) -> String {
+        self.engine.admin().repair(self.run.address(), &repair).await.unwrap_err().to_string()
     }
 
     pub async fn status(&self) -> Status {

@@ -18,6 +18,8 @@ pub enum Answer {
     Take(Duration),
     /// Succeeds once the hold is released.
     Held(Hold),
+    /// Gives the answer once the hold is released.
+    After(Hold, Box<Self>),
     Reject,
     Defer(Duration),
     Fail,
@@ -78,6 +80,18 @@ impl World {
         self.calls().into_iter().filter(|call| call.action == action).collect()
     }
 
+    /// For each call of `action`, which of its keys it had, from 1.
+    pub fn keys_of(&self, action: &str) -> Vec<usize> {
+        let mut keys = Vec::new();
+        let number = |call: Call| {
+            if !keys.contains(&call.key) {
+                keys.push(call.key.clone());
+            }
+            keys.iter().take_while(|key| **key != call.key).count() + 1
+        };
+        self.calls_of(action).into_iter().map(number).collect()
+    }
+
     pub fn actions(&self) -> Vec<String> {
         self.calls().into_iter().map(|call| call.action).collect()
     }
@@ -100,7 +114,7 @@ impl World {
         data: &Data,
         output: Option<String>,
     ) -> Result<String, StepError> {
-        let answer = {
+        let mut answer = {
             let mut state = self.0.lock().unwrap();
             state.calls.push(Call {
                 action: action.clone(),
@@ -115,8 +129,12 @@ impl World {
             let next = state.next.get_mut(&action).and_then(VecDeque::pop_front);
             next.or_else(|| state.always.get(&action).cloned()).unwrap_or(Answer::Succeed)
         };
+        while let Answer::After(hold, next) = answer {
+            hold.wait().await;
+            answer = *next;
+        }
         match answer {
-            Answer::Succeed => {}
+            Answer::Succeed | Answer::After(..) => {}
             Answer::Bytes(bytes) => return Ok("x".repeat(bytes - 2)),
             Answer::Take(time) => self.1.sleep_until(self.1.now() + time).await,
             Answer::Held(hold) => hold.wait().await,

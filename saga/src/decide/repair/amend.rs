@@ -20,8 +20,10 @@ impl Decider<'_> {
         aimed_at: &[ThreadId],
         ordered: Entry,
     ) -> Result<Repaired, Error> {
-        self.check_unfinished()?;
         let machine = &*self.machine;
+        if machine.finished_at().is_some() {
+            return self.refuse("it has finished, and others may have its result; amend it in a rewind");
+        }
         if machine.rewind.is_some() {
             return self.refuse(
                 "it is being rewound, which will replace its data; amend it in the rewind, or after",
