@@ -12,6 +12,9 @@ mod long_steps {}
 #[doc = include_str!("../docs/deploys.md")]
 mod deploys {}
 
+#[doc = include_str!("../docs/repairs.md")]
+mod repairs {}
+
 #[doc = include_str!("../docs/entities.md")]
 mod entities {}
 

@@ -174,6 +174,27 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
             ],
         ),
         workload(
+            "unclaimed-signals",
+            &["unclaimed-100k", "unclaimed-million"],
+            &[],
+            vec![at_most(1.1, "memory / that with a tenth", |results| {
+                ratio(results, "peak_mb", "unclaimed-million", "unclaimed-100k")
+            })],
+        ),
+        workload(
+            "repairs",
+            &["index-100k", "index-million", "amend-100k", "amend-million"],
+            &["look-up-100k", "look-up-million"],
+            vec![
+                at_most(2.0, "time to look up / that with a tenth", |results| {
+                    ratio(results, "p50_ms", "look-up-million", "look-up-100k")
+                }),
+                at_most(1.2, "memory to amend all / that with a tenth", |results| {
+                    ratio(results, "peak_mb", "amend-million", "amend-100k")
+                }),
+            ],
+        ),
+        workload(
             "hot-entity",
             &[],
             &["entity-256", "entity-1"],

@@ -5,7 +5,9 @@ mod counted;
 mod entities;
 mod operating;
 mod postgres;
+mod repairs;
 mod sagas;
+mod signals;
 mod throttles;
 mod timers;
 
@@ -70,6 +72,14 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         "reopen-million" => throttles::reopen(&setup.dir.join("queued-million"), count(10_000)).await,
         "due-100k" => throttles::come_due(empty, count(100_000)).await,
         "due-million" => throttles::come_due(empty, count(MILLION)).await,
+        "unclaimed-100k" => signals::unclaimed(empty, count(100_000)).await,
+        "unclaimed-million" => signals::unclaimed(empty, count(MILLION)).await,
+        "index-100k" => repairs::fill(&setup.dir.join("index-100k"), count(100_000)).await,
+        "index-million" => repairs::fill(&setup.dir.join("index-million"), count(MILLION)).await,
+        "look-up-100k" => repairs::look_up(&setup.dir.join("index-100k"), count(100_000)).await,
+        "look-up-million" => repairs::look_up(&setup.dir.join("index-million"), count(MILLION)).await,
+        "amend-100k" => repairs::amend_all(&setup.dir.join("index-100k"), count(100_000)).await,
+        "amend-million" => repairs::amend_all(&setup.dir.join("index-million"), count(MILLION)).await,
         "for-each-10k" => sagas::for_each(empty, count(10_000)).await,
         "for-each-100k" => sagas::for_each(empty, count(100_000)).await,
         "ceiling" => bare::ceiling(empty, count(100_000), &sagas::records().await?),
