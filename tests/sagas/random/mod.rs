@@ -1,23 +1,27 @@
-//! Random plans under random failures, signals, cancels and crashes, held against a model.
+//! Random plans under random failures, signals, requests, cancels and crashes, held against a model.
 //!
 //! `REDRIVE_SEEDS=0..5000 cargo test --test sagas random` runs that range of seeds.
 
 mod model;
 mod plan;
+mod route;
+mod saga;
 mod scenario;
+mod signals;
+mod stops;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ops::Range;
 
-use redrive::admin::{NodeRole, RunDetail};
+use redrive::Stop;
 
-use self::model::{END, Model, Part};
-use self::plan::Data;
+use self::model::{END, Model};
+use self::route::Part;
 use self::scenario::Ending;
 use self::world::Reply;
-use crate::support::{ADD, GO, Outcome, Signal, Trigger};
+use crate::support::{Outcome, Trigger};
 
 fn seeds() -> Range<u64> {
     let Ok(range) = env::var("REDRIVE_SEEDS") else { return 0..200 };
@@ -36,7 +40,11 @@ impl Drop for Witness<'_> {
                 eprintln!("{moment}: {call:?}");
             }
             if let Some(ending) = self.1 {
-                eprintln!("{:?}\n{:?}", ending.plans, ending.outcome);
+                let Ending { plans, outcome, data, sent, trace, .. } = ending;
+                eprintln!(
+                    "{plans:?}\n{outcome:?}\n{data:?}\n{sent:?}\n{:?}\n{:?}",
+                    trace.verdicts, trace.takes
+                );
             }
             eprintln!("repeat this with REDRIVE_SEEDS={}..{}", self.0, self.0 + 1);
         }
@@ -47,20 +55,26 @@ impl Drop for Witness<'_> {
 fn check(ending: &Ending) -> &'static str {
     let Ending { plans, trace, outcome, data, skipped, .. } = ending;
     let model = Model::new(trace, skipped);
-    let whole = Part::Line((0..plans.rounds).map(|round| Part::round(plans, round)).collect());
+    let whole = Part::Line((0..plans.rounds).map(|round| Part::round(plans, trace, round)).collect());
     model.check(&whole);
-    for past in (0..data.round).map(|round| Part::round(plans, round)) {
+    let last_round = u32::try_from(ending.detail.restarts).unwrap();
+    for past in (0..last_round).map(|round| Part::round(plans, trace, round)) {
         assert!(
             model.is_passed(&past, END) && !model.was_compensated(&past),
             "a round that is over was not whole"
         );
     }
     check_asks(ending, &whole);
-    check_signals(ending, data);
+    check_data(ending, &whole);
+    signals::check(ending, &whole);
+    stops::check(ending, &model, &whole);
+    let is_listed =
+        |name: &str| ending.detail.not_undone.iter().any(|listed| listed.rsplit('/').next() == Some(name));
+    assert!(skipped.iter().all(|name| is_listed(name)), "a skipped undo is not listed");
     match outcome {
         Outcome::Completed(_) => {
-            assert!(!ending.cancelled && data.round == plans.rounds);
-            assert_eq!(data.folded, ending.added, "`on_signal` missed or repeated a signal");
+            assert!(ending.cancelled.is_none() && data.round == plans.rounds);
+            assert_eq!(data.folded, ending.sent.added, "`on_signal` missed or repeated a signal");
             let kept = BTreeSet::from_iter(&data.kept);
             assert_eq!(kept.len(), data.kept.len(), "an output was kept twice");
             for work in whole.works() {
@@ -71,11 +85,9 @@ fn check(ending: &Ending) -> &'static str {
             "completed"
         }
         Outcome::Compensated(cause) => {
-            let round = Part::round(plans, data.round);
+            let round = Part::round(plans, trace, last_round);
             assert!(model.is_undone(&round, END), "something that may have applied is not undone");
-            let is_listed =
-                |name: &str| cause.not_undone.iter().any(|listed| listed.rsplit('/').next() == Some(name));
-            assert!(skipped.iter().all(|name| is_listed(name)), "a skipped undo is not listed");
+            assert_eq!(cause.not_undone, ending.detail.not_undone);
             for work in round.works().into_iter().filter(|work| !work.options.undo) {
                 let in_doubt = model.may_have_applied(work, END) && !model.is_done(work, END);
                 assert!(!in_doubt || is_listed(&work.name), "{} is not listed", work.label);
@@ -96,6 +108,7 @@ fn check(ending: &Ending) -> &'static str {
                 instances.is_empty() || instances.iter().any(|work| mishap(&work.label)),
                 "it failed for nothing"
             );
+            assert!(model.may_have_failed(&round), "it failed though all was made up for");
             "failed"
         }
         other => panic!("the run is left {other:?}"),
@@ -114,25 +127,55 @@ fn check_asks(ending: &Ending, whole: &Part) {
     assert_eq!(stored, Vec::from_iter(BTreeSet::from_iter(granted)));
 }
 
-fn check_signals(ending: &Ending, data: &Data) {
-    assert!(ending.added.starts_with(&data.folded), "signals were folded out of order");
-    let taken = BTreeSet::from_iter(&data.taken);
-    assert!(taken.len() == data.taken.len() && taken.iter().all(|value| ending.sent.contains(value)));
-    let RunDetail { unread_signals, history, plan, .. } = &ending.detail;
-    let unread = |signal: Signal<i64>| {
-        unread_signals.iter().find(|(name, _)| name == signal.name()).map_or(0, |(_, count)| *count)
+/// The data has nothing of a branch that has not won.
+fn check_data(ending: &Ending, whole: &Part) {
+    let (data, lasting) = (&ending.data, whole.lasting());
+    let is_lasting = |label: &String| {
+        lasting.iter().any(|part| match part {
+            Part::Work(work) => work.label == *label,
+            Part::Wait(wait) => wait.label == *label,
+            _ => false,
+        })
     };
-    assert_eq!(data.folded.len() + unread(ADD), ending.added.len(), "a signal is neither folded nor shown");
-    let is_wait = |name: &String| plan.iter().any(|node| node.name == *name && node.role == NodeRole::Wait);
-    let mut since_refusal = history.iter().skip(ending.refused_at.unwrap_or(usize::MAX));
-    assert!(
-        !since_refusal.any(|entry| entry.node.as_ref().is_some_and(is_wait)),
-        "a signal was refused before a wait for it"
-    );
-    if matches!(ending.outcome, Outcome::Completed(_)) {
-        assert_eq!(taken.len() + unread(GO), ending.sent.len(), "a signal is neither taken nor shown");
-        assert!(ending.sent.iter().take(taken.len()).eq(taken), "a wait passed over a signal");
-    }
+    let mut labels = data.kept.iter().chain(data.taken.iter().map(|(label, _)| label));
+    assert_eq!(labels.find(|label| !is_lasting(label)), None, "the data of a loser was kept");
+    let races = lasting.iter().filter_map(|part| part.race());
+    let mut won =
+        BTreeSet::from_iter(races.filter_map(|race| Some((race.label.clone(), race.verdict?.winner?))));
+    assert!(data.won.iter().all(|win| won.remove(win)), "the data is not the winner's");
+}
+
+/// How often each thing that the checks are about has happened.
+fn counts(ending: &Ending) -> [(&'static str, usize); 19] {
+    let Ending { trace, sent, data, .. } = ending;
+    let verdicts = || trace.verdicts.values().flatten();
+    let told =
+        |stop| trace.calls.iter().filter(|call| call.told.is_some_and(|(told, _)| told == stop)).count();
+    let kept = |to_run| {
+        let paid = sent.paid.iter().filter(|paid| paid.to_run == to_run);
+        paid.filter(|paid| data.taken.iter().any(|(_, value)| *value == paid.value)).count()
+    };
+    [
+        ("calls", trace.calls.len()),
+        ("upsets", trace.upsets),
+        ("retries", trace.retries),
+        ("skips", ending.skipped.len()),
+        ("refused signals", usize::from(sent.refused_at.is_some())),
+        ("unread signals", ending.detail.unread_signals.len()),
+        ("keyed values taken from the run", kept(true)),
+        ("keyed values claimed", kept(false)),
+        ("values left at keys", ending.at_keys.len()),
+        ("values handed over", ending.handed_over.len()),
+        ("missed keyed waits", trace.misses.len()),
+        ("accepted requests", data.changes.len()),
+        ("refused requests", sent.requests.len() - data.changes.len()),
+        ("races won", verdicts().filter(|verdict| verdict.winner.is_some()).count()),
+        ("races failed", verdicts().filter(|verdict| verdict.winner.is_none()).count()),
+        ("told of a lost race", told(Stop::LostRace)),
+        ("told of a cancel", told(Stop::Cancelled)),
+        ("told of an operator", told(Stop::Operator)),
+        ("resumed attempts", trace.calls.iter().filter(|call| call.resumed.is_some()).count()),
+    ]
 }
 
 #[test]
@@ -143,18 +186,10 @@ fn random_runs_keep_every_promise() {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         let ending = runtime.unwrap().block_on(scenario::play(seed));
         let _witness = Witness(seed, Some(&ending));
-        let trace = &ending.trace;
-        let counts = [
-            (check(&ending), 1),
-            ("calls", trace.calls.len()),
-            ("upsets", trace.upsets),
-            ("retries", trace.retries),
-            ("refused signals", usize::from(ending.refused_at.is_some())),
-            ("unread signals", ending.detail.unread_signals.len()),
-            ("skips", ending.skipped.len()),
-        ];
-        counts.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
+        for (what, count) in [(check(&ending), 1)].into_iter().chain(counts(&ending)) {
+            *tally.entry(what).or_default() += count;
+        }
     }
     println!("{tally:?}");
-    assert!(seeds().count() < 200 || tally.len() == 9 && tally.values().all(|count| *count > 0));
+    assert!(seeds().count() < 200 || tally.len() == 22 && tally.values().all(|count| *count > 0));
 }

@@ -2,98 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::plan::{Kind, Node, Options, Plans, is_doomed, label, takes_first_arm};
+use super::route::{Part, Race, Work};
 use super::world::{Call, Reply, Trace};
-
-/// A plan with its choices made and its loops, items and children written out.
-pub enum Part {
-    Work(Work),
-    /// An `ensure` that fails.
-    Barrier,
-    Line(Vec<Part>),
-    Fork(Vec<Part>),
-    /// A child with an `or_else`, which is passed by completing or by being undone.
-    Optional(Box<Part>),
-}
-
-pub struct Work {
-    pub name: String,
-    pub label: String,
-    pub options: Options,
-    pub is_ask: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Place<'a> {
-    level: usize,
-    path: &'a str,
-    round: u32,
-    turns: &'a [u32],
-}
-
-fn unroll(plans: &Plans, nodes: &[Node], place: Place<'_>) -> Part {
-    let parts = nodes.iter().map(|Node { name, kind }| {
-        let label = label(place.path, place.round, place.turns, name);
-        let inside =
-            |nodes, level, path: &str| unroll(plans, nodes, Place { level, path, round: 0, turns: &[] });
-        match kind {
-            Kind::Step(options) | Kind::Ask(options) => Part::Work(Work {
-                name: name.clone(),
-                label,
-                options: *options,
-                is_ask: matches!(kind, Kind::Ask(_)),
-            }),
-            Kind::Child { or_else } => {
-                let child = inside(&plans.levels[place.level + 1], place.level + 1, &label);
-                if *or_else { Part::Optional(Box::new(child)) } else { child }
-            }
-            Kind::Ensure if is_doomed(&label) => Part::Barrier,
-            Kind::When(first, second) => {
-                unroll(plans, if takes_first_arm(&label) { first } else { second }, place)
-            }
-            Kind::Repeat(turns, body) => Part::Line(
-                (0..*turns)
-                    .map(|turn| {
-                        unroll(plans, body, Place { turns: &[place.turns, &[turn]].concat(), ..place })
-                    })
-                    .collect(),
-            ),
-            Kind::Parallel(branches) => {
-                Part::Fork(branches.iter().map(|branch| unroll(plans, branch, place)).collect())
-            }
-            Kind::ForEach { items, concurrency, body } => {
-                let items =
-                    (0..*items).map(|item| inside(body, place.level, &format!("{label}#{item}"))).collect();
-                if *concurrency == 1 { Part::Line(items) } else { Part::Fork(items) }
-            }
-            Kind::Sleep | Kind::Wait { .. } | Kind::WaitUntil | Kind::Ensure | Kind::PointOfNoReturn => {
-                Part::Line(Vec::new())
-            }
-        }
-    });
-    Part::Line(parts.collect())
-}
-
-impl Part {
-    pub fn round(plans: &Plans, round: u32) -> Self {
-        unroll(plans, &plans.levels[0], Place { level: 0, path: "", round, turns: &[] })
-    }
-
-    fn parts(&self) -> &[Self] {
-        match self {
-            Self::Work(_) | Self::Barrier => &[],
-            Self::Line(parts) | Self::Fork(parts) => parts,
-            Self::Optional(part) => std::slice::from_ref(part),
-        }
-    }
-
-    pub fn works(&self) -> Vec<&Work> {
-        match self {
-            Self::Work(work) => vec![work],
-            _ => self.parts().iter().flat_map(Self::works).collect(),
-        }
-    }
-}
 
 pub const END: usize = usize::MAX;
 
@@ -119,7 +29,7 @@ impl<'a> Model<'a> {
         Self { trace, by_label, skipped }
     }
 
-    fn calls(&self, work: &Work) -> &[(usize, &'a Call)] {
+    pub fn calls(&self, work: &Work) -> &[(usize, &'a Call)] {
         self.by_label.get(&*work.label).map_or(&[], Vec::as_slice)
     }
 
@@ -128,8 +38,8 @@ impl<'a> Model<'a> {
         earlier.map(|(_, call)| if call.ended <= moment { call.reply } else { Reply::Unknown }).collect()
     }
 
-    fn moments(&self, part: &Part, wanted: impl Fn(&Call) -> bool) -> Vec<usize> {
-        let calls = part.works().into_iter().flat_map(|work| self.calls(work));
+    fn moments(&self, works: &[&Work], wanted: impl Fn(&Call) -> bool) -> Vec<usize> {
+        let calls = works.iter().flat_map(|work| self.calls(work));
         calls.filter(|(_, call)| wanted(call)).map(|(moment, _)| *moment).collect()
     }
 
@@ -152,6 +62,31 @@ impl<'a> Model<'a> {
         )
     }
 
+    /// Whether `part` is undone, and has made its last call.
+    fn is_over(&self, part: &Part, moment: usize) -> bool {
+        let mut calls = part.works().into_iter().flat_map(|work| self.calls(work));
+        self.is_undone(part, moment) && calls.all(|(_, call)| call.ended <= moment)
+    }
+
+    /// Whether anything happened that could make `part` fail.
+    pub fn may_have_failed(&self, part: &Part) -> bool {
+        match part {
+            Part::Work(work) => {
+                !work.options.or_else
+                    && self.replies(work, false, END).iter().any(|reply| *reply != Reply::Done)
+            }
+            Part::Wait(wait) => !wait.or_else,
+            Part::Barrier => true,
+            Part::Optional(_) => false,
+            Part::Race(race) => !race.or_else && self.may_all_have_failed(race),
+            _ => part.parts().iter().any(|part| self.may_have_failed(part)),
+        }
+    }
+
+    fn may_all_have_failed(&self, race: &Race) -> bool {
+        race.branches.iter().all(|branch| self.may_have_failed(branch))
+    }
+
     /// Whether the run may go on to what follows `part`.
     pub fn is_passed(&self, part: &Part, moment: usize) -> bool {
         match part {
@@ -160,17 +95,26 @@ impl<'a> Model<'a> {
                 self.is_done(work, moment) || work.options.or_else && tried && self.is_undone(part, moment)
             }
             Part::Barrier => false,
+            Part::Wait(_) => true,
+            Part::Race(race) => match race.winner() {
+                Some(winner) => self.is_passed(winner, moment),
+                None => race.verdict.is_some() && self.is_over(part, moment),
+            },
+            Part::Run(run) => {
+                let mut losers = run.races().into_iter().flat_map(Race::losers);
+                self.is_passed(run, moment) && losers.all(|loser| self.is_over(loser, moment))
+            }
             Part::Optional(child) => self.is_passed(child, moment) || self.is_undone(child, moment),
             Part::Line(parts) | Part::Fork(parts) => parts.iter().all(|part| self.is_passed(part, moment)),
         }
     }
 
-    /// Whether something in `part` is undone that no `or_else` accounts for.
+    /// Whether something in `part` is undone that no `or_else` or lost race accounts for.
     pub fn was_compensated(&self, part: &Part) -> bool {
         match part {
             Part::Work(work) => !work.options.or_else && !self.replies(work, true, END).is_empty(),
             Part::Optional(_) => false,
-            _ => part.parts().iter().any(|part| self.was_compensated(part)),
+            _ => part.lasting_parts().iter().any(|part| self.was_compensated(part)),
         }
     }
 
@@ -199,7 +143,20 @@ impl<'a> Model<'a> {
             self.check_attempts(work);
             self.check_requests(work);
         }
+        assert!(self.trace.calls.iter().all(|call| call.ended != END), "a call outlives the run");
+        whole.races().into_iter().for_each(|race| self.check_race(race));
         self.check_order(whole);
+    }
+
+    fn check_race(&self, race: &Race) {
+        let label = &race.label;
+        assert!(race.losers().all(|loser| self.is_undone(loser, END)), "a loser of {label} is not undone");
+        let Some(verdicts) = self.trace.verdicts.get(label) else { return };
+        assert!(
+            verdicts.is_sorted_by(|first, second| first.stamp.upsets < second.stamp.upsets),
+            "{label} ended twice"
+        );
+        assert!(race.winner().is_some() || self.may_all_have_failed(race), "{label} failed for nothing");
     }
 
     fn check_attempts(&self, work: &Work) {
@@ -258,7 +215,7 @@ impl<'a> Model<'a> {
         part.parts().iter().for_each(|part| self.check_order(part));
         let Part::Line(parts) = part else { return };
         for (index, later) in parts.iter().enumerate() {
-            let moments = self.moments(later, |_| true);
+            let moments = self.moments(&later.works(), |_| true);
             let (Some(&first), Some(&last)) = (moments.iter().min(), moments.iter().max()) else { continue };
             let label = &self.trace.calls[first].label;
             for earlier in &parts[..index] {
@@ -266,10 +223,13 @@ impl<'a> Model<'a> {
                     self.is_passed(earlier, first),
                     "{label:?} began before all that precedes it was passed"
                 );
-                let again = self.moments(earlier, |call| !call.undo).into_iter().any(|moment| moment > first);
+                // The losers of its races go their own way meanwhile.
+                let lasting = earlier.lasting_works();
+                let again =
+                    self.moments(&lasting, |call| !call.undo).into_iter().any(|moment| moment > first);
                 assert!(!again, "something confirmed ran again after {label:?} began");
                 for undo in
-                    self.moments(earlier, |call| call.undo).into_iter().filter(|moment| *moment > first)
+                    self.moments(&lasting, |call| call.undo).into_iter().filter(|moment| *moment > first)
                 {
                     assert!(
                         last < undo && self.is_undone(later, undo),

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use redrive::Run;
-use redrive::admin::{Action, RunDetail};
+use redrive::admin::{Action, Filter, NodeState, RunDetail};
+use redrive::{Address, Run, to};
 use redrive_testkit::{Fault, Hold, Operation, Rig};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-use super::plan::{Data, Entry, Plans, Random, Register};
-use super::world::{Trace, World};
-use crate::support::{ADD, Engine, Error, GO, HOUR, Outcome, SECOND, Signal, Status};
+use super::plan::{KEYS, Plans};
+use super::saga::{CHANGE, Data, Entry, PAID, Random, Register};
+use super::world::{Stamp, Trace, World};
+use crate::support::{ADD, Account, Engine, Error, GO, HOUR, MINUTE, Outcome, SECOND, Signal, Status};
 
 pub struct Ending {
     pub plans: Arc<Plans>,
@@ -20,15 +21,38 @@ pub struct Ending {
     pub outcome: Outcome<Data>,
     pub data: Data,
     pub register: Vec<Entry>,
-    /// The acknowledged values of the signal that is folded, and of the one that is waited for.
-    pub added: Vec<i64>,
-    pub sent: Vec<i64>,
-    /// How long the run's history was when it first refused the signal that is waited for.
-    pub refused_at: Option<usize>,
+    pub sent: Sent,
+    pub has_handler: bool,
+    /// The values that no wait has claimed, each with its key.
+    pub at_keys: Vec<(String, i64)>,
+    pub handed_over: Vec<(String, i64)>,
     pub detail: RunDetail,
     pub cancel_sent: bool,
-    pub cancelled: bool,
+    /// When the run first took a cancel.
+    pub cancelled: Option<Stamp>,
+    pub interrupts: usize,
     pub skipped: BTreeSet<String>,
+}
+
+/// What the application sent, and had acknowledged. No two values are alike.
+#[derive(Debug, Default)]
+pub struct Sent {
+    pub added: Vec<i64>,
+    pub go: Vec<i64>,
+    pub paid: Vec<Payment>,
+    pub requests: Vec<(i64, Result<usize, ()>)>,
+    /// How long the run's history was when it first refused [`GO`].
+    pub refused_at: Option<usize>,
+}
+
+#[derive(Debug)]
+pub struct Payment {
+    pub key: &'static str,
+    pub value: i64,
+    /// Otherwise it was sent by its key alone.
+    pub to_run: bool,
+    pub sent: Instant,
+    pub acknowledged: Instant,
 }
 
 struct Stage {
@@ -39,14 +63,24 @@ struct Stage {
     engine: Engine,
     /// Whether an operator has paused the run, and has neither resumed nor cancelled it since.
     paused: bool,
+    has_handler: bool,
+    sent: Sent,
+    values: i64,
+    interrupts: usize,
 }
 
-async fn open(rig: &Rig, world: &World, plans: &Arc<Plans>) -> Engine {
-    let builder = Engine::builder()
+async fn open(rig: &Rig, world: &World, plans: &Arc<Plans>, has_handler: bool) -> Engine {
+    let mut builder = Engine::builder()
         .saga(Random::<0>(world.clone(), plans.clone()))
         .saga(Random::<1>(world.clone(), plans.clone()))
         .saga(Random::<2>(world.clone(), plans.clone()))
-        .entity(Register(world.clone()));
+        .entity(Register(world.clone()))
+        .entity(Account)
+        .attention_after_silence(MINUTE);
+    if has_handler {
+        builder = builder
+            .on_unclaimed(PAID, |key, value| to::entity::<Account>(format!("{key} {value}")).command(1));
+    }
     rig.open_unsettled(builder).await.unwrap()
 }
 
@@ -69,7 +103,7 @@ impl Stage {
         self.world.note_upset();
         self.rig.store().heal();
         self.rig.clock().advance(SECOND * self.rng.u32(..3)).await;
-        self.engine = open(&self.rig, &self.world, &self.plans).await;
+        self.engine = open(&self.rig, &self.world, &self.plans, self.has_handler).await;
     }
 
     async fn crash_at_a_commit(&mut self) {
@@ -81,25 +115,69 @@ impl Stage {
         self.reopen().await;
     }
 
-    /// Repeats a call until the store lets it through. Returns whether the run took it.
-    async fn insist<T>(&self, call: impl AsyncFn(Run<Random<0>>) -> Result<T, Error>) -> bool {
+    /// Repeats a call until the store lets it through. Returns its reply, if it was taken.
+    async fn insist<T>(&self, call: impl AsyncFn(Run<Random<0>>) -> Result<T, Error>) -> Option<T> {
         loop {
             match call(self.run()).await {
-                Ok(_) => return true,
-                Err(Error::Finished { .. } | Error::Refused { .. }) => return false,
+                Ok(reply) => return Some(reply),
+                Err(Error::Finished { .. } | Error::Refused { .. }) => return None,
                 Err(error) => assert!(matches!(error, Error::OutcomeUnknown(_) | Error::Store(_)), "{error}"),
             }
         }
     }
 
-    async fn signal(&self, signal: Signal<i64>, value: i64) -> Option<i64> {
-        self.insist(async |run| run.signal_once(value.to_string(), signal, value).await)
-            .await
-            .then_some(value)
+    fn next_value(&mut self) -> i64 {
+        self.values += 1;
+        self.values
+    }
+
+    async fn signal(&mut self, signal: Signal<i64>) -> Option<i64> {
+        let value = self.next_value();
+        self.insist(async |run| run.signal_once(value.to_string(), signal, value).await).await.map(|()| value)
+    }
+
+    /// Sends a few values with a key, some of them twice.
+    async fn pay(&mut self, to_run: bool) {
+        for _ in 0..self.rng.u8(1..4) {
+            let (key, value, sent) = (KEYS[self.rng.usize(..KEYS.len())], self.next_value(), Instant::now());
+            let is_repeated = self.rng.u8(..4) == 0;
+            let send = async |run: Run<Random<0>>| {
+                let keyed = if to_run { run.keyed(key) } else { self.engine.keyed(key) };
+                keyed.signal_once(value.to_string(), PAID, value).await
+            };
+            if self.insist(send).await.is_some() {
+                let acknowledged = Instant::now();
+                assert!(!is_repeated || self.insist(send).await.is_some(), "a repeat was refused");
+                self.sent.paid.push(Payment { key, value, to_run, sent, acknowledged });
+            }
+        }
+    }
+
+    async fn request(&self, value: i64) -> Option<Result<usize, ()>> {
+        self.insist(async |run| run.request_once(value.to_string(), CHANGE, value).await).await
+    }
+
+    async fn order_at(&self, address: &Address, action: Action) -> bool {
+        self.insist(async |_| self.engine.admin().act(address, action.clone(), None).await).await.is_some()
     }
 
     async fn order(&self, action: Action) -> bool {
-        self.insist(async |run| self.engine.admin().act(run.address(), action.clone(), None).await).await
+        self.order_at(self.run().address(), action).await
+    }
+
+    async fn interrupt(&mut self, run: &Address) -> bool {
+        self.interrupts += 1;
+        self.order_at(run, Action::Interrupt).await
+    }
+
+    /// Ends the attempts that hang, which must be listed.
+    async fn interrupt_overdue(&mut self) {
+        let listed =
+            self.engine.admin().runs(&Filter::default().needing_attention(), None, 100).await.unwrap();
+        assert!(!listed.is_empty(), "the run hangs: {:#?}", self.detail().await);
+        for run in listed {
+            assert!(run.problem.unwrap().contains("interrupt it") && self.interrupt(&run.address).await);
+        }
     }
 
     async fn detail(&self) -> RunDetail {
@@ -133,10 +211,34 @@ impl Stage {
         }
     }
 
+    async fn values_at_keys(&self) -> Vec<(String, i64)> {
+        let mut values = Vec::new();
+        for key in self.engine.admin().keys(&Filter::default(), None, 100).await.unwrap() {
+            assert_eq!(key.waiting, [], "a claim outlives its wait");
+            assert!(key.problem.is_some(), "an unclaimed value is not listed");
+            let decoded = key.values.iter().map(|(_, value)| serde_json::from_slice(value.bytes()).unwrap());
+            values.extend(decoded.map(|value| (key.address.id().to_owned(), value)));
+        }
+        values
+    }
+
+    async fn values_handed_over(&self) -> Vec<(String, i64)> {
+        let mut values = Vec::new();
+        for Payment { key, value, .. } in &self.sent.paid {
+            let times = Account::balance(&self.engine, &format!("{key} {value}")).await.unwrap();
+            values.extend((0..times).map(|_| ((*key).to_owned(), *value)));
+        }
+        values
+    }
+
     /// Acts as an operator until the run has finished.
     async fn see_through(&mut self, skipped: &mut BTreeSet<String>) -> Outcome<Data> {
         for _ in 0..1000 {
-            let outcome = timeout(HOUR, self.run().outcome()).await.expect("the run hangs").unwrap();
+            let Ok(outcome) = timeout(HOUR * 2, self.run().outcome()).await else {
+                self.interrupt_overdue().await;
+                continue;
+            };
+            let outcome = outcome.unwrap();
             let Outcome::Stuck { failure, compensating, .. } = outcome else { return outcome };
             let past_return = format!("{:?}", self.plans.levels[0]).contains("PointOfNoReturn");
             let (at_child, in_doubt) =
@@ -145,7 +247,13 @@ impl Stage {
                 failure.undo || at_child || in_doubt || past_return,
                 "it is stuck for nothing: {failure}"
             );
-            if failure.undo && !at_child && compensating.is_some() && self.rng.bool() {
+            // A skip is for all that is stuck, and a new round forgets what was skipped.
+            self.rig.clock().settle().await;
+            let plan = self.detail().await.plan;
+            let is_alone =
+                plan.iter().all(|node| node.state != NodeState::Stuck || node.name == failure.step);
+            let is_last_round = compensating.is_some() || self.plans.rounds == 1;
+            if failure.undo && !at_child && is_alone && is_last_round && self.rng.bool() {
                 assert!(self.order(Action::Skip).await);
                 skipped.insert(failure.step);
             } else {
@@ -162,22 +270,35 @@ impl Stage {
 pub async fn play(seed: u64) -> Ending {
     let mut rng = Rng::with_seed(seed);
     let (rig, plans, world) = (Rig::default(), Arc::new(Plans::random(&mut rng)), World::new(rng.fork()));
-    let engine = open(&rig, &world, &plans).await;
-    let mut stage = Stage { rng, rig, world, plans, engine, paused: false };
-    let (mut added, mut sent, mut skipped) = (Vec::new(), Vec::new(), BTreeSet::new());
-    let (mut cancel_sent, mut cancelled) = (false, false);
-    let mut refused_at = None;
+    let has_handler = rng.bool();
+    let engine = open(&rig, &world, &plans, has_handler).await;
+    let sent = Sent::default();
+    let mut stage =
+        Stage { rng, rig, world, plans, engine, paused: false, has_handler, sent, values: 0, interrupts: 0 };
+    let (mut cancel_sent, mut cancelled, mut skipped) = (false, None, BTreeSet::new());
 
+    if stage.rng.bool() {
+        stage.pay(false).await;
+    }
     stage.run().start(Data::default()).await.unwrap();
-    for value in 0..stage.rng.i64(0..12) {
+    for _ in 0..stage.rng.u8(..20) {
         if stage.rng.bool() {
-            stage.rig.clock().advance(Duration::from_millis(stage.rng.u64(..4000))).await;
+            stage
+                .rig
+                .clock()
+                .advance(Duration::from_millis(stage.rng.u64(1..4) * stage.rng.u64(..1500)))
+                .await;
         }
-        match stage.rng.u8(..23) {
-            0..3 => added.extend(stage.signal(ADD, value).await),
-            3..7 => match stage.signal(GO, value).await {
-                Some(value) => sent.push(value),
-                None => refused_at = refused_at.or(Some(stage.detail().await.history.len())),
+        match stage.rng.u8(..38) {
+            0..3 => {
+                let value = stage.signal(ADD).await;
+                stage.sent.added.extend(value);
+            }
+            3..7 => match stage.signal(GO).await {
+                Some(value) => stage.sent.go.push(value),
+                None => {
+                    stage.sent.refused_at = stage.sent.refused_at.or(Some(stage.detail().await.history.len()))
+                }
             },
             7..12 => stage.crash_at_a_commit().await,
             12 | 13 => {
@@ -195,14 +316,22 @@ pub async fn play(seed: u64) -> Ending {
             }
             17..20 => stage.pause().await,
             20 => _ = stage.release(Action::Resume).await,
-            21 => {
+            choice @ (21 | 22) => {
                 cancel_sent = true;
-                cancelled |= stage.release(Action::Cancel).await;
+                let is_taken = match choice {
+                    21 => stage.release(Action::Cancel).await,
+                    _ => stage.insist(async |run| run.cancel().await).await.is_some(),
+                };
+                cancelled = cancelled.or(is_taken.then(|| stage.world.stamp()));
             }
-            _ => {
-                cancel_sent = true;
-                cancelled |= stage.insist(async |run| run.cancel().await).await;
+            23..27 => stage.pay(true).await,
+            27..32 => stage.pay(false).await,
+            32..36 => {
+                let value = stage.next_value();
+                let answer = stage.request(value).await;
+                stage.sent.requests.extend(answer.map(|answer| (value, answer)));
             }
+            _ => _ = stage.interrupt(stage.run().address()).await,
         }
         stage.check_pause_shows().await;
     }
@@ -222,6 +351,9 @@ pub async fn play(seed: u64) -> Ending {
     assert!(statuses.keys().all(|(_, status)| Status::is_finished(*status)), "a child is left: {statuses:?}");
     assert_eq!(admin.count_messages(&Default::default()).await.unwrap(), 0);
     assert_eq!(admin.verify(|_| {}).await.unwrap().damage, [""; 0]);
+    for (value, answer) in &stage.sent.requests {
+        assert_eq!(stage.request(*value).await, Some(*answer), "a repeated request has another answer");
+    }
     let data = stage.run().view().await.unwrap().data;
     let register =
         engine.entity::<Register>(Register::ID).inspect(|entries, _| entries.clone()).await.unwrap();
@@ -231,10 +363,12 @@ pub async fn play(seed: u64) -> Ending {
         outcome,
         data,
         register,
-        added,
-        sent,
-        refused_at,
+        has_handler,
+        at_keys: stage.values_at_keys().await,
+        handed_over: stage.values_handed_over().await,
         detail: stage.detail().await,
+        interrupts: stage.interrupts,
+        sent: stage.sent,
         cancel_sent,
         cancelled,
         skipped,
