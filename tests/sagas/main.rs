@@ -11,6 +11,7 @@ mod deploys;
 mod endings;
 mod failures;
 mod flow;
+mod found_at_random;
 mod fuzz;
 mod handles;
 mod invalid_plans;

@@ -10,6 +10,7 @@ use crate::stored::key::{ClaimId, Claimant, ToKey};
 impl Decider<'_> {
     /// Makes the claims those that its waits need. However a wait comes to end, this is how its claim goes.
     pub(crate) fn settle_claims(&mut self) {
+        self.renew_claims();
         let machine = &*self.machine;
         let unclaimed = machine.threads.iter().filter(|(_, thread)| {
             thread.awaited.is_some() && machine.is_waiting(thread) && machine.claim_of(thread).is_none()
@@ -28,12 +29,35 @@ impl Decider<'_> {
         }
     }
 
+    /// A wait whose claim was closed for a rival's sake claims again if the race goes on. It takes a new
+    /// number, since an answer to the old claim may yet come.
+    fn renew_claims(&mut self) {
+        let closed = self.machine.claims.iter().filter(|(number, claim)| {
+            matches!(claim.state, ClaimState::Closed)
+                && self.machine.claimant(**number).is_some()
+                && !self.is_late(**number)
+        });
+        let entries =
+            closed.map(|(_, claim)| Entry::KeyAwaited { thread: claim.thread, key: claim.key.clone() });
+        Vec::from_iter(entries).into_iter().for_each(|entry| self.record(entry));
+    }
+
+    /// Whether a deadline waits for the claim's answer: its wait's own, or a rival's in a race.
+    fn is_late(&self, number: u64) -> bool {
+        let (machine, now) = (&*self.machine, self.now());
+        self.deadline_of(number).is_some_and(|until| until <= now)
+            || !machine.is_paused()
+                && machine
+                    .claims
+                    .get(&number)
+                    .is_some_and(|claim| machine.has_rival_out_of_time(claim.thread, now))
+    }
+
     fn settle_claim(&mut self, number: u64) {
         let Some(Claim { state, key, .. }) = self.machine.claims.get(&number) else { return };
         let is_wanted = self.machine.claimant(number).is_some();
-        let is_late = self.deadline_of(number).is_some_and(|until| until <= self.now());
         match state {
-            ClaimState::Open if !is_wanted || is_late => self.tell_key(number, ToKey::Withdraw),
+            ClaimState::Open if !is_wanted || self.is_late(number) => self.tell_key(number, ToKey::Withdraw),
             _ if is_wanted => return,
             ClaimState::Filled(value) => self.decided.messages.push(ToKey::giving_back(value.clone(), key)),
             _ => {}

@@ -330,6 +330,7 @@ impl Machine {
 
     pub(super) fn begin_compensation(&mut self, trigger: Trigger) {
         self.mode = Mode::Draining(trigger);
+        self.give_back_forfeited();
         self.unstick_draining();
     }
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use redrive_core::Payload;
+use redrive_core::{Payload, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::unread::Numbered;
@@ -110,6 +110,13 @@ impl Machine {
         all.copied().filter(move |id| Some(*id) != own && self.is_racing(*id))
     }
 
+    /// Whether the thread is the first of a branch, and the wait that another's stands at has run out of time.
+    pub(crate) fn has_rival_out_of_time(&self, id: ThreadId, now: Timestamp) -> bool {
+        let is_out_of_time =
+            |rival| matches!(self.threads[&rival].phase, Phase::Waiting(Some(until)) if until <= now);
+        self.is_racing(id) && self.rivals(&self.threads[&id]).any(is_out_of_time)
+    }
+
     pub(crate) fn is_racing(&self, branch: ThreadId) -> bool {
         self.branches.get(&branch).is_some_and(|branch| branch.state == BranchState::Racing)
     }
@@ -177,15 +184,27 @@ impl Machine {
     fn begin_draining(&mut self, id: ThreadId, has_failed: bool) -> Option<()> {
         let branch = self.branches.get_mut(&id).filter(|branch| branch.state == BranchState::Racing)?;
         branch.state = BranchState::Draining { has_failed };
-        for taken in std::mem::take(&mut branch.taken) {
-            match taken {
-                Taken::Unread(key, value) => self.unread.insert(key.as_deref(), value),
-                // No thread waits for it, so it goes back to its key.
-                Taken::Claimed(number, claim) => drop(self.claims.insert(number, claim)),
-            }
-        }
+        self.give_back_forfeited();
         self.unstick_draining();
         Some(())
+    }
+
+    /// Gives back the signals of every branch that can no longer win. One that is inside what is to be
+    /// undone is called off only once all attempts there have ended, and no other wait should wait for that.
+    pub(super) fn give_back_forfeited(&mut self) {
+        let holders = self.branches.iter().filter(|(_, branch)| !branch.taken.is_empty()).map(|(id, _)| *id);
+        let is_out =
+            |id: &ThreadId| self.threads.get(id).is_some_and(|first| self.course(first) != Course::Forward);
+        for id in Vec::from_iter(holders.filter(is_out)) {
+            let forfeited = self.branches.get_mut(&id).map(|branch| std::mem::take(&mut branch.taken));
+            for taken in forfeited.into_iter().flatten() {
+                match taken {
+                    Taken::Unread(key, value) => self.unread.insert(key.as_deref(), value),
+                    // No thread waits for it, so it goes back to its key.
+                    Taken::Claimed(number, claim) => drop(self.claims.insert(number, claim)),
+                }
+            }
+        }
     }
 
     /// Gathers what the branch's threads leave behind, and keeps the first to run the undos.

@@ -9,6 +9,9 @@ use crate::plan::code::{Awaited, Code};
 use crate::stored::journal::{Entry, ThreadId};
 use crate::{Failure, FailureKind};
 
+/// The turn of a wait whose time has run out, which is after any signal that came at that moment.
+const AT_DEADLINE: u64 = u64::MAX;
+
 impl Advance<'_, '_> {
     /// The move of a branch's first thread that has finished, or is between two undos.
     pub(super) fn move_idle_branch(&mut self, id: ThreadId) -> Result<bool, Blocked> {
@@ -61,34 +64,41 @@ impl Advance<'_, '_> {
     }
 
     /// Whether another branch's wait has to end first. Several can be over at once, as after a downtime,
-    /// and then what came first counts first.
+    /// and then what came first counts first. A value may still be on its way from a rival's key, so time
+    /// runs out only once that has answered.
     pub(super) fn yields_to_rival(&self, id: ThreadId) -> bool {
         let machine = &*self.decider.machine;
         let Some(own_end) = self.decider.thread(id).branch.and_then(|_| self.end_of_wait(id)) else {
             return false;
         };
+        let is_out_of_time = own_end.1 == AT_DEADLINE && machine.is_racing(id);
         machine.rivals(self.decider.thread(id)).any(|rival| {
             let thread = self.decider.thread(rival);
             let is_about_to_wait =
                 matches!((&thread.phase, self.binding.code(thread.at)), (Phase::Ready, Code::Wait(_)));
+            let may_have_come = is_out_of_time && self.awaits_its_key(rival);
             machine.course(thread) == Course::Forward
-                && (is_about_to_wait || self.end_of_wait(rival).is_some_and(|end| end < own_end))
+                && (is_about_to_wait
+                    || may_have_come
+                    || self.end_of_wait(rival).is_some_and(|end| end < own_end))
         })
     }
 
-    /// When the signal came, or the sleep ran out, that lets the thread go on, and its turn among equals.
+    /// When the signal came, or the time ran out, that lets the thread go on, and its turn among equals.
     fn end_of_wait(&self, id: ThreadId) -> Option<(Timestamp, u64)> {
         let thread = self.decider.thread(id);
         let (Phase::Waiting(until), Code::Wait(wait)) = (&thread.phase, self.binding.code(thread.at)) else {
             return None;
         };
-        match wait.awaited {
-            Awaited::Deadline => Some((until.filter(|_| self.has_passed(*until))?, u64::MAX)),
-            Awaited::Signal(signal) => {
-                let offered = self.next_value(id, signal, *until)?;
-                Some((offered.received.time, offered.number.unwrap_or_default()))
-            }
-            Awaited::Condition(_) => None,
+        let offered = match wait.awaited {
+            Awaited::Signal(signal) => self.next_value(id, signal, *until),
+            // It has to see the data after each signal, and no rival moves meanwhile.
+            Awaited::Condition(_) if self.decider.machine.next_to_fold().is_some() => return None,
+            Awaited::Condition(_) | Awaited::Deadline => None,
+        };
+        match offered {
+            Some(offered) => Some((offered.received.time, offered.number.unwrap_or_default())),
+            None => Some((until.filter(|_| self.has_passed(*until))?, AT_DEADLINE)),
         }
     }
 }

@@ -4,7 +4,7 @@ use redrive_core::Timestamp;
 
 use super::Advance;
 use crate::decide::Blocked;
-use crate::machine::ROOT;
+use crate::machine::{Claim, ROOT};
 use crate::plan::code::{Awaited, Deadline, WaitCode};
 use crate::stored::journal::{ClaimState, Entry, Received, ThreadId};
 use crate::{Failure, FailureKind};
@@ -108,11 +108,14 @@ impl Advance<'_, '_> {
         until.is_some_and(|until| until <= self.decider.now())
     }
 
-    /// Whether the wait's key has yet to say that it has nothing which came in time.
-    fn awaits_its_key(&self, id: ThreadId) -> bool {
+    /// Whether the wait's key has yet to give it a value, or to say that it has none which came in time.
+    pub(super) fn awaits_its_key(&self, id: ThreadId) -> bool {
         let thread = self.decider.thread(id);
-        let claim = self.decider.machine.claim_of(thread);
-        thread.awaited.is_some() && claim.is_none_or(|claim| !matches!(claim.state, ClaimState::Closed))
+        let machine = &*self.decider.machine;
+        let is_unanswered = |claim: &Claim| matches!(claim.state, ClaimState::Open | ClaimState::Closing);
+        thread.awaited.is_some()
+            && machine.is_waiting(thread)
+            && machine.claim_of(thread).is_none_or(is_unanswered)
     }
 
     /// The earliest value that came in time, to the run or through the wait's claim.
