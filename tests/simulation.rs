@@ -16,12 +16,14 @@ mod simulation {
     pub mod ledger;
     pub mod life;
     pub mod lockers;
+    pub mod meters;
     pub mod operator;
     pub mod process;
     pub mod promises;
     pub mod shop;
     pub mod store;
     pub mod subscriptions;
+    pub mod transfers;
     pub mod world;
 }
 

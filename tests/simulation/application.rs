@@ -4,11 +4,13 @@ use redrive::{Builder, Engine, Limit};
 
 use super::ledger::{Account, Feed, Nonces, Tally, Tick};
 use super::lockers::Locker;
-use super::shop::{Build, Checkout, Packing, STEPS_AT_ONCE};
+use super::shop::{Build, Checkout, Packing};
 use super::subscriptions::Subscription;
+use super::transfers::{CopyBack, Export, Import, Mail};
 use super::world::World;
 
 pub fn builder(world: &World, build: Build) -> Builder {
+    let steps_at_once = world.facts().steps_at_once;
     let builder = Engine::builder()
         .saga(Packing(world.clone()))
         .saga(Subscription(world.clone()))
@@ -16,11 +18,19 @@ pub fn builder(world: &World, build: Build) -> Builder {
         .entity(Locker(world.clone()))
         .state(Tally)
         .job(Tick(world.clone()))
+        .job(Mail(world.clone()))
         .view(Nonces(world.clone()))
         .projection(Feed(world.clone()))
-        .limit(Limit::Steps, STEPS_AT_ONCE)
+        .limit(Limit::Steps, steps_at_once)
         .limit(Limit::Mailbox, 2)
         .limit(Limit::Recoveries, 2)
         .clock(world.clock());
-    if build == Build::Absent { builder } else { builder.saga(Checkout(world.clone(), build)) }
+    if build == Build::Absent {
+        return builder;
+    }
+    builder
+        .saga(Checkout(world.clone(), build))
+        .saga(Import(world.clone()))
+        .saga(Export(world.clone()))
+        .saga(CopyBack(world.clone()))
 }

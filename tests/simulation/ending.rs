@@ -11,7 +11,7 @@ use super::ledger::{ACCOUNTS, Account, Fact, Nonces, Notes, Tally};
 use super::shop::{APPROVAL, Order};
 use super::subscriptions::{self, Membership};
 use super::world::{Fate, Intent, Op, World};
-use super::{lockers, operator};
+use super::{lockers, meters, operator, transfers};
 
 pub const TICKER: &str = "ticker";
 
@@ -20,6 +20,8 @@ pub const TICKER: &str = "ticker";
 pub async fn finish_everything(engine: &Engine, world: &World) {
     let (clock, admin) = (world.clock(), engine.admin());
     engine.timers().cancel(TICKER).await.unwrap();
+    meters::finish(engine, world).await;
+    transfers::finish(engine, world).await;
     operator::finish(engine, world).await;
     lockers::finish(engine).await;
     subscriptions::finish(engine, world).await;
@@ -44,6 +46,8 @@ pub async fn finish_everything(engine: &Engine, world: &World) {
     }
     assert_eq!(runs, [], "runs did not finish, or were not forgotten");
     assert_eq!(admin.count_messages(&Filter::default()).await.unwrap(), 0, "messages were not delivered");
+    meters::assert_idle(engine).await;
+    transfers::assert_every_permit_is_back(engine, world).await;
     assert!(engine.health().is_healthy());
 }
 
@@ -55,6 +59,7 @@ pub struct Holdings {
     pub orders: BTreeMap<Op, Outcome<Order>>,
     pub subscriptions: BTreeMap<Op, Membership>,
     pub lockers: BTreeMap<Op, lockers::Contents>,
+    pub transfers: BTreeMap<Op, Status>,
     pub actions: BTreeMap<Op, usize>,
 }
 
@@ -88,6 +93,7 @@ impl Holdings {
             orders: outcomes,
             subscriptions: subscriptions::outcomes(engine, world).await,
             lockers: lockers::contents(engine, world).await,
+            transfers: transfers::statuses(engine, world).await,
             actions: operator::recorded(engine, world).await,
         }
     }

@@ -14,7 +14,7 @@ use super::ledger::Tick;
 use super::process::Process;
 use super::shop::Build;
 use super::world::{Facts, World};
-use super::{backups, clients, ending, operator, promises};
+use super::{backups, clients, ending, meters, operator, promises, transfers};
 
 /// Nothing that is going to happen takes this long.
 const PATIENCE: Duration = Duration::from_hours(12);
@@ -43,6 +43,7 @@ pub fn simulate(seed: u64) -> Facts {
         machine.boot(async |machine| machine.live_and_die(number == 0).await);
     }
     let (before, after) = machine.boot(async |machine| machine.live_to_the_end().await);
+    transfers::assert_imports_kept_their_limits(&world);
     let facts = std::mem::take(&mut *world.facts());
     promises::check(&facts, &before);
     assert_eq!(before, after, "a reopening changed what the engine holds");
@@ -61,6 +62,7 @@ impl Machine {
     fn boot<T>(&mut self, life: impl AsyncFnOnce(&Self) -> T) -> T {
         let runtime = paused_runtime();
         self.process = Process::on(&self.disk);
+        self.world.facts().life += 1;
         let result = runtime.block_on(async {
             let clock = VirtualClock::at(self.time + self.world.millis(300));
             self.world.facts().clock = Some(clock.clone());
@@ -106,6 +108,8 @@ impl Machine {
         world().facts().stormy = true;
         let mut clients: JoinSet<()> = (0..6).map(|_| clients::work(engines.clone(), world())).collect();
         clients.spawn(operator::work(engines.clone(), world()));
+        clients.spawn(transfers::work(engines.clone(), world()));
+        clients.spawn(operator::tend_queues(engines.clone(), world()));
         if world().chance(30) {
             let backup = backups::take(engines.clone(), world());
             clients.spawn(async { drop(backup.await) });
@@ -138,9 +142,7 @@ impl Machine {
                 disk.set_full(false);
             }
             if world.fault("clock jumps", 2) {
-                let (clock, leap) = (world.clock(), world.millis([300, 60_000][world.below(2) as usize]));
-                world.latest();
-                clock.jump_to(if world.chance(60) { clock.now() + leap } else { clock.now() - leap });
+                world.jump_clock();
             }
         }
     }
@@ -196,6 +198,7 @@ impl Machine {
 
         let engine = self.open(|| Build::New).await.unwrap().active().await;
         assert_eq!(engine.admin().verify(|_| {}).await.unwrap().damage, [""; 0]);
+        meters::assert_idle(&engine).await;
         (before, ending::Holdings::of(&engine, &self.world).await)
     }
 }

@@ -10,7 +10,7 @@ use super::engines::Engines;
 use super::ledger::{Feed, Nonces};
 use super::promises::assert_effects;
 use super::world::{Facts, Intent, Op, World};
-use super::{lockers, subscriptions};
+use super::{lockers, meters, subscriptions, transfers};
 
 pub async fn work(engines: Engines, world: World) {
     for _ in 0..world.below(20) {
@@ -21,6 +21,18 @@ pub async fn work(engines: Engines, world: World) {
             4..7 => drop(lockers::drill(&engine, &world).await),
             7..9 => act_on_an_order(&engine, &world).await,
             _ => act_on_a_projection(&engine, &world).await,
+        }
+    }
+}
+
+/// A second operator, who acts on throttles and on the runs that wait for them.
+pub async fn tend_queues(engines: Engines, world: World) {
+    for _ in 0..world.below(10) {
+        world.pause(120).await;
+        if world.chance(50) {
+            meters::operate(&engines.any(), &world).await;
+        } else {
+            transfers::operate(&engines.any(), &world).await;
         }
     }
 }
@@ -53,6 +65,8 @@ pub async fn act(
             Action::CancelTimer(_) => "actions: cancel a timer",
             Action::RetryMessage(_) => "actions: retry a message",
             Action::DiscardMessage(_) => "actions: discard a message",
+            Action::Override(_) => "actions: override",
+            Action::ClearOverride => "actions: clear an override",
             _ => "actions: other",
         });
     }

@@ -10,7 +10,7 @@ use super::ending::Holdings;
 use super::ledger::{Deed, Fact, Feed, TIMERS, is_refused_a_hold};
 use super::shop::{ATTEMPTS, Order, RESERVE, ROUTE};
 use super::world::{Action, Call, Ending, Facts, Fate, Intent, Op};
-use super::{lockers, operator, subscriptions};
+use super::{lockers, operator, subscriptions, transfers};
 
 pub fn check(facts: &Facts, held: &Holdings) {
     assert_eq!(facts.breaches, [""; 0]);
@@ -33,6 +33,7 @@ pub fn check(facts: &Facts, held: &Holdings) {
     assert_eq!(orphan, None, "4: a step ran for a run that was never stored");
     subscriptions::check(facts, &held.subscriptions);
     lockers::check(facts, &held.lockers);
+    transfers::check(facts, &held.transfers);
     operator::check(facts, &held.actions);
 }
 

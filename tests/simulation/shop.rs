@@ -7,13 +7,13 @@ use redrive::{Plan, Retry, Saga, Signal, StepContext, StepError, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::ledger::{ACCOUNTS, Account, Deed};
+use super::meters::{self, Gate};
 use super::world::{Action, Call, Ending, Op, World};
 
 pub const APPROVAL: Signal<()> = Signal::new("approval");
 pub const ANNOTATION: Signal<Op> = Signal::new("annotation");
 
 pub const ATTEMPTS: u32 = 3;
-pub const STEPS_AT_ONCE: usize = 5;
 pub const RESERVE: u8 = 1;
 const SHIP: u8 = 7;
 /// The stages and parts that every build has.
@@ -36,7 +36,7 @@ pub enum Build {
     /// It cannot run what `New` began.
     Old,
     New,
-    /// It has no `Checkout`.
+    /// It has no `Checkout`, and none of the sagas of `transfers`.
     Absent,
 }
 
@@ -52,9 +52,8 @@ impl Drop for Running<'_> {
 async fn serve(world: &World, cx: &StepContext, order: &Order, mut call: Call) -> Result<u64, StepError> {
     let Call { action, undo, .. } = call;
     let alone = world.facts().running.insert(cx.key().to_owned());
-    let (_running, at_once) = (Running(world, cx.key()), world.facts().running.len());
+    let (_running, _metered) = (Running(world, cx.key()), meters::enter(world, Gate::Steps, 0));
     world.require(alone, || format!("{action:?} ran twice at once"));
-    world.require(at_once <= STEPS_AT_ONCE, || format!("{at_once} steps ran at once"));
     if action.stage == SHIP {
         world.require_reached(order.ship_at, "the end of a sleep");
     }

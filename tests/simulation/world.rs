@@ -10,7 +10,9 @@ use redrive_testkit::VirtualClock;
 
 use super::backups::Backup;
 use super::lockers::Drill;
+use super::meters::{Gate, LONGEST_COMMIT, Meter};
 use super::subscriptions::Billing;
+use super::transfers::{Kind, Visit};
 
 /// A request's place in [`Facts::requests`], by which the application's data names it.
 pub type Op = usize;
@@ -32,6 +34,9 @@ pub enum Intent {
     TopUp(Op),
     Skip(Op),
     Forget(Op),
+    Transfer(Kind),
+    CancelTransfer(Op),
+    PauseTransfer(Op),
     /// An action on the locker with this id.
     Drill(Drill, Op),
     /// Any other work of the operator's.
@@ -94,6 +99,15 @@ pub struct Facts {
     pub clock: Option<VirtualClock>,
     /// The latest time that the clock has shown before it was last set.
     pub high_water: Timestamp,
+    /// How far the clock has been set back, in all.
+    set_back: Duration,
+    /// The engine stores the time at which it decides on a start. Until this steady time, that may
+    /// have been before a leap of the clock.
+    pub undated_until: Timestamp,
+    /// How many times the process has been started.
+    pub life: u64,
+    /// `Limit::Steps`.
+    pub steps_at_once: usize,
     pub requests: Vec<(Intent, Fate)>,
     pub calls: Vec<Call>,
     /// The keys of the calls in progress.
@@ -102,6 +116,8 @@ pub struct Facts {
     /// The keys that each tick of the recurring job ran with.
     pub ticks: BTreeMap<Timestamp, BTreeSet<String>>,
     pub billings: BTreeMap<Op, Billing>,
+    pub meters: BTreeMap<Gate, Meter>,
+    pub visits: Vec<Visit>,
     /// What each of the operator's actions was aimed at.
     pub targets: BTreeMap<Op, Address>,
     pub backups: Vec<Backup>,
@@ -126,7 +142,9 @@ pub struct World(Arc<Mutex<Facts>>);
 
 impl World {
     pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(Facts { rng: Rng::with_seed(seed), ..Facts::default() })))
+        let mut rng = Rng::with_seed(seed);
+        let steps_at_once = [1, 2, 5, 5, 5, 8][rng.usize(..6)];
+        Self(Arc::new(Mutex::new(Facts { rng, steps_at_once, ..Facts::default() })))
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
@@ -181,6 +199,26 @@ impl World {
         let mut facts = self.facts();
         facts.high_water = facts.high_water.max(now);
         facts.high_water
+    }
+
+    /// The time as if the clock had never been set back.
+    pub fn steady_time(&self) -> Timestamp {
+        let now = self.clock().now();
+        now + self.facts().set_back
+    }
+
+    /// Sets the clock forward or back.
+    pub fn jump_clock(&self) {
+        let (clock, leap) = (self.clock(), self.millis([300, 60_000][self.below(2) as usize]));
+        self.latest();
+        if self.chance(60) {
+            clock.jump_to(clock.now() + leap);
+            let now = self.steady_time();
+            self.facts().undated_until = now + LONGEST_COMMIT;
+        } else {
+            clock.jump_to(clock.now() - leap);
+            self.facts().set_back += leap;
+        }
     }
 
     pub fn require(&self, holds: bool, breach: impl FnOnce() -> String) {
