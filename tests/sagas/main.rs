@@ -12,6 +12,7 @@ mod endings;
 mod failures;
 mod flow;
 mod found_at_random;
+mod found_in_simulation;
 mod fuzz;
 mod handles;
 mod invalid_plans;

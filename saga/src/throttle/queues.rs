@@ -56,8 +56,9 @@ impl Queues {
         let (mut by_address, mut of_runs) = (BTreeMap::new(), HashMap::<_, Vec<_>>::new());
         for address in addresses {
             let declaration = declared.of(address);
-            let rows =
-                if stored.contains(address) { Rows::load(store, address).await? } else { Rows::default() };
+            // One that has no rows may still have overrides, from before a build that lacked it.
+            let is_known = stored.contains(address) || declaration.is_some();
+            let rows = if is_known { Rows::load(store, address).await? } else { Rows::default() };
             if rows.declaration != declaration {
                 let key = Part::Declaration.of(address).into();
                 changes.push(match &declaration {

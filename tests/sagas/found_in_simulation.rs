@@ -1,0 +1,19 @@
+//! Faults that the simulation found, each in its shortest form.
+
+use redrive::Throttle;
+use redrive::admin::Action;
+
+use crate::support::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_throttles_pause_outlasts_a_build_that_lacks_the_throttle() {
+    const BANK: Throttle = Throttle::new("bank").at_once(1);
+    let throttled = |plan: &mut Plan<Flow>| _ = plan.work("pay").throttle(BANK);
+    let mut app = app(throttled).await;
+    app.engine.admin().act(&BANK.address(), Action::Pause, None).await.unwrap();
+    app.deploy(|plan| _ = plan.work("pay")).await;
+    app.deploy(throttled).await;
+    app.start(0).await;
+    assert_eq!(app.run.view().await.unwrap().waiting_for, [BANK.address()]);
+    assert!(app.world.actions().is_empty());
+}
