@@ -137,7 +137,7 @@ pub async fn throttles(store: &dyn Reader) -> Result<Vec<ThrottleInfo>, Error> {
             }
         }
         throttles.push(ThrottleInfo {
-            limits: overrides.limits.over(declared.limits),
+            limits: declared.limits_under(&address, overrides.limits),
             overrides: overrides.limits,
             paused: overrides.paused,
             holders: (address != throttle::of_all_steps()).then_some(holders),

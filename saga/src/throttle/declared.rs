@@ -38,6 +38,20 @@ impl Declaration {
         }
         overrides
     }
+
+    /// The limits that are in force under `overrides`. A type's share of `Limit::Steps` follows that limit.
+    pub(crate) fn limits_under(&self, throttle: &Address, overrides: ThrottleLimits) -> ThrottleLimits {
+        let mut declared = self.limits;
+        if *throttle == throttle::of_all_steps() && declared.at_once_per_key.is_some() {
+            declared.at_once_per_key = overrides.over(declared).at_once.map(share_of_a_type);
+        }
+        overrides.over(declared)
+    }
+}
+
+/// One type cannot take the last sixteenth, so steps that hang or wait for other types stop no other.
+fn share_of_a_type(steps: usize) -> usize {
+    steps - steps / 16
 }
 
 /// For each throttle, those that something waits for while it holds that one, each with who does.
@@ -82,8 +96,7 @@ impl Declared {
         if !sagas.is_empty() {
             let mut all_steps = ThrottleLimits::NONE;
             all_steps.at_once = Some(declared.steps);
-            // One type cannot take the last sixteenth, so steps that hang or wait for other types stop no other.
-            all_steps.at_once_per_key = (sagas.len() > 1).then_some(declared.steps - declared.steps / 16);
+            all_steps.at_once_per_key = (sagas.len() > 1).then_some(share_of_a_type(declared.steps));
             declared.limits.insert(throttle::of_all_steps(), all_steps);
         }
         Ok(declared)

@@ -44,7 +44,9 @@ impl Queue {
 
     pub(super) fn set_overrides(&self, overrides: Overrides) {
         if let Some(declared) = &self.declared {
-            self.change(|ledger, _| ledger.set_overrides(declared.allowed(overrides)));
+            let mut overrides = declared.allowed(overrides);
+            overrides.limits = declared.limits_under(&self.address, overrides.limits);
+            self.change(|ledger, _| ledger.set_overrides(overrides));
         }
     }
 

@@ -1,7 +1,7 @@
 //! What an operator sees of a throttle, and can do to it.
 
 use redrive::admin::ThrottleLimits;
-use redrive::{Saga, SagaOptions};
+use redrive::{Address, Family, Limit, Saga, SagaOptions};
 
 use super::*;
 
@@ -52,6 +52,22 @@ async fn an_override_lasts_across_restarts_until_it_is_cleared() {
     app.pass(MINUTE).await;
     assert_eq!(app.world.millis("s"), [0, 0, 0, 1000, 2000, 3000, 4000]);
     assert_eq!(app.info(ONE).await.overrides, ThrottleLimits::default());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_types_share_of_all_steps_follows_an_override() {
+    let mut app = app(|plan| _ = plan.work("s")).await;
+    app.reopen_with(app.builder().limit(Limit::Steps, 32)).await;
+    let (_hold, steps) = (app.world.hold("s"), Address::new(Family::Throttle, "limit", "steps"));
+    app.engine.admin().act(&steps, at_once(16), None).await.unwrap();
+    app.start_many("a", 70).await;
+    assert_eq!(app.world.calls_of("s").len(), 15);
+    app.engine.admin().act(&steps, at_once(64), None).await.unwrap();
+    app.settle().await;
+    assert_eq!(app.world.calls_of("s").len(), 60);
+    let throttles = app.engine.admin().throttles().await.unwrap();
+    let info = throttles.iter().find(|info| info.address == steps).unwrap();
+    assert_eq!((info.limits.at_once_per_key, info.overrides.at_once_per_key), (Some(60), None));
 }
 
 #[tokio::test(start_paused = true)]
