@@ -1,19 +1,16 @@
 //! One run of a saga, driven by a test.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use redrive::admin::Action;
 use redrive::{Address, Builder, Engine, Error, Outcome, Run, Saga, Signal, Storable};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use crate::Rig;
 
 const ID: &str = "test";
 /// Longer than any plan sleeps, so that on a paused clock a hang becomes a failure.
 const PATIENCE: Duration = Duration::from_hours(24 * 365);
-/// A queue's metrics are refreshed every few seconds, so a year in one would take minutes to pass.
-const PATIENCE_WITH_A_PAUSE: Duration = Duration::from_hours(24);
 
 /// One run, with the id `test`, on an engine and a [`Rig`] of its own.
 ///
@@ -88,33 +85,24 @@ impl<S: Saga> SagaTest<S> {
     ///
     /// # Panics
     ///
-    /// If that takes more than a year, or if the run is found waiting for a paused throttle, which is
-    /// looked for once a day. [`advance`](Self::advance) first for a test that needs longer.
+    /// If that takes more than a year. [`advance`](Self::advance) first for a test that needs longer.
     pub async fn outcome(&self) -> Result<Outcome<S::Data>, Error> {
-        let (began, mut ended) = (Instant::now(), pin!(self.run.outcome()));
-        loop {
-            if let Ok(outcome) = timeout(PATIENCE_WITH_A_PAUSE, &mut ended).await {
-                self.rig.clock().settle().await;
-                return outcome;
-            }
-            // A test may have made the store fail, which is no reason to stop waiting.
-            if let Ok(Some(throttle)) = self.paused_throttle().await {
-                panic!("the run waits for {throttle}, which is paused; resume it first");
-            }
-            if began.elapsed() >= PATIENCE {
-                let mut run = self.engine.admin().run(self.run.address()).await?;
-                if let Some(problem) = run.problem {
-                    panic!("the run has not ended after a year: {problem}");
-                }
-                if let Some(throttle_or_key) = run.waiting_for.first() {
-                    panic!("the run has not ended after a year; it waits for {throttle_or_key}");
-                }
-                let node = run.history.pop().and_then(|last| last.node).unwrap_or_default();
-                panic!(
-                    "the run has not ended after a year, and was last at {node:?}; does it wait for a signal?"
-                );
-            }
+        if let Ok(outcome) = timeout(PATIENCE, self.run.outcome()).await {
+            self.rig.clock().settle().await;
+            return outcome;
         }
+        if let Some(throttle) = self.paused_throttle().await? {
+            panic!("the run waits for {throttle}, which is paused; resume it first");
+        }
+        let mut run = self.engine.admin().run(self.run.address()).await?;
+        if let Some(problem) = run.problem {
+            panic!("the run has not ended after a year: {problem}");
+        }
+        if let Some(throttle_or_key) = run.waiting_for.first() {
+            panic!("the run has not ended after a year; it waits for {throttle_or_key}");
+        }
+        let node = run.history.pop().and_then(|last| last.node).unwrap_or_default();
+        panic!("the run has not ended after a year, and was last at {node:?}; does it wait for a signal?");
     }
 
     /// A paused throttle that the run waits for.

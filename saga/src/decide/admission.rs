@@ -65,6 +65,9 @@ impl Decider<'_> {
         if earlier.is_none() && standing.is_none() {
             return;
         }
+        if let Some(Standing::Queued(queued)) = earlier {
+            self.decided.left_queues.push(queued.throttle.clone());
+        }
         let rows_of = |standing: &Standing| standing.rows(self.address, thread);
         self.decided.rows.extend(earlier.into_iter().flat_map(rows_of).map(|row| RowChange::Delete(row.key)));
         self.decided

@@ -56,6 +56,8 @@ pub(crate) struct Decided {
     pub(crate) rows: Vec<RowChange>,
     /// The threads that have asked, in the last round of advancing, to stay in their queues.
     still_queued: BTreeSet<ThreadId>,
+    /// The throttles whose queues it has left.
+    pub(crate) left_queues: Vec<Address>,
     /// The run as a whole has been given its permits.
     pub(crate) admits_run: bool,
     /// The run is to be removed.

@@ -90,10 +90,15 @@ impl Queue {
         if has_work {
             self.work.notify_one();
         }
+        self.note_change();
+        result
+    }
+
+    /// Has the metrics taken again soon.
+    pub(crate) fn note_change(&self) {
         if !self.has_changed.load(Ordering::Relaxed) && !self.has_changed.swap(true, Ordering::Relaxed) {
             self.changed.notify_one();
         }
-        result
     }
 
     /// A permit, if one can be had without passing anyone. If not, the run must join the queue.

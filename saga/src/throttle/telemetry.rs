@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use metrics::{Unit, describe_gauge, gauge};
 use redrive_core::store::Reader;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::queue::Queue;
 use crate::inspect::throttles::{Waiters, count_waiters};
@@ -18,6 +18,8 @@ const BUSIEST_KEY: &str = "redrive_throttle_busiest_key_waiters";
 /// Counting reads the whole queue, so a long one is counted less often.
 const PAUSE: Duration = Duration::from_secs(5);
 const PAUSE_FOR_EACH_WAITER: Duration = Duration::from_micros(200);
+/// While nothing changes, only the oldest wait grows. Its gauge may lag by one part in this many.
+const QUIET_PARTS: u32 = 16;
 
 pub(super) fn describe() {
     describe_gauge!(HOLDERS, Unit::Count, "Permits of a throttle that are out");
@@ -45,10 +47,13 @@ pub(super) fn clear(queue: &Queue) {
 /// Keeps the gauges up to date, and does nothing while the throttle is idle. It never ends.
 pub(super) async fn follow(queue: &Queue, store: &dyn Reader) {
     clear(queue);
-    let mut waiting = 0;
+    let (mut waiting, mut last_change) = (0, Instant::now());
     loop {
         if waiting == 0 {
             queue.changed.notified().await;
+            last_change = Instant::now();
+        } else if timeout(last_change.elapsed() / QUIET_PARTS, queue.changed.notified()).await.is_ok() {
+            last_change = Instant::now();
         }
         sleep(PAUSE + PAUSE_FOR_EACH_WAITER * u32::try_from(waiting).unwrap_or(u32::MAX)).await;
         queue.has_changed.store(false, Ordering::Relaxed);
@@ -64,7 +69,10 @@ pub(super) async fn follow(queue: &Queue, store: &dyn Reader) {
                 set(queue, holders, &waiters);
             }
             // Health reports the failure, and this tries again.
-            Err(_) => waiting = waiting.max(1),
+            Err(_) => {
+                waiting = waiting.max(1);
+                last_change = Instant::now();
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ mod backlogs;
 mod declarations;
 mod endings;
 mod faults;
+mod gauges;
 mod operators;
 mod rates;
 mod turns;

@@ -131,8 +131,9 @@ impl Driver {
             decided: Decided::default(),
         };
         let result = decision(&mut decider, &self.runtime, &mut self.gate)?;
-        let Decided { entries, messages, launches, rows, admits_run, forget, impossible, .. } =
-            decider.decided;
+        let Decided {
+            entries, messages, launches, rows, left_queues, admits_run, forget, impossible, ..
+        } = decider.decided;
         if let Some(error) = impossible {
             turn.taint();
             return Err(error.into());
@@ -143,6 +144,9 @@ impl Driver {
         }
         for row in rows {
             turn.change_row(row);
+        }
+        for queue in left_queues.iter().filter_map(|throttle| self.runtime.queues.get(throttle)) {
+            queue.note_change();
         }
         if admits_run {
             self.keep_run_permits(turn);
