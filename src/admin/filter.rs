@@ -24,6 +24,7 @@ pub struct Filter {
     type_name: Option<String>,
     id_prefix: String,
     status: Option<Status>,
+    unfinished: bool,
     attention: bool,
     started_before: Option<Timestamp>,
     started_after: Option<Timestamp>,
@@ -51,6 +52,11 @@ impl Filter {
     /// Of runs, only those with this status.
     pub fn status(self, status: Status) -> Self {
         Self { status: Some(status), ..self }
+    }
+
+    /// Of runs, only those that are neither completed nor compensated.
+    pub fn unfinished(self) -> Self {
+        Self { unfinished: true, ..self }
     }
 
     /// Only runs that are stuck, blocked or keep failing, timers and messages that fail, and named
@@ -124,11 +130,15 @@ impl Filter {
     }
 
     fn admits_head(&self, address: &Address, head: &Head) -> bool {
-        let status = self.status.filter(|_| address.kind().family() == Family::Saga);
         self.admits_age(head.created, head.updated)
-            && status.is_none_or(|wanted| Summary::is_listed(head, wanted))
+            && (address.kind().family() != Family::Saga || self.admits_status(head))
             && self.admits_health(head.marks.contains(Marks::ATTENTION))
             && !head.marks.contains(Marks::DELETED)
+    }
+
+    fn admits_status(&self, run: &Head) -> bool {
+        self.status.is_none_or(|wanted| Summary::is_listed(run, wanted))
+            && !(self.unfinished && Summary::status(run).is_finished())
     }
 
     fn admits_kind(&self, kind: &Kind) -> bool {

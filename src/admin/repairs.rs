@@ -86,10 +86,17 @@ impl Admin {
         // Release 1 has no repairs, but one that does no more than a plain action can go as that.
         if let Err(too_old) = self.check_format(run, &instruction.action).await {
             let mut repaired = redrive_saga::rehearse(&*store, None, run, &instruction).await?;
-            if !is_dry_run {
-                self.act(run, repair.as_action().ok_or(too_old)?, instruction.reason.as_deref()).await?;
-                let is_stored = matches!(self.source, Source::Store(_));
-                repaired.status = if is_stored { RepairStatus::Stored } else { RepairStatus::Done };
+            match (repair.as_action(), too_old) {
+                (Some(_), _) if is_dry_run => {}
+                (Some(action), _) => {
+                    self.act(run, action, instruction.reason.as_deref()).await?;
+                    let is_stored = matches!(self.source, Source::Store(_));
+                    repaired.status = if is_stored { RepairStatus::Stored } else { RepairStatus::Done };
+                }
+                (None, Error::Refused { reason, .. }) if is_dry_run => {
+                    repaired.notes.push(format!("it cannot be done yet: {reason}"));
+                }
+                (None, too_old) => return Err(too_old),
             }
             return Ok(repaired);
         }

@@ -200,6 +200,10 @@ impl Repair {
 
     /// The same repair, which counts once for each run even if it was given no key.
     pub fn repeatable(mut self) -> Self {
+        // A run that has migrated needs no key to know that, and a key would hold back the next deploy's.
+        if matches!(self.wish, Wish::Migrate) {
+            return self;
+        }
         let content = match (&self.change, &self.wish) {
             (Some(Change::Patch(patch)), _) => patch.as_bytes(),
             (_, Wish::Skip(Ok(Some(output)))) => output.bytes(),
