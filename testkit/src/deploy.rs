@@ -32,7 +32,7 @@ impl fmt::Display for Misfit {
     }
 }
 
-/// Lists what a build would block, or could not decode, in a store.
+/// Lists what a build would block or could not decode in a store, and the runs that would miss a required node.
 ///
 /// It reads every run, entity, durable state, signal's key, pending message and timer, and the records of
 /// the types that it is told of. It runs upcasters and folds, but no step or command, and writes

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redrive::admin::Action;
+use redrive::admin::{Action, Repair, Repaired};
 use redrive::{Address, Builder, Engine, Error, Outcome, Run, Saga, Signal, Storable};
 use tokio::time::timeout;
 
@@ -58,6 +58,11 @@ impl<S: Saga> SagaTest<S> {
     /// Does to the run what an operator would, such as [`Action::Interrupt`].
     pub async fn act(&self, action: Action) -> Result<(), Error> {
         self.settled(self.engine.admin().act(self.run.address(), action, None)).await
+    }
+
+    /// Repairs the run as an operator would, such as with [`Repair::rewind`], and returns the answer.
+    pub async fn repair(&self, repair: Repair) -> Result<Repaired, Error> {
+        self.settled(self.engine.admin().repair(self.run.address(), &repair)).await
     }
 
     /// Awaits any call to the run or the engine, such as a keyed signal, a request or a cancel, and then

@@ -4,6 +4,7 @@
 mod common;
 mod deploys;
 mod entities;
+mod repairs;
 mod sagas;
 mod talking;
 mod throttles;
