@@ -2,6 +2,8 @@
 //! field moves.
 
 use std::fmt::Write;
+use std::io::read_to_string;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,7 +11,7 @@ use redrive::{Address, Codec, Payload};
 use serde::{Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::text::is_obeyed;
+use crate::text::{self, is_obeyed};
 
 /// Deeper levels are not indented further, which keeps the text linear in the value's size.
 const DEEPEST_INDENT: usize = 32;
@@ -50,11 +52,22 @@ pub fn payload(payload: &Payload) -> Box<RawValue> {
     })
 }
 
-/// The payload of a value that an operator typed or saved.
-pub fn parse_payload(text: &str, version: u32) -> Result<Payload> {
+/// A value that an operator typed.
+pub fn parse(text: &str) -> Result<Box<RawValue>> {
     let value: &RawValue = serde_json::from_str(text)
         .context("the value is not JSON (text needs double quotes, and no value is written null)")?;
-    Ok(Payload::new(Codec::Json, version, line(value).into_bytes()))
+    Ok(RawValue::from_string(line(value))?)
+}
+
+/// The value that an operator typed or saved in a file, if either.
+pub fn given(typed: Option<&str>, file: Option<&Path>) -> Result<Option<Box<RawValue>>> {
+    let Some(path) = file else { return typed.map(parse).transpose() };
+    let saved = read_to_string(text::open(path)?).context("it is not UTF-8 text, or cannot be read");
+    saved.and_then(|saved| parse(&saved)).map(Some).with_context(|| format!("cannot use {path:?}"))
+}
+
+pub fn to_payload(value: &RawValue, version: u32) -> Payload {
+    Payload::new(Codec::Json, version, value.get().as_bytes().to_vec())
 }
 
 pub fn line(value: impl Serialize) -> String {

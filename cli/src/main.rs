@@ -24,7 +24,7 @@ use redrive::admin::{
 };
 
 use crate::args::{Cli, Command};
-use crate::commands::{act, look, tail, upkeep};
+use crate::commands::{act, look, repair, tail, upkeep};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -57,6 +57,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Tail(args) => tail::tail(args).await,
         Command::Console { store, port, read_only } => console::serve(store.place, port, read_only).await,
         Command::Act(verb) => act::act(verb).await,
+        Command::Repair(verb) => repair::repair(verb).await,
         Command::Backup { store, out } => upkeep::backup(&store.place, &out).await,
         Command::Verify { store } => upkeep::verify(&store.place).await,
         Command::Compact { store } => upkeep::compact(&store.place).await,

@@ -25,6 +25,12 @@ pub struct Selection {
     /// Only runs with this status
     #[arg(long, ignore_case = true, value_parser = statuses())]
     pub status: Option<Status>,
+    /// Only runs that are neither completed nor compensated
+    #[arg(long)]
+    pub unfinished: bool,
+    /// Only runs that have this term in an index of their saga, such as customer=42; repeat it to narrow
+    #[arg(long = "where", value_name = "INDEX=TERM", value_parser = term)]
+    pub terms: Vec<(String, String)>,
     /// Only what is stuck, is blocked, is overdue or keeps failing
     #[arg(long)]
     pub attention: bool,
@@ -41,6 +47,14 @@ pub struct Selection {
 
 fn statuses() -> impl TypedValueParser<Value = Status> {
     PossibleValuesParser::new(Status::ALL.iter().map(|status| status.as_str())).try_map(|name| name.parse())
+}
+
+fn term(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('=').map(|(index, term)| (index.trim(), term.trim()));
+    let (index, term) = parts
+        .filter(|(index, _)| !index.is_empty())
+        .ok_or("write an index's name, = and a term, like customer=42")?;
+    Ok((index.to_owned(), term.to_owned()))
 }
 
 fn age(text: &str) -> Result<Duration, &'static str> {
@@ -67,11 +81,19 @@ pub fn rate(text: &str) -> Result<(usize, Duration), &'static str> {
 }
 
 /// Which filters mean something for a sort of thing, besides its type, its id and attention.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Facets {
-    None,
-    Age,
-    AgeAndStatus,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Facets {
+    pub age: bool,
+    pub status: bool,
+    /// Whether it is a run, or can belong to one.
+    pub terms: bool,
+    pub newest_first: bool,
+}
+
+impl Facets {
+    pub const NONE: Self = Self { age: false, status: false, terms: false, newest_first: false };
+    pub const AGE: Self = Self { age: true, ..Self::NONE };
+    pub const ALL: Self = Self { age: true, status: true, terms: true, newest_first: true };
 }
 
 impl Selection {
@@ -85,17 +107,20 @@ impl Selection {
     /// A filter that does not apply is refused, since ignoring it would select too much.
     pub fn filter(&self, kind: Option<&Kind>, things: &str, facets: Facets) -> Result<Filter> {
         let by_age = self.older_than.or(self.newer_than).or(self.idle_for).is_some();
-        ensure!(
-            self.status.is_none() || facets == Facets::AgeAndStatus,
-            "{things} have no status; drop --status"
-        );
-        ensure!(!by_age || facets >= Facets::Age, "{things} have no age; select them by --type or --prefix");
+        ensure!(self.status.is_none() || facets.status, "{things} have no status; drop --status");
+        ensure!(!self.unfinished || facets.status, "{things} have no status; drop --unfinished");
+        ensure!(!by_age || facets.age, "{things} have no age; select them by --type or --prefix");
+        ensure!(self.terms.is_empty() || facets.terms, "{things} have no index; drop --where");
 
         let ago = |age: Option<Duration>| age.map(|age| now() - age);
         let mut filter = Filter::default().id_prefix(self.prefix.as_deref().unwrap_or_default());
         filter =
             kind.into_iter().fold(filter, |filter, kind| filter.family(kind.family()).type_name(kind.name()));
         filter = self.status.into_iter().fold(filter, Filter::status);
+        filter = self.terms.iter().fold(filter, |filter, (index, term)| filter.having(index, term));
+        if self.unfinished {
+            filter = filter.unfinished();
+        }
         filter = ago(self.older_than).into_iter().fold(filter, Filter::started_before);
         filter = ago(self.newer_than).into_iter().fold(filter, Filter::started_after);
         filter = ago(self.idle_for).into_iter().fold(filter, Filter::updated_before);

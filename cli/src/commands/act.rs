@@ -1,27 +1,33 @@
 //! The verbs: choosing their targets, and carrying them out.
 
 use std::fmt;
-use std::io::read_to_string;
 
-use anyhow::{Context, Result, bail, ensure};
-use futures::{StreamExt, stream};
+use anyhow::{Context, Result, ensure};
+use futures::stream::{self, LocalBoxStream};
+use futures::{StreamExt, TryStreamExt};
 use redrive::admin::{
-    Action, Admin, EntitySummary, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary, RunSummary,
-    ThrottleInfo, ThrottleLimits,
+    Action, Admin, EntitySummary, Filter, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary, Repair,
+    RunSummary, ThrottleInfo, ThrottleLimits,
 };
 use redrive::{Address, Error, Family, Kind, Payload, TimerInfo};
+use serde_json::value::RawValue;
 
+use super::repair::{self, Layout};
+use super::tally::{Fate, Tally};
 use crate::args::{ActArgs, NewLimits, SignalArgs, Verb};
 use crate::select::{Selection, find_address};
-use crate::view::{Deed, Listed, Pages, address_of_timer};
-use crate::{json, terminal, text};
+use crate::view::{Deed, Listed, Pages, address_of_timer, effects};
+use crate::{json, terminal};
 
 /// Actions in flight together share a commit.
 const AT_ONCE: usize = 16;
+const RUNS_IN_A_PAGE: usize = 1000;
+/// What is said of an action that passes a dry run.
+pub const REHEARSED: &str = "would be accepted";
 
 /// A wrong command line that only the store could show to be one.
 #[derive(Debug)]
-pub struct WrongUsage(&'static str);
+pub struct WrongUsage(pub &'static str);
 
 impl fmt::Display for WrongUsage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -44,8 +50,8 @@ enum Aim {
 fn aim(verb: Verb) -> Result<(ActArgs, Aim)> {
     let at_runs = |action| Aim::Whole(Family::Saga, action);
     Ok(match verb {
-        Verb::Retry(args) => (args, at_runs(Action::Retry)),
-        Verb::Skip(args) => (args, at_runs(Action::Skip)),
+        Verb::Retry(args) => (args.act, at_runs(Action::Retry)),
+        Verb::Skip(args) => (args.act, at_runs(Action::Skip)),
         Verb::Cancel(args) => (args, at_runs(Action::Cancel)),
         Verb::Interrupt(args) => (args, at_runs(Action::Interrupt)),
         Verb::Pause(args) => (args, at_runs(Action::Pause)),
@@ -88,13 +94,8 @@ fn limits(typed: NewLimits) -> ThrottleLimits {
 }
 
 fn value(args: &SignalArgs) -> Result<Payload> {
-    Ok(match &args.value_file {
-        Some(path) => read_to_string(text::open(path)?)
-            .context("it is not UTF-8 text, or cannot be read")
-            .and_then(|value| json::parse_payload(&value, args.value_version))
-            .with_context(|| format!("cannot use {path:?}"))?,
-        None => json::parse_payload(args.value.as_deref().unwrap_or("null"), args.value_version)?,
-    })
+    let value = json::given(args.value.as_deref(), args.value_file.as_deref())?;
+    Ok(json::to_payload(value.as_deref().unwrap_or(RawValue::NULL), args.value_version))
 }
 
 fn signal_to_keys(kind: Option<&Kind>, payload: Payload) -> Result<Action> {
@@ -128,15 +129,14 @@ impl Aim {
         Ok((address, action))
     }
 
-    /// All are chosen before any is acted on, since an action can move its target in a listing.
-    async fn many(self, admin: &Admin, selection: &Selection) -> Result<Vec<Deed>> {
+    async fn many<'a>(self, admin: &'a Admin, selection: &Selection) -> Result<Deeds<'a>> {
         let kind = selection.kind(admin).await?;
         let chosen = Chosen { admin, selection, kind: kind.as_ref() };
         match self {
             Self::Whole(family, action) => {
                 let deed = |address| Some((address, action.clone()));
                 match kind.as_ref().map_or(family, Kind::family) {
-                    Family::Saga => chosen.deeds(|run: RunSummary| deed(run.address)).await,
+                    Family::Saga => Ok(on_runs(admin, chosen.filter::<RunSummary>()?, action)),
                     Family::Timer => chosen.deeds(|timer: TimerInfo| deed(address_of_timer(&timer))).await,
                     Family::Projection => chosen.deeds(|view: ProjectionSummary| deed(view.address)).await,
                     Family::Throttle => chosen.deeds(|throttle: ThrottleInfo| deed(throttle.address)).await,
@@ -167,6 +167,18 @@ fn only<T: fmt::Debug>(mut found: Vec<T>, address: &Address, thing: &str, option
     found.pop().with_context(|| format!("{address} has no {thing}"))
 }
 
+type Deeds<'a> = LocalBoxStream<'a, Result<Deed, Error>>;
+
+/// Runs are listed by address, which no action changes, so they are chosen a page at a time.
+fn on_runs(admin: &Admin, filter: Filter, action: Action) -> Deeds<'_> {
+    let pages = stream::try_unfold((filter, None), move |(filter, after)| async move {
+        let runs = admin.runs(&filter, after.as_ref(), RUNS_IN_A_PAGE).await?;
+        let last = runs.last().map(|run| run.address.clone());
+        Ok::<_, Error>(last.map(|last| (stream::iter(runs).map(Ok::<_, Error>), (filter, Some(last)))))
+    });
+    pages.try_flatten().map_ok(move |run| (run.address, action.clone())).boxed_local()
+}
+
 struct Chosen<'a> {
     admin: &'a Admin,
     selection: &'a Selection,
@@ -174,19 +186,65 @@ struct Chosen<'a> {
 }
 
 impl Chosen<'_> {
-    async fn deeds<T: Listed>(&self, deed: impl Fn(T) -> Option<Deed>) -> Result<Vec<Deed>> {
-        let filter = self.selection.filter(self.kind, T::PLURAL, T::FACETS)?;
+    fn filter<T: Listed>(&self) -> Result<Filter> {
+        self.selection.filter(self.kind, T::PLURAL, T::FACETS)
+    }
+
+    /// All are chosen before any is acted on, since an action can move its target in a listing.
+    async fn deeds<T: Listed>(&self, deed: impl Fn(T) -> Option<Deed>) -> Result<Deeds<'static>> {
+        let filter = self.filter::<T>()?;
         let (mut pages, mut deeds) = (Pages::new(self.admin, &filter, usize::MAX), Vec::new());
         let progress = terminal::progress("choosing");
         while let Some(page) = pages.next().await? {
             deeds.extend(page.into_iter().filter_map(&deed));
             progress.set_position(deeds.len() as u64);
         }
-        Ok(deeds)
+        Ok(stream::iter(deeds).map(Ok).boxed_local())
     }
 }
 
+/// What is said of an action that was accepted.
+struct Accepted {
+    line: String,
+    effects: Vec<String>,
+}
+
+impl Accepted {
+    /// Programs count on one line of standard output for each target.
+    fn print(&self) {
+        terminal::report(&self.line);
+        self.effects.iter().for_each(terminal::note);
+    }
+}
+
+/// Returns what a retry or a skip of a run touched.
+async fn carry_out(admin: &Admin, (address, action): &Deed, args: &ActArgs) -> Result<Vec<String>, Error> {
+    let repair = match (address.kind().family(), action) {
+        (Family::Saga, Action::Retry) => Repair::retry(),
+        (Family::Saga, Action::Skip) => Repair::skip(),
+        _ if args.dry_run => return admin.check(address, action).await.map(|()| Vec::new()),
+        _ => return admin.act(address, action.clone(), args.reason.as_deref()).await.map(|()| Vec::new()),
+    };
+    Ok(effects(&admin.repair(address, &repair::as_asked(repair, args)).await?))
+}
+
 pub async fn act(verb: Verb) -> Result<()> {
+    match verb {
+        Verb::Retry(args) if args.at.place().is_some() => {
+            repair::make(Repair::retry(), args.at.place(), &args.act, Layout::Lines).await
+        }
+        Verb::Skip(args)
+            if args.at.place().is_some() || args.output.is_some() || args.output_file.is_some() =>
+        {
+            let output = json::given(args.output.as_deref(), args.output_file.as_deref())?;
+            let skip = output.as_ref().map_or_else(Repair::skip, Repair::skip_with);
+            repair::make(skip, args.at.place(), &args.act, Layout::Lines).await
+        }
+        plain => act_plainly(plain).await,
+    }
+}
+
+async fn act_plainly(verb: Verb) -> Result<()> {
     let (args, aim) = aim(verb)?;
     let admin = args.store.place.open().await?;
     let engine_reached = admin.health().await?.is_some();
@@ -196,13 +254,10 @@ pub async fn act(verb: Verb) -> Result<()> {
         terminal::note("only the engine can check the value's type; `redrive actions` will show a refusal");
     }
     let outcome = args.store.place.outcome_of_action(engine_reached);
-    let outcome = if args.dry_run { "would be accepted" } else { outcome };
-    let attempt = async |(address, action): Deed| {
-        if args.dry_run {
-            admin.check(&address, &action).await?;
-        } else {
-            admin.act(&address, action.clone(), args.reason.as_deref()).await?;
-        }
+    let outcome = if args.dry_run { REHEARSED } else { outcome };
+    let attempt = async |deed: Deed| {
+        let effects = carry_out(&admin, &deed, &args).await?;
+        let (address, action) = deed;
         let caveat = match action {
             Action::Signal { .. } | Action::KeyedSignal { .. } => {
                 "; it is paused, and reads the signal when it is resumed"
@@ -212,35 +267,31 @@ pub async fn act(verb: Verb) -> Result<()> {
         };
         let applies = !caveat.is_empty() && admin.run(&address).await.is_ok_and(|run| run.paused);
         let caveat = if applies { caveat } else { "" };
-        Ok::<_, Error>(format!("{action} on {address}: {outcome}{caveat}"))
+        Ok::<_, Error>(Accepted { line: format!("{action} on {address}: {outcome}{caveat}"), effects })
     };
     if let Some(type_name) = &args.target_type {
         let address = find_address(&admin, type_name, args.id.as_deref()).await?;
-        terminal::report(attempt(aim.one(&admin, address).await?).await?);
+        attempt(aim.one(&admin, address).await?).await?.print();
         return Ok(());
     }
 
     let deeds = aim.many(&admin, &args.selection).await?;
-    let (total, mut refused, progress) = (deeds.len(), 0, terminal::progress("acting"));
-    let mut results = stream::iter(deeds).map(attempt).buffered(AT_ONCE);
-    while let Some(result) = results.next().await {
+    let mut tally = Tally::new();
+    let mut results = deeds.map_ok(async |deed| Ok(attempt(deed).await)).try_buffered(AT_ONCE);
+    while let Some(result) = results.try_next().await.map_err(|error| tally.stopped(error))? {
         match result {
-            Ok(line) => progress.suspend(|| terminal::report(line)),
+            Ok(accepted) => {
+                tally.count(Fate::Accepted);
+                tally.print(|| accepted.print());
+            }
             Err(error @ (Error::Store(_) | Error::OutcomeUnknown(_) | Error::ShuttingDown)) => {
-                return Err(error).context(format!("stopped after {} of {total}", progress.position()));
+                return Err(tally.stopped(error));
             }
             Err(refusal) => {
-                refused += 1;
-                progress.suspend(|| terminal::note(refusal));
+                tally.count(Fate::Refused);
+                tally.print(|| terminal::note(refusal));
             }
         }
-        progress.inc(1);
     }
-    drop(progress);
-    match (total, refused) {
-        (0, _) => terminal::note("nothing matches"),
-        (_, 0) => terminal::note(format_args!("{total} {outcome}")),
-        _ => bail!("{refused} of {total} refused; {} {outcome}", total - refused),
-    }
-    Ok(())
+    tally.end(outcome)
 }

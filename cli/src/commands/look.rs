@@ -1,12 +1,12 @@
 //! The commands that list and show.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use redrive::Family;
 use redrive::admin::KeyInfo;
 
 use crate::args::{ListArgs, ShowArgs};
 use crate::place::Place;
-use crate::select::{Facets, UnknownType, find_address, signal_named};
+use crate::select::{UnknownType, find_address, signal_named};
 use crate::terminal::{self, Terminal};
 use crate::view::{Detail, Listed, Overview, Pages, Table, Tabular};
 
@@ -22,7 +22,10 @@ pub async fn status(place: &Place, json: bool) -> Result<()> {
     Ok(terminal.flush()?)
 }
 
-pub async fn list<T: Listed>(ListArgs { store, selection, limit, json }: ListArgs) -> Result<()> {
+pub async fn list<T: Listed>(
+    ListArgs { store, selection, limit, newest_first, json }: ListArgs,
+) -> Result<()> {
+    ensure!(!newest_first || T::FACETS.newest_first, "only runs and entities can be listed newest first");
     let busy = terminal::busy("searching");
     let admin = store.place.open().await?;
     let kind = match selection.kind(&admin).await {
@@ -35,8 +38,8 @@ pub async fn list<T: Listed>(ListArgs { store, selection, limit, json }: ListArg
         kind => kind?,
     };
     let filter = selection.filter(kind.as_ref(), T::PLURAL, T::FACETS)?;
-    if let Some(kind) = kind.filter(|kind| T::FACETS == Facets::AgeAndStatus && kind.family() != Family::Saga)
-    {
+    let filter = if newest_first { filter.newest_first() } else { filter };
+    if let Some(kind) = kind.filter(|kind| T::FACETS.status && kind.family() != Family::Saga) {
         bail!(
             "{kind} has no runs; try `redrive entities`, `projections`, `schedules`, `keys` or `throttles`"
         );

@@ -1,7 +1,7 @@
 //! The templates, which escape everything that they are given, and the links between pages.
 
 use askama::Template;
-use redrive::admin::Action;
+use redrive::admin::{Action, Place};
 use redrive::{Address, Family};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,8 @@ pub(super) struct Page {
     pub search: String,
     pub sheet: Sheet,
     pub offers: Vec<Deed>,
+    /// Where in a run its Retry and its Skip act.
+    pub places: Vec<Place>,
     pub tiles: Vec<Tile>,
     pub tabs: Vec<Link>,
     pub pager: Vec<Link>,
@@ -112,7 +114,7 @@ struct Button {
     takes_value: bool,
 }
 
-fn button((address, action): &Deed) -> Button {
+fn button((address, action): &Deed, places: &[Place]) -> Button {
     let on_run = address.kind().family() == Family::Saga;
     let on_key = address.kind().family() == Family::Signal;
     let (label, class, consequence) = match action {
@@ -155,9 +157,15 @@ fn button((address, action): &Deed) -> Button {
         Action::KeyedSignal { name, key, .. } => text::visible(&format!("{label} {name} for {key}")),
         _ => label.to_owned(),
     };
+    let mut question = format!("{label}: {} {}", address.kind().name(), address.id());
+    let mut href = format!("act?{}&{}", query_of(address), query([("action", json::line(action))]));
+    if on_run && matches!(action, Action::Retry | Action::Skip) {
+        question += &format!(", at {}", Vec::from_iter(places.iter().map(Place::to_string)).join(", "));
+        href += &format!("&{}", query([("places", json::line(places))]));
+    }
     Button {
-        question: text::visible(&format!("{label}: {} {}", address.kind().name(), address.id())),
-        href: format!("act?{}&{}", query_of(address), query([("action", json::line(action))])),
+        question: text::visible(&question),
+        href,
         takes_value: matches!(action, Action::Signal { .. } | Action::KeyedSignal { .. }),
         label,
         consequence,

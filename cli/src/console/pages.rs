@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use askama::Template;
 use axum::Form;
 use axum::extract::{FromRequestParts, Query, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Response};
-use redrive::admin::{Action, Admin, EntitySummary, Filter, KeyInfo, RunSummary};
-use redrive::{Family, Status, TimerInfo};
+use redrive::admin::{Action, Admin, EntitySummary, Filter, KeyInfo, Place, Repair, RunSummary};
+use redrive::store::format_of;
+use redrive::{Address, Family, Status, TimerInfo};
 use serde::{Deserialize, Serialize};
 
 use super::Console;
 use super::html::{Link, MENU, Page, Target, Tile, query};
-use crate::select::Facets;
 use crate::view::{Cell, Detail, EVENTS, Listed, Overview, Sheet, Table, Tone, engine_state};
 use crate::{json, text};
 
@@ -156,7 +156,7 @@ pub(super) async fn listing<T: Listed>(visit: Visit, Query(choice): Query<Choice
         let previous = number.checked_sub(1).map(|page| turn("Previous", page));
         let next = (items.len() == ROWS).then(|| turn("Next", number + 1));
         Ok(Page {
-            tabs: if T::FACETS == Facets::AgeAndStatus { choice.tabs() } else { Vec::new() },
+            tabs: if T::FACETS.status { choice.tabs() } else { Vec::new() },
             pager: previous.into_iter().chain(next).collect(),
             search: choice.prefix.clone().unwrap_or_default(),
             ..visit.page(vec![Table::of("", &items)], format!("No {} here.", T::PLURAL))
@@ -216,7 +216,9 @@ pub(super) async fn show(visit: Visit, Query(target): Query<Target>) -> Response
             _ => "entities",
         };
         let offers = if read_only { Vec::new() } else { detail.offers(&admin).await };
-        Ok(Page { section: section.to_owned(), sheet: detail.sheet(), offers, ..Page::default() })
+        let can_mend = offers.iter().any(|(_, action)| *action == Action::Skip);
+        let places = if can_mend { detail.places_to_mend(&admin).await } else { Vec::new() };
+        Ok(Page { section: section.to_owned(), sheet: detail.sheet(), offers, places, ..Page::default() })
     };
     visit.answer(build).await
 }
@@ -225,6 +227,8 @@ pub(super) async fn show(visit: Visit, Query(target): Query<Target>) -> Response
 pub(super) struct Wanted {
     /// As JSON.
     action: String,
+    /// The places of a run that the page showed, as JSON.
+    places: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -246,16 +250,43 @@ pub(super) async fn act(
     let acted = async {
         let mut action = serde_json::from_str(&wanted.action).context("there is no such action")?;
         if let Action::Signal { payload, .. } | Action::KeyedSignal { payload, .. } = &mut action {
-            *payload = json::parse_payload(&answers.value, answers.version.unwrap_or(1))?;
+            *payload = json::to_payload(&json::parse(&answers.value)?, answers.version.unwrap_or(1));
         }
         let (admin, address) = (console.admin().await?, target.address());
         let outcome = console.place.outcome_of_action(admin.health().await?.is_some());
         let report = format!("{action} on {address}: {outcome}");
-        admin.act(&address, action, Some(answers.reason.trim()).filter(|reason| !reason.is_empty())).await?;
+        let reason = Some(answers.reason.trim()).filter(|reason| !reason.is_empty());
+        match &wanted.places {
+            None => admin.act(&address, action, reason).await?,
+            Some(places) => {
+                let places = serde_json::from_str(places).context("there is no such place")?;
+                mend_at(&admin, &address, action, places, reason).await?;
+            }
+        }
         anyhow::Ok(report)
     };
     match acted.await {
         Ok(report) => text::visible(&report).into_response(),
         Err(error) => (StatusCode::CONFLICT, text::visible(&text::explain(&error))).into_response(),
     }
+}
+
+/// Retries or skips, unless the run has left one of `places`.
+async fn mend_at(
+    admin: &Admin,
+    run: &Address,
+    action: Action,
+    places: Vec<Place>,
+    reason: Option<&str>,
+) -> Result<()> {
+    ensure!(!places.is_empty(), "the run moved while the page was made; look again before you act");
+    let repair = if action == Action::Skip { Repair::skip() } else { Repair::retry() };
+    let repair = places.into_iter().fold(repair, Repair::at);
+    // Format 1 cannot store the places, so they are checked just before a plain action.
+    if format_of(&*admin.freeze().await?).await? < 2 {
+        admin.repair(run, &repair.dry_run()).await?;
+        return Ok(admin.act(run, action, reason).await?);
+    }
+    admin.repair(run, &reason.into_iter().fold(repair, Repair::reason)).await?;
+    Ok(())
 }

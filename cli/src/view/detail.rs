@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 use redrive::admin::{
-    Action, ActionRecord, Admin, EntityDetail, Filter, KeyInfo, PendingMessage, PendingTimer,
-    ProjectionSummary, RunDetail, ThrottleInfo, ThrottleLimits,
+    Action, ActionRecord, Admin, EntityDetail, Filter, KeyInfo, PendingMessage, PendingTimer, Place,
+    ProjectionSummary, Repair, RunDetail, ThrottleInfo, ThrottleLimits,
 };
-use redrive::{Address, Codec, Error, Family, Payload, TimerInfo};
+use redrive::{Address, Codec, Error, Family, Payload, TimerInfo, Trigger};
 
 use super::listing::{json_of, state_of_projection, state_of_timer};
 use super::{Cell, Deed, Sheet, Table, Tabular, Tone, key, run, throttle, title_of_latest};
@@ -17,6 +17,8 @@ const MESSAGES: usize = 100;
 const ACTIONS: usize = 20;
 /// Each offer is checked by replaying the run. A key that is left out has an offer on its own page.
 const KEYS_OFFERED: usize = 8;
+/// The places travel in a link, which must not grow without bound. The next page offers the rest.
+const PLACES_OFFERED: usize = 50;
 
 enum Subject {
     Run(Box<RunDetail>),
@@ -93,7 +95,8 @@ impl Detail {
                         key: key.id().to_owned(),
                         payload: no_value(),
                     });
-                let cancel = (run.trigger.is_none() || run.paused).then_some(Action::Cancel);
+                let goes_forward = matches!(run.trigger, None | Some(Trigger::Rewind));
+                let cancel = (goes_forward || run.paused).then_some(Action::Cancel);
                 [Action::Retry, Action::Skip]
                     .into_iter()
                     .chain(run.signals.iter().map(|name| signal(name)))
@@ -126,6 +129,12 @@ impl Detail {
             }
         }
         offers
+    }
+
+    /// The places that an offer to retry or skip is for.
+    pub async fn places_to_mend(&self, admin: &Admin) -> Vec<Place> {
+        let rehearsed = admin.repair(&self.address, &Repair::retry().dry_run()).await;
+        rehearsed.into_iter().flat_map(|repaired| repaired.touched).take(PLACES_OFFERED).collect()
     }
 
     pub fn sheet(&self) -> Sheet {

@@ -41,7 +41,7 @@ impl Tabular for KeyInfo {
 
 impl Listed for KeyInfo {
     const PLURAL: &str = "keys";
-    const FACETS: Facets = Facets::Age;
+    const FACETS: Facets = Facets::AGE;
 
     async fn page(
         admin: &Admin,

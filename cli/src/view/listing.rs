@@ -99,7 +99,7 @@ impl Tabular for RunSummary {
 
 impl Listed for RunSummary {
     const PLURAL: &str = "runs";
-    const FACETS: Facets = Facets::AgeAndStatus;
+    const FACETS: Facets = Facets::ALL;
 
     async fn page(
         admin: &Admin,
@@ -135,7 +135,7 @@ impl Tabular for EntitySummary {
 
 impl Listed for EntitySummary {
     const PLURAL: &str = "entities";
-    const FACETS: Facets = Facets::Age;
+    const FACETS: Facets = Facets { newest_first: true, ..Facets::AGE };
 
     async fn page(
         admin: &Admin,
@@ -185,7 +185,7 @@ impl Tabular for PendingTimer {
 
 impl Listed for PendingTimer {
     const PLURAL: &str = "timers";
-    const FACETS: Facets = Facets::None;
+    const FACETS: Facets = Facets { terms: true, ..Facets::NONE };
 
     async fn page(
         admin: &Admin,
@@ -231,7 +231,7 @@ impl Tabular for TimerInfo {
 
 impl Listed for TimerInfo {
     const PLURAL: &str = "named timers";
-    const FACETS: Facets = Facets::Age;
+    const FACETS: Facets = Facets::AGE;
 
     async fn page(
         admin: &Admin,
@@ -283,7 +283,7 @@ impl Tabular for PendingMessage {
 
 impl Listed for PendingMessage {
     const PLURAL: &str = "messages";
-    const FACETS: Facets = Facets::Age;
+    const FACETS: Facets = Facets { terms: true, ..Facets::AGE };
 
     async fn page(
         admin: &Admin,
@@ -328,7 +328,7 @@ impl Tabular for ProjectionSummary {
 
 impl Listed for ProjectionSummary {
     const PLURAL: &str = "projections";
-    const FACETS: Facets = Facets::Age;
+    const FACETS: Facets = Facets::AGE;
 
     async fn page(
         admin: &Admin,

@@ -5,6 +5,7 @@ mod key;
 mod listing;
 mod overview;
 mod plan;
+mod repair;
 mod run;
 mod throttle;
 
@@ -15,6 +16,7 @@ pub use self::detail::{Detail, EVENTS};
 pub use self::listing::{Listed, Pages, Tabular, address_of_timer};
 pub use self::overview::{Overview, engine_state};
 pub use self::plan::Node;
+pub use self::repair::{STATES, answer_json, effects};
 use crate::{json, text};
 
 /// How much of an error or a value a table's cell shows.

@@ -21,10 +21,12 @@ pub(super) fn event(name: &str) -> Cell {
         | "branch undone"
         | "undoing held up"
         | "interrupted"
+        | "cannot migrate"
         | "compensating"
         | "undone"
         | "compensated" => Tone::Warning,
-        "operator" | "skipped" | "undo skipped" => Tone::Busy,
+        "operator" | "skipped" | "undo skipped" | "amended" | "new key" | "rewinding" | "rewound"
+        | "migrated" => Tone::Busy,
         _ => Tone::Plain,
     };
     Cell::new(name).toned(tone)
@@ -89,6 +91,9 @@ pub(super) fn fill(sheet: &mut Sheet, run: &RunDetail) {
     sheet.problem = run.problem.as_ref().map(|problem| Cell::new(problem).toned(Tone::Bad));
     sheet.plan = plan::tree(&run.plan);
     sheet.history = Some(Table::of(title_of_latest("History", run.earlier_history), &run.history));
+    sheet.tables.push(Table::of("Places", &run.places));
+    let terms = run.terms.iter().map(|(index, term)| vec![Cell::new(index), Cell::new(term)]);
+    sheet.tables.push(Table::plain("Terms", &["Index", "Term"], terms));
     sheet.tables.push(Table::of("Heartbeats", &run.heartbeats));
     let keys = awaited(run, Family::Signal).map(|key| vec![Cell::type_of(key), Cell::id(key)]);
     sheet.tables.push(Table::plain("Awaited keys", &["Signal", "Key"], keys));
@@ -105,6 +110,8 @@ pub(super) fn json(run: &RunDetail) -> Object {
         .unread_signals
         .iter()
         .map(|(name, count)| Object::default().with("name", name).with("count", count));
+    let terms =
+        run.terms.iter().map(|(index, term)| Object::default().with("index", index).with("term", term));
     Object::at(&run.address)
         .with("status", run.status)
         .with("paused", run.paused)
@@ -117,6 +124,8 @@ pub(super) fn json(run: &RunDetail) -> Object {
         .with("parent", run.parent.as_ref().map(Object::at))
         .with("children", run.children.iter().map(Object::at).collect::<Vec<_>>())
         .with("waiting_for", run.waiting_for.iter().map(Object::at).collect::<Vec<_>>())
+        .with("places", json_of(&run.places))
+        .with("terms", terms.collect::<Vec<_>>())
         .with("heartbeats", json_of(&run.heartbeats))
         .with("signals", &run.signals)
         .with("unread_signals", unread.collect::<Vec<_>>())

@@ -84,7 +84,7 @@ impl Tabular for ThrottleInfo {
 
 impl Listed for ThrottleInfo {
     const PLURAL: &str = "throttles";
-    const FACETS: Facets = Facets::None;
+    const FACETS: Facets = Facets::NONE;
 
     async fn page(
         admin: &Admin,

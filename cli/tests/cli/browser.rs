@@ -156,7 +156,7 @@ async fn an_operator_finds_a_stuck_run_retries_it_and_sees_it_finish_by_keyboard
     browser.behold("dialog");
     browser.press(&ENTER.to_string());
     browser.wait_for("#status", "completed");
-    assert_has(&browser.text(".timeline"), "retry: the carrier is back");
+    assert_has(&browser.text(".timeline"), "retry at \"ship\" (stuck): the carrier is back");
     assert_eq!(site.shop.calls("order-3"), ["reserve", "charge", "ship", "ship"]);
 
     // The page learns by itself of a run that begins after it was loaded.

@@ -57,13 +57,14 @@ impl Console {
 
     /// Sends what the button called `label` on `page` would.
     pub fn press(&self, page: &str, label: &str, form: &str) -> (u16, String) {
-        let html = self.page(page);
+        self.press_in(&self.page(page), label, form)
+    }
+
+    /// Like `press`, on a page that was loaded earlier.
+    pub fn press_in(&self, html: &str, label: &str, form: &str) -> (u16, String) {
         let before = html.split_once(&format!(">{label}</button>")).unwrap().0;
-        self.post(
-            &attribute(before.rsplit_once("<button").unwrap().1, "data-href"),
-            Some(self.origin()),
-            form,
-        )
+        let link = attribute(before.rsplit_once("<button").unwrap().1, "data-href");
+        self.post(&link, Some(self.origin()), form)
     }
 }
 

@@ -5,6 +5,8 @@ mod acting;
 #[path = "../../../tests/format/app.rs"]
 mod app;
 mod browser;
+#[path = "../../../examples/orders/checkout.rs"]
+mod checkout;
 mod console;
 #[allow(dead_code, reason = "the format's tests use the rest")]
 #[path = "../../../tests/format/fill.rs"]
@@ -15,7 +17,12 @@ mod golden;
 mod keys;
 mod long_steps;
 mod looking;
+mod orders;
+mod parcels;
 mod postgres;
+mod repairs;
+mod runbook;
+mod searching;
 #[allow(dead_code, reason = "the store's tests use the rest")]
 #[path = "../../../tests/support/server.rs"]
 mod server;
@@ -26,3 +33,6 @@ mod support;
 mod throttles;
 mod transfer;
 mod upkeep;
+#[allow(unexpected_cfgs, reason = "the example belongs to a package that has the feature `postgres`")]
+#[path = "../../../examples/orders/worker.rs"]
+mod worker;

@@ -1,5 +1,7 @@
 //! The command line, and its help.
 
+mod repair;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
+pub use self::repair::{PatchArgs, RepairArgs, Repairing, RetryArgs, SkipArgs};
 use crate::place::Place;
 use crate::select::{Selection, rate};
 
@@ -39,6 +42,7 @@ pub enum Command {
     },
     /// List runs of sagas and jobs
     #[command(after_help = "Examples:\n  redrive list shop.redrive --status stuck\n  \
+        redrive list shop.redrive --where customer=42 --newest-first\n  \
         redrive list shop.redrive --type checkout --idle-for 2h --json")]
     List(ListArgs),
     /// Show a run with its plan and history, or an entity, a record, a named timer, a projection, a throttle
@@ -100,6 +104,8 @@ pub enum Command {
     },
     #[command(flatten)]
     Act(Verb),
+    #[command(flatten)]
+    Repair(Repairing),
     /// Copy one moment of a store to a new one, while the engine goes on
     #[command(after_help = "Example:\n  redrive backup shop.redrive backups/monday.redrive")]
     Backup {
@@ -166,12 +172,12 @@ pub enum Verb {
     /// Try again now what a run or a projection is stuck on, or waits to retry, or a key's handler
     #[command(after_help = "Examples:\n  redrive retry shop.redrive checkout order-17\n  \
         redrive retry shop.redrive --status stuck --dry-run")]
-    Retry(ActArgs),
+    Retry(RetryArgs),
     /// Go on as if the step or undo that a run is stuck on had succeeded
-    #[command(
-        after_help = "Example:\n  redrive skip shop.redrive checkout order-17 --reason 'shipped by hand'"
-    )]
-    Skip(ActArgs),
+    #[command(after_help = "Without --at, it skips all that the run is stuck on.\n\nExamples:\n  \
+        redrive skip shop.redrive checkout order-17 --reason 'shipped by hand'\n  \
+        redrive skip shop.redrive checkout order-17 --at label --item 2 --expect stuck --output '\"LB-81\"'")]
+    Skip(SkipArgs),
     /// Undo a run, or remove a named timer
     #[command(after_help = "Example:\n  redrive cancel shop.redrive --status waiting --older-than 30d")]
     Cancel(ActArgs),
@@ -237,6 +243,9 @@ pub struct ListArgs {
     /// The most to list [default: 100, and all with --json]
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
+    /// List runs or entities by when they began, the latest first
+    #[arg(long)]
+    pub newest_first: bool,
     /// Print one JSON object a line
     #[arg(long)]
     pub json: bool,
