@@ -8,7 +8,9 @@
 
 mod simulation {
     pub mod application;
+    pub mod auctions;
     pub mod backups;
+    pub mod cases;
     pub mod clients;
     pub mod ending;
     pub mod engines;
@@ -20,9 +22,12 @@ mod simulation {
     pub mod operator;
     pub mod process;
     pub mod promises;
+    pub mod renders;
+    pub mod repairs;
     pub mod shop;
     pub mod store;
     pub mod subscriptions;
+    pub mod supplier;
     pub mod transfers;
     pub mod world;
 }
@@ -79,5 +84,6 @@ fn a_seed_repeats_its_run() {
         assert!(!first.calls.is_empty());
         assert_eq!(first.tally, second.tally, "seed {seed}");
         assert!(first.calls == second.calls && first.requests == second.requests, "seed {seed}");
+        assert!(first.errands == second.errands, "seed {seed}");
     }
 }

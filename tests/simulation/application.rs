@@ -2,8 +2,11 @@
 
 use redrive::{Builder, Engine, Limit};
 
+use super::auctions::{self, Auction, PAYMENT};
+use super::cases;
 use super::ledger::{Account, Feed, Nonces, Tally, Tick};
 use super::lockers::Locker;
+use super::renders::Render;
 use super::shop::{Build, Checkout, Packing};
 use super::subscriptions::Subscription;
 use super::transfers::{CopyBack, Export, Import, Mail};
@@ -28,9 +31,12 @@ pub fn builder(world: &World, build: Build) -> Builder {
     if build == Build::Absent {
         return builder;
     }
-    builder
+    cases::register(builder, world, build)
         .saga(Checkout(world.clone(), build))
         .saga(Import(world.clone()))
         .saga(Export(world.clone()))
         .saga(CopyBack(world.clone()))
+        .saga(Auction(world.clone()))
+        .on_unclaimed(PAYMENT, auctions::on_unclaimed)
+        .saga(Render(world.clone()))
 }

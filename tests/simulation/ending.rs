@@ -11,7 +11,7 @@ use super::ledger::{ACCOUNTS, Account, Fact, Nonces, Notes, Tally};
 use super::shop::{APPROVAL, Order};
 use super::subscriptions::{self, Membership};
 use super::world::{Fate, Intent, Op, World};
-use super::{lockers, meters, operator, transfers};
+use super::{auctions, lockers, meters, operator, renders, repairs, transfers};
 
 pub const TICKER: &str = "ticker";
 
@@ -20,8 +20,10 @@ pub const TICKER: &str = "ticker";
 pub async fn finish_everything(engine: &Engine, world: &World) {
     let (clock, admin) = (world.clock(), engine.admin());
     engine.timers().cancel(TICKER).await.unwrap();
+    renders::finish(engine, world).await;
     meters::finish(engine, world).await;
     transfers::finish(engine, world).await;
+    repairs::finish(engine, world).await;
     operator::finish(engine, world).await;
     lockers::finish(engine).await;
     subscriptions::finish(engine, world).await;
@@ -60,6 +62,9 @@ pub struct Holdings {
     pub subscriptions: BTreeMap<Op, Membership>,
     pub lockers: BTreeMap<Op, lockers::Contents>,
     pub transfers: BTreeMap<Op, Status>,
+    pub auctions: auctions::Sales,
+    pub renders: BTreeMap<Op, Status>,
+    pub cases: BTreeMap<Op, repairs::Closed>,
     pub actions: BTreeMap<Op, usize>,
 }
 
@@ -94,6 +99,9 @@ impl Holdings {
             subscriptions: subscriptions::outcomes(engine, world).await,
             lockers: lockers::contents(engine, world).await,
             transfers: transfers::statuses(engine, world).await,
+            auctions: auctions::sales(engine, world).await,
+            renders: renders::statuses(engine, world).await,
+            cases: repairs::closed(engine, world).await,
             actions: operator::recorded(engine, world).await,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use redrive::admin::Admin;
 use redrive::store::{Disk, FileStore};
 use redrive::{Error, FileOptions, Schedule, Timestamp, to};
 use redrive_testkit::{FakeDisk, SeededEntropy, VirtualClock};
@@ -13,8 +14,8 @@ use super::engines::Engines;
 use super::ledger::Tick;
 use super::process::Process;
 use super::shop::Build;
-use super::world::{Facts, World};
-use super::{backups, clients, ending, meters, operator, promises, transfers};
+use super::world::{Facts, Focus, World};
+use super::{auctions, backups, clients, ending, meters, operator, promises, renders, repairs, transfers};
 
 /// Nothing that is going to happen takes this long.
 const PATIENCE: Duration = Duration::from_hours(12);
@@ -96,6 +97,15 @@ impl Machine {
         Engines::open(file, &builds, &self.world, &self.entropy).await
     }
 
+    /// Sometimes opens the file as the command does while no engine runs, and leaves repairs in it.
+    async fn visit(&self) {
+        if self.world.covers(Focus::Repairs) && self.world.chance(40) {
+            let options = FileOptions::default().inline(true);
+            let file = FileStore::open_on(self.process.clone(), options).await.unwrap();
+            repairs::leave_some(&Admin::of_store(file), &self.world).await;
+        }
+    }
+
     fn calm(&self) {
         self.world.facts().stormy = false;
         self.disk.set_full(false);
@@ -108,8 +118,20 @@ impl Machine {
         world().facts().stormy = true;
         let mut clients: JoinSet<()> = (0..6).map(|_| clients::work(engines.clone(), world())).collect();
         clients.spawn(operator::work(engines.clone(), world()));
-        clients.spawn(transfers::work(engines.clone(), world()));
-        clients.spawn(operator::tend_queues(engines.clone(), world()));
+        if world().covers(Focus::Throttles) {
+            clients.spawn(transfers::work(engines.clone(), world()));
+            clients.spawn(operator::tend_queues(engines.clone(), world()));
+        }
+        if world().covers(Focus::Signals) {
+            clients.spawn(auctions::work(engines.clone(), world()));
+            clients.spawn(auctions::work(engines.clone(), world()));
+            clients.spawn(renders::work(engines.clone(), world()));
+        }
+        if world().covers(Focus::Repairs) {
+            clients.spawn(repairs::work(engines.clone(), world()));
+            clients.spawn(repairs::work(engines.clone(), world()));
+            clients.spawn(repairs::watch(engines.clone(), world()));
+        }
         if world().chance(30) {
             let backup = backups::take(engines.clone(), world());
             clients.spawn(async { drop(backup.await) });
@@ -149,6 +171,7 @@ impl Machine {
 
     async fn live_and_die(&self, first: bool) {
         let Self { world, disk, process, .. } = self;
+        self.visit().await;
         // Only a real file is made crash-safely, by renaming it.
         let dies_early = !first && world.chance(25);
         if dies_early && world.chance(70) {
@@ -185,6 +208,7 @@ impl Machine {
     /// Returns what the engine holds in the end, and again after a power cut. The faults end while
     /// it runs, so it has to get over them by itself.
     async fn live_to_the_end(&self) -> (ending::Holdings, ending::Holdings) {
+        self.visit().await;
         let engines = self.open(|| Build::New).await.unwrap();
         let clients = self.storm(&engines);
         self.weather(&engines, true).await;

@@ -67,6 +67,7 @@ pub async fn act(
             Action::DiscardMessage(_) => "actions: discard a message",
             Action::Override(_) => "actions: override",
             Action::ClearOverride => "actions: clear an override",
+            Action::Interrupt => "actions: interrupt",
             _ => "actions: other",
         });
     }

@@ -10,7 +10,7 @@ use super::ending::Holdings;
 use super::ledger::{Deed, Fact, Feed, TIMERS, is_refused_a_hold};
 use super::shop::{ATTEMPTS, Order, RESERVE, ROUTE};
 use super::world::{Action, Call, Ending, Facts, Fate, Intent, Op};
-use super::{lockers, operator, subscriptions, transfers};
+use super::{auctions, lockers, operator, renders, repairs, subscriptions, supplier, transfers};
 
 pub fn check(facts: &Facts, held: &Holdings) {
     assert_eq!(facts.breaches, [""; 0]);
@@ -34,6 +34,10 @@ pub fn check(facts: &Facts, held: &Holdings) {
     subscriptions::check(facts, &held.subscriptions);
     lockers::check(facts, &held.lockers);
     transfers::check(facts, &held.transfers);
+    supplier::check(facts);
+    auctions::check(facts, &held.auctions);
+    renders::check(facts, &held.renders);
+    repairs::check(facts, &held.cases);
     operator::check(facts, &held.actions);
 }
 

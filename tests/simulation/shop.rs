@@ -36,7 +36,7 @@ pub enum Build {
     /// It cannot run what `New` began.
     Old,
     New,
-    /// It has no `Checkout`, and none of the sagas of `transfers`.
+    /// It has no `Checkout`, and few of the other sagas.
     Absent,
 }
 

@@ -6,8 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use redrive::admin::Action;
 use redrive::{
-    Address, Engine, Error, Family, Job, JobOptions, Plan, Retry, Saga, SagaOptions, Status, StepContext,
-    StepError,
+    Address, Engine, Error, Family, Job, JobOptions, Plan, Saga, SagaOptions, Status, StepContext, StepError,
 };
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +14,7 @@ use super::engines::Engines;
 use super::meters::{self, BANK, FETCHES_AT_ONCE, Gate, IMPORTS, PERIOD, TENANT};
 use super::operator;
 use super::promises::assert_effects;
+use super::supplier::quickly;
 use super::world::{Facts, Intent, Op, World};
 
 const TIMEOUT: Duration = Duration::from_millis(100);
@@ -129,10 +129,6 @@ async fn visit(world: &World, transfer: &Transfer, station: Station, undo: bool)
     }
     world.facts().visits[index].succeeded = true;
     Ok(())
-}
-
-fn quickly() -> Retry {
-    Retry::forever().backoff(Duration::from_millis(10), Duration::from_millis(100))
 }
 
 fn step<S: Saga + AsRef<World>>(plan: &mut Plan<S, Transfer>, name: &str, station: Station) {

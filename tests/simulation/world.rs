@@ -8,10 +8,14 @@ use fastrand::Rng;
 use redrive::{Address, Error, Timestamp};
 use redrive_testkit::VirtualClock;
 
+use super::auctions::Letter;
 use super::backups::Backup;
 use super::lockers::Drill;
 use super::meters::{Gate, LONGEST_COMMIT, Meter};
+use super::renders::Progress;
+use super::repairs::{Remedy, Rewind};
 use super::subscriptions::Billing;
+use super::supplier::Errand;
 use super::transfers::{Kind, Visit};
 
 /// A request's place in [`Facts::requests`], by which the application's data names it.
@@ -37,6 +41,17 @@ pub enum Intent {
     Transfer(Kind),
     CancelTransfer(Op),
     PauseTransfer(Op),
+    Auction,
+    /// It asks nothing of the engine. Each sending of the letter is a `Post`.
+    Write(Letter),
+    Post(Op),
+    Render,
+    Interrupt(Op),
+    Case,
+    Repair(Remedy, Op),
+    ForgetCase(Op),
+    /// Of an auction, a render or a case.
+    CancelRun(Op),
     /// An action on the locker with this id.
     Drill(Drill, Op),
     /// Any other work of the operator's.
@@ -50,6 +65,16 @@ pub enum Fate {
     Acknowledged,
     /// It was told that nothing was stored.
     Rejected,
+}
+
+/// What a seed does beside the orders, accounts and timers. With all at once, no run gets far in one life.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Focus {
+    #[default]
+    Everything,
+    Throttles,
+    Signals,
+    Repairs,
 }
 
 /// One step of one order. Steps of the same stage may run side by side.
@@ -94,6 +119,7 @@ pub struct Sighting {
 #[derive(Default)]
 pub struct Facts {
     pub rng: Rng,
+    focus: Focus,
     /// Whether faults are being injected.
     pub stormy: bool,
     pub clock: Option<VirtualClock>,
@@ -118,6 +144,13 @@ pub struct Facts {
     pub billings: BTreeMap<Op, Billing>,
     pub meters: BTreeMap<Gate, Meter>,
     pub visits: Vec<Visit>,
+    pub errands: Vec<Errand>,
+    /// Each answer to a request, after its letter.
+    pub replies: Vec<(Op, Result<usize, ()>)>,
+    pub renders: BTreeMap<Op, Progress>,
+    pub rewinds: BTreeMap<Op, Rewind>,
+    /// The repairs that were left in the store while no engine ran.
+    pub stored_repairs: Vec<Op>,
     /// What each of the operator's actions was aimed at.
     pub targets: BTreeMap<Op, Address>,
     pub backups: Vec<Backup>,
@@ -129,6 +162,11 @@ pub struct Facts {
 impl Facts {
     pub fn is_acknowledged(&self, op: Op) -> bool {
         self.requests[op].1 == Fate::Acknowledged
+    }
+
+    /// The requests with this intent.
+    pub fn ops(&self, intent: Intent) -> Vec<Op> {
+        (0..self.requests.len()).filter(|op| self.requests[*op].0 == intent).collect()
     }
 
     /// How many requests with this intent may have taken effect.
@@ -144,11 +182,16 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let steps_at_once = [1, 2, 5, 5, 5, 8][rng.usize(..6)];
-        Self(Arc::new(Mutex::new(Facts { rng, steps_at_once, ..Facts::default() })))
+        let focus = [Focus::Everything, Focus::Throttles, Focus::Signals, Focus::Repairs][seed as usize % 4];
+        Self(Arc::new(Mutex::new(Facts { rng, focus, steps_at_once, ..Facts::default() })))
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn covers(&self, focus: Focus) -> bool {
+        [focus, Focus::Everything].contains(&self.facts().focus)
     }
 
     pub fn below(&self, bound: u64) -> u64 {
@@ -238,10 +281,8 @@ impl World {
         requests.len() - 1
     }
 
-    /// The requests with this intent.
     pub fn ops(&self, intent: Intent) -> Vec<Op> {
-        let facts = self.facts();
-        (0..facts.requests.len()).filter(|op| facts.requests[*op].0 == intent).collect()
+        self.facts().ops(intent)
     }
 
     /// One of the last few requests that `wanted` accepts.
