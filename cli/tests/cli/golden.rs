@@ -10,9 +10,10 @@ use redrive::store::{
 };
 use tokio::runtime::{Builder, Runtime};
 
+use crate::console::Console;
 use crate::finish::finish;
 use crate::server::{Server, program};
-use crate::support::{FILE, Site};
+use crate::support::{FILE, Site, assert_has};
 
 /// The newest format that has golden files.
 const LAST_PINNED: u64 = 1;
@@ -43,6 +44,21 @@ async fn an_export_of_each_format_is_imported_whole_and_its_runs_finish() {
         let store = FileStore::open(site.path(FILE), FileOptions::default().inline(true)).await.unwrap();
         finish(store, &text(format, "keys.txt")).await;
     }
+}
+
+#[test]
+fn a_store_of_format_1_takes_a_plain_skip_and_says_that_a_new_repair_must_wait() {
+    let site = Site::empty();
+    fs::copy(golden(1, "store.redrive"), site.path(FILE)).unwrap();
+    let amend = ["amend", FILE, "checkout", "sleeping", "--patch", r#"{"charge": 1}"#];
+    site.refuses(&amend, "upgrades the store");
+    assert_has(&site.ok(&[&amend[..], &["--dry-run"]].concat()), "note: it cannot be done yet");
+
+    assert_has(&site.ok(&["retry", FILE, "checkout", "child-stuck"]), "stored for the next engine");
+    let console = Console::start(&site, &[FILE]);
+    let (_, answer) = console.press("show?family=saga&type=checkout&id=stuck", "Skip", "");
+    assert_has(&answer, "stored for the next engine");
+    assert!(site.ok(&["export", FILE]).lines().next() == text(1, "export.jsonl").lines().next());
 }
 
 #[test]

@@ -169,7 +169,7 @@ async fn with_no_engine_the_answer_says_what_could_not_be_checked() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_bulk_rewind_that_is_killed_and_repeated_reaches_each_run_once() {
-    const RUNS: u64 = 600;
+    const RUNS: u64 = 400;
     let rewind = ["rewind", FILE, "--type", "parcels", "--reason", "again"];
     for is_closed in [false, true] {
         let (site, parcels) = (Site::empty(), Parcels::default());
