@@ -17,3 +17,14 @@ async fn a_throttles_pause_outlasts_a_build_that_lacks_the_throttle() {
     assert_eq!(app.run.view().await.unwrap().waiting_for, [BANK.address()]);
     assert!(app.world.actions().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_does_not_migrate_by_itself_past_a_step_that_both_plans_have() {
+    let app = app(|plan| plan.line(&["sign", "seal", "send"])).await;
+    let signing = app.world.hold("sign");
+    app.start(0).await;
+    let app = app.deploy_as::<MIGRATING>(|plan| plan.line(&["seal", "sign", "send", "log"])).await;
+    app.settle().await;
+    signing.release();
+    assert_eq!(app.completed().await.notes, ["sign", "seal", "send", "log"]);
+}

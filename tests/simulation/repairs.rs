@@ -16,14 +16,13 @@ const OWNERS: u8 = 3;
 /// The nodes that a rewind is aimed at.
 const TARGETS: [&str; 10] =
     ["open", REQUIRED, "hearings", "hear", "both", "archive", "verdict", "sign", "appeal", LAST];
-/// The steps of every edition. Each of a group comes after those of the groups before.
-const ROUTE: [&[(&str, u8)]; 7] = [
+/// Steps that every edition has in the same place. Each of a group comes after those of the groups before.
+const ROUTE: [&[(&str, u8)]; 6] = [
     &[("open", 0)],
     &[("hear", 0)],
     &[("hear", 1)],
     &[("left", 0), ("right", 0)],
     &[("shelve", 0)],
-    &[("sign", 0), ("seal", 0)],
     &[(LAST, 0)],
 ];
 
@@ -314,6 +313,9 @@ impl Judge<'_> {
         self.require(in_order, "6: steps ran out of order");
         let has = |step| trail.contains(&(step, 0));
         self.require(has("settle") != has("judge"), "5: its race has no one winner");
+        // These two change places, so an operator's migration can leave one behind, and says so.
+        let may_lack_one = !self.possible(Remedy::Migrate).is_empty();
+        self.require(has("sign") && has("seal") || may_lack_one, "6: a step that moved was left out");
         self.require(has(REQUIRED) || !self.closed.is_vetting_due, "6: a required step was left out");
     }
 

@@ -42,6 +42,8 @@ pub(crate) struct Migration {
     pub(crate) behind: BTreeSet<NodeId>,
     /// Those of them that it takes next all the same.
     pub(crate) required: Vec<NodeId>,
+    /// A node that it could still come to in the old shape would lie behind it.
+    pub(crate) forgoes_a_node: bool,
 }
 
 /// Why a run cannot migrate.
@@ -196,7 +198,8 @@ impl Machine {
         survey.forbid_twice(on_detours.iter().copied(), &untaken)?;
         survey.check_past()?;
         let ahead = reachable.into_iter().filter(|node| survey.is_new(*node)).collect();
-        Ok(Migration { ahead, behind: &missed - &on_detours, required })
+        let behind = &missed - &on_detours;
+        Ok(Migration { ahead, forgoes_a_node: !behind.is_disjoint(&untaken), behind, required })
     }
 
     /// After an error the machine may be half changed, and must be thrown away.

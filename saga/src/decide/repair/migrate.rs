@@ -30,7 +30,7 @@ impl Decider<'_> {
             let guess = "which plan the application has, so the newest in the store was taken, and which nodes are required";
             repaired.unchecked.push(guess.to_owned());
         }
-        let Migration { ahead, behind, required } = match self.plan_migration() {
+        let Migration { ahead, behind, required, .. } = match self.plan_migration() {
             None => return Ok(Repaired { status: RepairStatus::Needless, ..repaired }),
             Some(Ok(migration)) => migration,
             Some(Err(Obstacle::ForNow(reason))) => {
@@ -70,6 +70,8 @@ impl Decider<'_> {
     pub(crate) fn migrate_by_itself(&mut self) -> bool {
         let Some((shape, _)) = self.next_shape.filter(|_| self.wants_to_migrate()) else { return true };
         match self.plan_migration() {
+            // An operator is told what lies behind. Here nobody would be, so the run takes that node first.
+            Some(Ok(migration)) if migration.forgoes_a_node => {}
             Some(Ok(migration)) => self.record_migration(migration.required),
             Some(Err(Obstacle::NeedsPast)) => return false,
             Some(Err(Obstacle::ForGood(reason))) => {
