@@ -1,13 +1,18 @@
 //! Random plans under random failures, signals, requests, cancels and crashes, held against a model.
+//! Runs that are also repaired and migrated have no route that is known beforehand, and are held against
+//! rules on their effects.
 //!
 //! `REDRIVE_SEEDS=0..5000 cargo test --test sagas random` runs that range of seeds.
 
+mod effects;
 mod model;
 mod plan;
+mod repairs;
 mod route;
 mod saga;
 mod scenario;
 mod signals;
+mod stage;
 mod stops;
 mod world;
 
@@ -15,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ops::Range;
 
-use redrive::Stop;
+use redrive::{FailureKind, Stop};
 
 use self::model::{END, Model};
 use self::route::Part;
@@ -73,7 +78,7 @@ fn check(ending: &Ending) -> &'static str {
     assert!(skipped.iter().all(|name| is_listed(name)), "a skipped undo is not listed");
     match outcome {
         Outcome::Completed(_) => {
-            assert!(ending.cancelled.is_none() && data.round == plans.rounds);
+            assert!(ending.cancelled.is_none() && data.rounds_done == plans.rounds);
             assert_eq!(data.folded, ending.sent.added, "`on_signal` missed or repeated a signal");
             let kept = BTreeSet::from_iter(&data.kept);
             assert_eq!(kept.len(), data.kept.len(), "an output was kept twice");
@@ -108,6 +113,8 @@ fn check(ending: &Ending) -> &'static str {
                 instances.is_empty() || instances.iter().any(|work| mishap(&work.label)),
                 "it failed for nothing"
             );
+            let is_exhausted = failure.kind == FailureKind::OutOfAttempts;
+            assert!(!is_exhausted || !plans.stops_at(&failure.step), "it was undone instead of being stuck");
             assert!(model.may_have_failed(&round), "it failed though all was made up for");
             "failed"
         }
@@ -178,13 +185,17 @@ fn counts(ending: &Ending) -> [(&'static str, usize); 19] {
     ]
 }
 
+fn on_paused_clock<T>(scenario: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(scenario)
+}
+
 #[test]
 fn random_runs_keep_every_promise() {
     let mut tally = BTreeMap::<_, usize>::new();
     for seed in seeds() {
         let _witness = Witness(seed, None);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        let ending = runtime.unwrap().block_on(scenario::play(seed));
+        let ending = on_paused_clock(scenario::play(seed));
         let _witness = Witness(seed, Some(&ending));
         for (what, count) in [(check(&ending), 1)].into_iter().chain(counts(&ending)) {
             *tally.entry(what).or_default() += count;
@@ -192,4 +203,17 @@ fn random_runs_keep_every_promise() {
     }
     println!("{tally:?}");
     assert!(seeds().count() < 200 || tally.len() == 22 && tally.values().all(|count| *count > 0));
+}
+
+#[test]
+fn random_repairs_keep_every_promise() {
+    let mut tally = BTreeMap::<_, usize>::new();
+    for seed in seeds() {
+        let _witness = Witness(seed, None);
+        for what in on_paused_clock(repairs::play(seed)) {
+            *tally.entry(what).or_default() += 1;
+        }
+    }
+    println!("{tally:?}");
+    assert!(seeds().count() < 200 || repairs::EXPECTED.iter().all(|what| tally.contains_key(*what)));
 }

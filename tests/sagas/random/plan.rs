@@ -11,6 +11,9 @@ pub const KEYS: [&str; 2] = ["north", "south"];
 pub struct Node {
     pub name: String,
     pub kind: Kind,
+    /// A revision has taken it out, and keeps its code for the runs that need it.
+    pub is_retired: bool,
+    pub is_required: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,6 +22,7 @@ pub struct Options {
     pub or_else: bool,
     pub at_most_once: bool,
     pub fresh_data: bool,
+    pub stuck_when_exhausted: bool,
     pub patience: Patience,
     pub stop_grace: bool,
     /// Whether it gives up when it is told to stop.
@@ -66,11 +70,13 @@ pub enum Kind {
 }
 
 /// The plans of a root saga, its child and its grandchild.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Plans {
     pub levels: [Vec<Node>; 3],
     /// How many times the root goes through its plan, by way of `restart_if`.
     pub rounds: u32,
+    /// How many nodes have been named.
+    made: usize,
 }
 
 struct Maker<'a> {
@@ -84,13 +90,15 @@ struct Maker<'a> {
 impl Maker<'_> {
     fn named(&mut self, kind: Kind) -> Node {
         self.made += 1;
-        Node { name: format!("n{}", self.made), kind }
+        Node { name: format!("n{}", self.made), kind, is_retired: false, is_required: false }
     }
 
     fn options(&mut self) -> Options {
+        let or_else = self.rng.u8(..4) == 0;
         Options {
             undo: self.rng.u8(..5) > 0,
-            or_else: self.rng.u8(..4) == 0,
+            or_else,
+            stuck_when_exhausted: !or_else && self.rng.u8(..4) == 0,
             at_most_once: self.rng.u8(..8) == 0,
             fresh_data: self.rng.u8(..8) == 0,
             patience: [Patience::Timeout, Patience::HeartbeatTimeout, Patience::Operator]
@@ -150,6 +158,59 @@ impl Maker<'_> {
     }
 }
 
+impl Node {
+    /// Itself and the nodes inside it.
+    fn all(&self) -> Vec<&Self> {
+        let inner: Vec<&Self> = match &self.kind {
+            Kind::When(first, second) => first.iter().chain(second).collect(),
+            Kind::Repeat(_, body) | Kind::ForEach { body, .. } => body.iter().collect(),
+            Kind::Parallel(branches) | Kind::Race { branches, .. } => branches.iter().flatten().collect(),
+            _ => Vec::new(),
+        };
+        inner.into_iter().flat_map(Self::all).chain([self]).collect()
+    }
+
+    fn lines_mut(&mut self) -> Vec<&mut Vec<Self>> {
+        match &mut self.kind {
+            Kind::When(first, second) => vec![first, second],
+            Kind::Repeat(_, body) | Kind::ForEach { body, .. } => vec![body],
+            Kind::Parallel(branches) | Kind::Race { branches, .. } => branches.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn is_live_step(&self) -> bool {
+        !self.is_retired && matches!(self.kind, Kind::Step(_))
+    }
+}
+
+impl Maker<'_> {
+    /// Makes one change to `line`, or to a line inside it. Each keeps a node that is not retired.
+    fn revise(&mut self, line: &mut Vec<Node>, is_outermost: bool) {
+        let (index, other) = (self.rng.usize(..line.len()), self.rng.usize(..line.len()));
+        let has_spare = |line: &[Node]| line.iter().filter(|node| !node.is_retired).count() > 1;
+        let choice = self.rng.u8(..12);
+        let is_plain = !matches!(line[index].kind, Kind::Repeat(..) | Kind::ForEach { .. });
+        let (is_live, can_spare_one) = (!line[index].is_retired, has_spare(line));
+        match (choice, self.rng.choice(line[index].lines_mut()).filter(|_| is_live)) {
+            (0..4, Some(inner)) => self.revise(inner, false),
+            (4, Some(inner)) if is_plain && has_spare(inner) => {
+                if let Some(step) = inner.iter().position(Node::is_live_step) {
+                    let step = inner.remove(step);
+                    line.insert(other, step);
+                }
+            }
+            (5 | 6, _) => line.swap(index, other),
+            (7, _) if can_spare_one => line[index].is_retired = true,
+            _ => {
+                let depth = u32::from(self.rng.u8(..3) == 0);
+                let is_required = is_outermost && self.rng.bool();
+                line.insert(self.rng.usize(..=line.len()), Node { is_required, ..self.node(depth) });
+            }
+        }
+    }
+}
+
 impl Plans {
     pub fn random(rng: &mut Rng) -> Self {
         let mut maker = Maker { rng, made: 0, children: true, races: true };
@@ -161,7 +222,37 @@ impl Plans {
             let last = Kind::Step(maker.options());
             root.extend([maker.named(Kind::PointOfNoReturn), maker.named(last)]);
         }
-        Self { levels: [root, child, grandchild], rounds: if ending == 1 { 2 } else { 1 } }
+        Self { levels: [root, child, grandchild], rounds: if ending == 1 { 2 } else { 1 }, made: maker.made }
+    }
+
+    /// A plan that a later build might have. No node changes its loops or its data, and so none its label.
+    pub fn revised(&self, rng: &mut Rng) -> Self {
+        let mut levels = self.levels.clone();
+        let mut maker = Maker { rng, made: self.made, children: false, races: false };
+        for _ in 0..maker.rng.u8(1..5) {
+            let level = [0, 0, 0, 1, 2][maker.rng.usize(..5)];
+            maker.children = level < 2;
+            maker.revise(&mut levels[level], true);
+        }
+        if maker.rng.u8(..6) == 0 {
+            let index = maker.rng.usize(..=levels[0].len());
+            levels[0].insert(index, maker.named(Kind::PointOfNoReturn));
+        }
+        Self { levels, rounds: self.rounds, made: maker.made }
+    }
+
+    pub fn has_point_of_no_return(&self) -> bool {
+        self.levels[0].iter().any(|node| matches!(node.kind, Kind::PointOfNoReturn))
+    }
+
+    /// Whether the step called `name` asks to be left stuck when its attempts run out.
+    pub fn stops_at(&self, name: &str) -> bool {
+        let stops = |node: &Node| matches!(node.kind, Kind::Step(Options { stuck_when_exhausted: true, .. }));
+        self.nodes().iter().any(|node| node.name == name && stops(node))
+    }
+
+    pub fn nodes(&self) -> Vec<&Node> {
+        self.levels.iter().flatten().flat_map(Node::all).collect()
     }
 }
 

@@ -72,7 +72,7 @@ struct Place<'a> {
 }
 
 fn unroll(plans: &Plans, nodes: &[Node], place: Place<'_>) -> Part {
-    let parts = nodes.iter().map(|Node { name, kind }| {
+    let parts = nodes.iter().map(|Node { name, kind, .. }| {
         let label = label(place.path, place.round, place.turns, name);
         let inside = Place { path: &label, round: 0, turns: &[], ..place };
         match kind {

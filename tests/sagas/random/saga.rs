@@ -1,13 +1,14 @@
 //! The saga and the entity that carry out a random plan.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redrive::{Context, Effect, Entity, Plan, Request, Retry, Saga, Signal};
+use redrive::{Context, Effect, Entity, Plan, Request, Retry, Saga, SagaOptions, Signal};
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Kind, Node, Options, Patience, Plans, is_doomed, key_of, label, takes_first_arm};
+use super::plan::{Kind, Node, Options, Patience, Plans, chance, is_doomed, key_of, label, takes_first_arm};
 use super::world::World;
 use crate::support::{ADD, GO, SECOND};
 
@@ -20,11 +21,20 @@ pub const PAID: Signal<i64> = Signal::new("paid").claim_within(CLAIM_WITHIN);
 /// Its reply is how many changes the data then has.
 pub const CHANGE: Request<i64, usize, ()> = Request::new("change");
 
+thread_local! {
+    /// Whether the next engine's runs migrate by themselves. A saga's options are a function of its type alone.
+    pub static MIGRATES_AT_DEPLOY: Cell<bool> = const { Cell::new(false) };
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Data {
     /// The label of the item or the child that this is the data of.
     pub path: String,
     pub round: u32,
+    /// It rises before `round` does, which keeps a required node at the very end in its round.
+    pub rounds_done: u32,
+    /// The number of the last amendment. Items and children begin with that of the data they come from.
+    pub mark: i64,
     turns: BTreeMap<String, u32>,
     /// The labels of the steps and asks whose outputs were kept.
     pub kept: Vec<String>,
@@ -41,8 +51,8 @@ pub struct Data {
 }
 
 impl Data {
-    fn at(path: String) -> Self {
-        Self { path, ..Self::default() }
+    fn inner(&self, path: String) -> Self {
+        Self { path, mark: self.mark, ..Self::default() }
     }
 
     fn absorb(&mut self, inner: Self) {
@@ -67,14 +77,23 @@ impl<const LEVEL: usize> Saga for Random<LEVEL> {
             data.changes.push(value);
             if data.kept.len() % 4 == 1 { Err(()) } else { Ok(data.changes.len()) }
         });
+        if LEVEL == 0 {
+            plan.set("begin round", |data| data.round = data.rounds_done);
+        }
         lay_out(plan, &self.0, &self.1.levels[LEVEL], &[]);
         if LEVEL == 0 {
             let rounds = self.1.rounds;
-            plan.set("next round", |data| data.round += 1);
+            plan.set("end round", |data| data.rounds_done += 1);
             if rounds > 1 {
-                plan.restart_if("again", move |data| data.round < rounds);
+                plan.restart_if("again", move |data| data.rounds_done < rounds);
             }
         }
+    }
+
+    fn options() -> SagaOptions<Self> {
+        let options =
+            if LEVEL == 2 { SagaOptions::default().stuck_when_exhausted() } else { SagaOptions::default() };
+        if MIGRATES_AT_DEPLOY.get() { options.migrate_at_deploy() } else { options }
     }
 }
 
@@ -85,47 +104,56 @@ fn lay_out<const LEVEL: usize>(
     nodes: &[Node],
     loops: &[String],
 ) {
-    for Node { name, kind } in nodes {
-        let (own, outer) = (name.clone(), loops.to_vec());
-        let label = move |data: &Data| {
-            label(&data.path, data.round, &Vec::from_iter(outer.iter().map(|name| data.turns[name])), &own)
-        };
-        match kind {
-            Kind::Step(options) => step(plan, name, *options, label),
-            Kind::Ask(options) => ask(plan, name, *options, label),
-            Kind::Child { or_else } if LEVEL == 0 => child::<LEVEL, 1>(plan, name, *or_else, label),
-            Kind::Child { or_else } => child::<LEVEL, 2>(plan, name, *or_else, label),
-            Kind::Sleep => plan.sleep(name, SECOND * 2),
-            Kind::Wait { keyed, or_else } => wait(plan, world, name, *keyed, *or_else, label),
-            Kind::WaitUntil => {
-                _ = plan.wait_until(name, |data| !data.folded.is_empty()).within(SECOND * 3).or_else(|_| {})
-            }
-            Kind::Ensure => plan.ensure(name, move |data| !is_doomed(&label(data))),
-            Kind::Fail => plan.ensure(name, |_| false),
-            Kind::When(first, second) => plan
-                .when(
-                    name,
-                    move |data| takes_first_arm(&label(data)),
-                    |plan| lay_out(plan, world, first, loops),
-                )
-                .otherwise(|plan| lay_out(plan, world, second, loops)),
-            Kind::Repeat(turns, body) => repeat(plan, world, name, *turns, body, loops),
-            Kind::Parallel(branches) => {
-                branches.iter().fold(plan.parallel(name), |fork, branch| {
-                    fork.branch(|plan| lay_out(plan, world, branch, loops))
-                });
-            }
-            Kind::Race { branches, or_else } => race(plan, world, name, branches, *or_else, loops, label),
-            &Kind::ForEach { items, concurrency, ref body } => {
-                let items = move |data: &Data| {
-                    (0..items).map(|item| Data::at(format!("{}#{item}", label(data)))).collect()
-                };
-                plan.for_each(name, items, |plan| lay_out(plan, world, body, &[]))
-                    .concurrency(concurrency)
-                    .keep(|data, items| items.into_iter().for_each(|item| data.absorb(item)));
-            }
-            Kind::PointOfNoReturn => plan.point_of_no_return(name),
+    for node in nodes {
+        match node {
+            Node { is_retired: true, .. } => plan.retired(|plan| lay_out_node(plan, world, node, loops)),
+            Node { is_required: true, .. } => plan.required(|plan| lay_out_node(plan, world, node, loops)),
+            _ => lay_out_node(plan, world, node, loops),
         }
+    }
+}
+
+fn lay_out_node<const LEVEL: usize>(
+    plan: &mut Plan<Random<LEVEL>>,
+    world: &World,
+    Node { name, kind, .. }: &Node,
+    loops: &[String],
+) {
+    let (own, outer) = (name.clone(), loops.to_vec());
+    let label = move |data: &Data| {
+        label(&data.path, data.round, &Vec::from_iter(outer.iter().map(|name| data.turns[name])), &own)
+    };
+    match kind {
+        Kind::Step(options) => step(plan, name, *options, label),
+        Kind::Ask(options) => ask(plan, name, *options, label),
+        Kind::Child { or_else } if LEVEL == 0 => child::<LEVEL, 1>(plan, name, *or_else, label),
+        Kind::Child { or_else } => child::<LEVEL, 2>(plan, name, *or_else, label),
+        Kind::Sleep => plan.sleep(name, SECOND * 2),
+        Kind::Wait { keyed, or_else } => wait(plan, world, name, *keyed, *or_else, label),
+        Kind::WaitUntil => {
+            _ = plan.wait_until(name, |data| !data.folded.is_empty()).within(SECOND * 3).or_else(|_| {})
+        }
+        Kind::Ensure => plan.ensure(name, move |data| !is_doomed(&label(data))),
+        Kind::Fail => plan.ensure(name, |_| false),
+        Kind::When(first, second) => plan
+            .when(name, move |data| takes_first_arm(&label(data)), |plan| lay_out(plan, world, first, loops))
+            .otherwise(|plan| lay_out(plan, world, second, loops)),
+        Kind::Repeat(turns, body) => repeat(plan, world, name, *turns, body, loops),
+        Kind::Parallel(branches) => {
+            branches.iter().fold(plan.parallel(name), |fork, branch| {
+                fork.branch(|plan| lay_out(plan, world, branch, loops))
+            });
+        }
+        Kind::Race { branches, or_else } => race(plan, world, name, branches, *or_else, loops, label),
+        &Kind::ForEach { items, concurrency, ref body } => {
+            let items = move |data: &Data| {
+                (0..items).map(|item| data.inner(format!("{}#{item}", label(data)))).collect()
+            };
+            plan.for_each(name, items, |plan| lay_out(plan, world, body, &[]))
+                .concurrency(concurrency)
+                .keep(|data, items| items.into_iter().for_each(|item| data.absorb(item)));
+        }
+        Kind::PointOfNoReturn => plan.point_of_no_return(name),
     }
 }
 
@@ -155,6 +183,9 @@ fn step<const LEVEL: usize>(plan: &mut Plan<Random<LEVEL>>, name: &str, options:
     }
     if options.or_else {
         step = step.or_else(|_, _| {});
+    }
+    if options.stuck_when_exhausted {
+        step = step.stuck_when_exhausted();
     }
     if options.fresh_data {
         step = step.fresh_data();
@@ -226,7 +257,11 @@ fn child<const LEVEL: usize, const BELOW: usize>(
     or_else: bool,
     label: impl Label,
 ) {
-    let child = plan.child::<Random<BELOW>>(name, move |data| Data::at(label(data))).keep(Data::absorb);
+    let path = label.clone();
+    let mut child = plan.child::<Random<BELOW>>(name, move |data| data.inner(path(data))).keep(Data::absorb);
+    if chance(name, 3) {
+        child = child.id(move |data| format!("{:x}", crc32fast::hash(label(data).as_bytes())));
+    }
     _ = or_else.then(|| child.or_else(|_, _| {}));
 }
 

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::plan::key_of;
 use super::route::{Part, Wait};
 use super::saga::{CLAIM_WITHIN, PAID, WAIT_WITHIN};
-use super::scenario::{Ending, Payment};
+use super::scenario::Ending;
+use super::stage::Payment;
 use crate::support::{ADD, GO, Outcome, Signal};
 
 type Waits<'a> = BTreeMap<&'a str, &'a Wait>;

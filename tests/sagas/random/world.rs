@@ -26,6 +26,8 @@ pub struct Call {
     pub label: Option<String>,
     pub undo: bool,
     pub key: String,
+    /// The key of the step that it is, or undoes. An ask has none.
+    pub step_key: Option<String>,
     /// What a step or an undo saw.
     pub data: Option<Data>,
     pub output: Option<String>,
@@ -53,7 +55,7 @@ pub enum Beat {
 }
 
 /// When something happened, and after how many upsets.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub time: Instant,
     pub upsets: usize,
@@ -117,8 +119,8 @@ impl Going<'_> {
 }
 
 impl World {
-    pub fn new(mut rng: Rng) -> Self {
-        Self { odds: [3, 10, 40][rng.usize(..3)], trace: Arc::default(), rng: Arc::new(Mutex::new(rng)) }
+    pub fn new(rng: Rng, odds: u8) -> Self {
+        Self { odds, trace: Arc::default(), rng: Arc::new(Mutex::new(rng)) }
     }
 
     pub fn trace(&self) -> Trace {
@@ -175,6 +177,7 @@ impl World {
             label,
             undo,
             key,
+            step_key: None,
             data: data.cloned(),
             output,
             reply: Reply::Unknown,
@@ -226,6 +229,7 @@ impl World {
     }
 
     async fn attempt(&self, mut going: Going<'_>, heeds: bool, cx: &StepContext) -> Result<(), StepError> {
+        going.note(|call| call.step_key = Some(cx.step_key().to_owned()));
         going.note(|call| call.resumed = cx.last_heartbeat().unwrap());
         let give_up = async {
             let stop = cx.stopped().await;
