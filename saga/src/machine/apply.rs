@@ -3,8 +3,9 @@
 use redrive_core::store::StoreError;
 use redrive_core::{Payload, Timestamp};
 
-use super::past::Unwound;
+use super::past::{Bygone, PutOffUndo, Unwound};
 use super::{Course, Done, Fork, How, Machine, Mode, Phase, ROOT, Stamp, Thread, Undo, Work};
+use crate::stored::instance::Salt;
 use crate::stored::journal::{Entry, NewData, ThreadId};
 use crate::stored::shape::NodeId;
 use crate::{Failure, NodeRole, Trigger};
@@ -17,6 +18,8 @@ impl Thread {
             instance: work.instance,
             coordinates: self.path.coordinates(),
             number: 0,
+            arrival: work.arrival,
+            put_off: None,
             scope: self.scope,
             child: work.child,
             output,
@@ -27,7 +30,10 @@ impl Thread {
     /// The thread's step, if it is left behind unconfirmed and may have taken effect.
     fn abandoned(&self) -> Option<Done> {
         match self.work.as_ref()? {
-            Work { undo: Some(undo), .. } => Some(undo.of.clone()),
+            &Work { undo: Some(ref undo), instance, attempts, unknown, ref seen, .. } => {
+                let put_off = PutOffUndo { instance, attempts, unknown, seen: seen.clone() };
+                Some(Done { put_off: Some(Box::new(put_off)), ..undo.of.clone() })
+            }
             Work { unknown: true, .. } => self.done(None, true),
             _ => None,
         }
@@ -36,8 +42,9 @@ impl Thread {
 
 impl Work {
     fn rekey(&mut self) {
-        // No turn of a loop, and no item, has a number as high.
-        self.instance = self.instance.then(u128::MAX);
+        // The step may have had a new key too, and the undo of that is another.
+        let salt = if self.undo.is_some() { Salt::UndoRekeyed } else { Salt::StepRekeyed };
+        self.instance = self.instance.salted(salt);
     }
 
     fn rekey_if_due(&mut self) {
@@ -89,9 +96,7 @@ impl Machine {
                 let work = self.end_attempt(*thread, true, *retry_at)?;
                 work.crashes = work.crashes.saturating_add(u32::from(*crash));
             }
-            Entry::Failed { thread, failure } => {
-                self.give_up(*thread, failure)?.phase = Phase::Failed(failure.clone())
-            }
+            Entry::Failed { thread, failure } => self.fail(*thread, failure)?,
             Entry::Stuck { thread, failure } => self.give_up(*thread, failure)?.stuck = Some(failure.clone()),
             Entry::Passed { thread, data } => self.move_on(*thread, data)?,
             Entry::Chose { thread, arm } => self.choose(*thread, *arm)?,
@@ -110,6 +115,7 @@ impl Machine {
             Entry::Forked { thread, items, concurrency } => self.fork(*thread, items, *concurrency)?,
             Entry::Sealed => {
                 self.sealed = true;
+                self.sealed_at = self.arrivals;
                 if let Some(past) = &mut self.past {
                     past.sealed_below = past.next_number;
                 }
@@ -173,7 +179,7 @@ impl Machine {
             Entry::Overdue { thread, overdue } => self.work(*thread)?.overdue = *overdue,
             Entry::InterruptOrdered(id) => self.work(*id)?.interrupt_ordered = true,
             Entry::SkippedWith { thread, output } => self.succeed(*thread, &Some(output.clone()))?,
-            Entry::Amended(data) => self.set_data(ROOT, &Some(data.clone()))?,
+            Entry::Amended(data) => self.amend(data)?,
             Entry::Rekeyed { thread, is_forced } => self.rekey(*thread, *is_forced)?,
             Entry::Rewinding(rewind) => self.begin_rewind(rewind)?,
             Entry::Rewound { deadline } => self.end_rewind(*deadline)?,
@@ -193,6 +199,12 @@ impl Machine {
     fn remember(&mut self, branch: Option<ThreadId>, done: Option<Done>) {
         if let Some(past) = self.past_mut(branch) {
             past.extend(done);
+        }
+    }
+
+    fn remember_bygone(&mut self, node: NodeId, arrival: u64, how: How) {
+        if let Some(past) = &mut self.past {
+            past.bygones.push(Bygone { name: self.shape.node(node).name.clone(), arrival, how });
         }
     }
 
@@ -249,6 +261,15 @@ impl Machine {
         Some(())
     }
 
+    fn amend(&mut self, data: &Payload) -> Option<()> {
+        // An undo that is put off has no thread, and so gets no entry of its own.
+        let done = self.past.iter_mut().flat_map(|past| &mut past.done);
+        for undo in done.filter_map(|done| done.put_off.as_mut()).filter(|undo| !undo.unknown) {
+            undo.instance = undo.instance.salted(Salt::UndoRekeyed);
+        }
+        self.set_data(ROOT, &Some(data.clone()))
+    }
+
     fn rekey(&mut self, id: ThreadId, is_forced: bool) -> Option<()> {
         let thread = self.threads.get_mut(&id)?;
         // What may have happened under the old key is still to be undone, if it comes to that.
@@ -262,6 +283,17 @@ impl Machine {
         (work.unknown, work.seen) = (false, None);
         if work.undo.is_none() {
             self.remember(branch, left_behind);
+        }
+        Some(())
+    }
+
+    fn fail(&mut self, id: ThreadId, failure: &Failure) -> Option<()> {
+        let thread = self.give_up(id, failure)?;
+        thread.phase = Phase::Failed(failure.clone());
+        // A child that has failed has undone itself, as far as it could.
+        if let Some(work) = thread.work.as_ref().filter(|work| work.child > 0) {
+            let (node, arrival) = (thread.at, work.arrival);
+            self.remember_bygone(node, arrival, How::Undone);
         }
         Some(())
     }
@@ -388,6 +420,8 @@ impl Machine {
                 how,
                 done: Some(done.clone()),
             });
+        } else {
+            self.remember_bygone(done.node, done.arrival, how);
         }
         Some(done)
     }
@@ -402,25 +436,28 @@ impl Machine {
 
     fn begin_undo(&mut self, id: ThreadId, not_before: Option<Timestamp>) -> Option<()> {
         let thread = self.threads.get(&id)?;
-        let undo = match (self.course(thread), &thread.phase) {
+        let mut undo = match (self.course(thread), &thread.phase) {
             (Course::Unwinding, Phase::Idle) => {
                 Undo { of: self.unwind_one(thread.branch, How::Undone)?, then: None }
             }
             (Course::Forward, Phase::Failed(failure)) => {
-                Undo { of: thread.abandoned()?, then: Some(failure.clone()) }
+                let undo = Undo { of: thread.abandoned()?, then: Some(failure.clone()) };
+                self.remember_bygone(undo.of.node, undo.of.arrival, How::Undone);
+                undo
             }
             _ => return None,
         };
         let thread = self.threads.get_mut(&id)?;
         thread.at = undo.of.node;
         thread.phase = Phase::Ready;
-        thread.work = Some(Work {
-            instance: undo.of.instance,
-            child: undo.of.child,
-            undo: Some(undo),
-            not_before,
-            ..Work::default()
-        });
+        let mut work =
+            Work { instance: undo.of.instance, child: undo.of.child, not_before, ..Work::default() };
+        if let Some(PutOffUndo { instance, attempts, unknown, seen }) =
+            undo.of.put_off.take().map(|undo| *undo)
+        {
+            work = Work { instance, attempts, unknown, seen, ..work };
+        }
+        thread.work = Some(Work { undo: Some(undo), ..work });
         Some(())
     }
 

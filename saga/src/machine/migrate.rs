@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use redrive_core::store::StoreError;
 
-use super::{Course, Done, Machine, Mode, Past, Phase, ROOT, Required, Thread, turns_at};
+use super::past::Bygone;
+use super::{Course, Done, How, Machine, Mode, Past, Phase, ROOT, Required, Thread, turns_at};
 use crate::NodeRole;
 use crate::stored::shape::{NodeId, Shape};
 
@@ -61,12 +62,20 @@ struct Survey<'a> {
     new: &'a Shape,
     to_new: Matches,
     to_old: Matches,
+    /// The names of what the run has done, could not undo, and no longer has in its past.
+    bygones: BTreeSet<&'a str>,
 }
 
 impl Survey<'_> {
-    /// Whether it is a node that the old shape lacks, other than an arm.
+    /// Whether the old shape has it, or the run has done it under an earlier one. Only a loop may do that again.
+    fn is_known(&self, node: NodeId) -> bool {
+        self.to_old.of(node).is_some()
+            || self.bygones.contains(&*self.new.node(node).name) && !self.new.is_in_loop(node)
+    }
+
+    /// Whether it is a node that the run has not known, other than an arm.
     fn is_new(&self, node: NodeId) -> bool {
-        self.to_old.of(node).is_none() && !self.new.node(node).role.is_arm()
+        !self.is_known(node) && !self.new.node(node).role.is_arm()
     }
 
     /// The thread's node in the new shape.
@@ -111,7 +120,7 @@ impl Survey<'_> {
         mut to_take: impl Iterator<Item = NodeId>,
         untaken: &BTreeSet<NodeId>,
     ) -> Result<(), Obstacle> {
-        match to_take.find(|node| self.to_old.of(*node).is_some() && !untaken.contains(node)) {
+        match to_take.find(|node| self.is_known(*node) && !untaken.contains(node)) {
             Some(node) => Err(Obstacle::ForNow(format!(
                 "{:?} lies behind it, and in the new plan ahead, so it might run twice",
                 self.new.node(node).name
@@ -170,12 +179,14 @@ impl Machine {
             return Err(Obstacle::ForNow(format!("it is {doing}")));
         }
         let old = &*self.shape;
+        let bygones = self.past.iter().flat_map(|past| &past.bygones);
         let survey = Survey {
             machine: self,
             old,
             new,
             to_new: Matches::between(old, new),
             to_old: Matches::between(new, old),
+            bygones: bygones.filter(|bygone| bygone.how == How::Passed).map(|bygone| &*bygone.name).collect(),
         };
         let (mut untaken, reachable) = survey.ahead()?;
         let owed = self.required.iter().filter(|required| required.taken_at.is_none());
@@ -222,18 +233,22 @@ impl Machine {
             thread.at = matches.of(thread.at).or(is_idle.then_some(0))?;
             let known =
                 thread.path.turns.iter().filter_map(|(repeat, turn)| Some((matches.of(*repeat)?, *turn)));
-            thread.path.turns = turns_at(&new, thread.at, &Vec::from_iter(known));
+            thread.path.migrate(turns_at(&new, thread.at, &Vec::from_iter(known)));
             if let Some(undo) = thread.work.as_mut().and_then(|work| work.undo.as_mut()) {
                 undo.of.node = thread.at;
             }
         }
-        let mut in_doubt = self.past.as_mut()?.migrate(&matches);
+        let mut dropped = self.past.as_mut()?.migrate(&matches);
         for branch in self.branches.values_mut() {
             branch.race = matches.of(branch.race).unwrap_or_default();
-            in_doubt.extend(branch.past.migrate(&matches));
+            dropped.extend(branch.past.migrate(&matches));
         }
-        for node in in_doubt {
-            self.leave_not_undone(old.node(node).name.clone());
+        for Done { node, arrival, unknown, .. } in dropped {
+            let name = old.node(node).name.clone();
+            if unknown {
+                self.leave_not_undone(name.clone());
+            }
+            self.past.as_mut()?.bygones.push(Bygone { name, arrival, how: How::Passed });
         }
         let taken =
             std::mem::take(&mut self.required).into_iter().filter(|required| required.taken_at.is_some());
@@ -257,15 +272,16 @@ impl Machine {
 }
 
 impl Past {
-    /// Drops what the new shape has no node for. Returns the nodes among those whose outcome is unknown.
-    fn migrate(&mut self, matches: &Matches) -> Vec<NodeId> {
+    /// Drops what the new shape has no node for. Returns those of them that were not undone.
+    fn migrate(&mut self, matches: &Matches) -> Vec<Done> {
         let moved = |done: Done| Some(Done { node: matches.of(done.node)?, ..done });
-        let in_doubt = self.done.iter().filter(|done| done.unknown && matches.of(done.node).is_none());
-        let in_doubt = Vec::from_iter(in_doubt.map(|done| done.node));
+        let passed = self.unwound.iter().filter(|step| step.how == How::Passed).flat_map(|step| &step.done);
+        let dropped = self.done.iter().chain(passed).filter(|done| matches.of(done.node).is_none());
+        let dropped = Vec::from_iter(dropped.cloned());
         self.done = std::mem::take(&mut self.done).into_iter().filter_map(moved).collect();
         for unwound in &mut self.unwound {
             unwound.done = unwound.done.take().and_then(moved);
         }
-        in_doubt
+        dropped
     }
 }

@@ -34,6 +34,7 @@ use self::path::Path;
 pub(crate) use self::path::{Turns, turns_at};
 pub(crate) use self::race::{Branch, BranchState, Course};
 pub(crate) use self::replay::Journal;
+pub(crate) use self::rewind::has_changed_sides;
 pub(crate) use self::unread::Unread;
 use crate::stored::index::Indexed;
 use crate::stored::instance::Instance;
@@ -45,7 +46,7 @@ use crate::{Failure, Trigger};
 
 /// Rises with each change to [`Machine`] or its parts. A snapshot is only a cache of the journal,
 /// so one of another version is passed over.
-pub(crate) const FOLD_VERSION: u32 = 3;
+pub(crate) const FOLD_VERSION: u32 = 4;
 
 pub(crate) const ROOT: ThreadId = 0;
 
@@ -82,6 +83,8 @@ pub(crate) struct Machine {
     child_ids: BTreeMap<(String, u64), (String, Instance)>,
     pub(crate) not_undone: Vec<String>,
     pub(crate) sealed: bool,
+    /// How many nodes the root had come to at its last point of no return.
+    sealed_at: u64,
     pub(crate) pause: Pause,
     pub(crate) blocked: Option<String>,
     pub(crate) reported: Option<Failure>,
@@ -192,6 +195,8 @@ pub(crate) struct Fork {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Work {
     pub(crate) instance: Instance,
+    /// How many nodes the root had come to when the step or call began.
+    arrival: u64,
     /// The number of the child that it started.
     pub(crate) child: u64,
     pub(crate) undo: Option<Undo>,

@@ -22,6 +22,8 @@ pub(crate) struct Past {
     pub(super) sealed_below: u64,
     /// What the run's undoing has gone back through so far, which a rewind must know.
     pub(crate) unwound: Vec<Unwound>,
+    /// What else a rewind or a migration could run a second time. Only the run itself keeps this.
+    pub(crate) bygones: Vec<Bygone>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,6 +37,28 @@ pub(crate) struct Done {
     pub(crate) unknown: bool,
     /// Its place in the order of its past.
     pub(crate) number: u64,
+    /// How many nodes the root had come to when it began.
+    pub(super) arrival: u64,
+    pub(super) put_off: Option<Box<PutOffUndo>>,
+}
+
+/// The attempts at an undo that began for an `or_else`, and must now wait for its turn in a larger undoing.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct PutOffUndo {
+    pub(super) instance: Instance,
+    pub(super) attempts: u32,
+    pub(super) unknown: bool,
+    pub(super) seen: Option<Payload>,
+}
+
+/// A step or a call that may have taken effect, and that the run's undoing will not come to: it was in a loser
+/// of a race, was undone for an `or_else`, was a child that failed, or has left the plan.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Bygone {
+    pub(crate) name: String,
+    /// How many nodes the root had come to when it began.
+    pub(crate) arrival: u64,
+    pub(crate) how: How,
 }
 
 #[derive(Serialize, Deserialize)]

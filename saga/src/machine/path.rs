@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::NodeRole;
-use crate::stored::instance::Instance;
+use crate::stored::instance::{Instance, Salt};
 use crate::stored::shape::{NodeId, Shape};
 
 /// Loops, outermost first, each with its turn from 0.
@@ -43,6 +43,12 @@ impl Path {
         let mut outer = self.coordinates();
         outer.item.extend(is_item.then_some(index.wrapping_add(1)));
         Self { origin: self.instance(fork).then(index), turns: Vec::new(), outer }
+    }
+
+    /// Its origin names nodes and turns of the old shape, which a later fork could have in the new one.
+    pub(super) fn migrate(&mut self, turns: Turns) {
+        self.origin = self.origin.salted(Salt::Migrated);
+        self.turns = turns;
     }
 
     /// Notes that `repeat` goes round again, or ends.

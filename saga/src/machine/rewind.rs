@@ -6,11 +6,16 @@ use super::{Done, How, Machine, Mode, Phase, ROOT};
 use crate::Trigger;
 use crate::stored::repair::Rewind;
 
+/// The obstacle that the node called `name` is, if a migration has moved it across a rewind's target.
+pub(crate) fn has_changed_sides(name: &str) -> String {
+    format!("{name:?} has moved to the other side of it in the plan, and would be run twice or not at all")
+}
+
 impl Machine {
     /// Why the run cannot go back to `rewind`. It must have its past.
     pub(crate) fn rewind_obstacle(&self, rewind: &Rewind) -> Option<String> {
         let (past, shape) = (self.past.as_ref()?, &*self.shape);
-        if rewind.sealed != self.sealed {
+        if self.sealed && rewind.arrival <= self.sealed_at {
             return Some("it has passed a point of no return since".to_owned());
         }
         let is_gone = |step: &&super::past::Unwound| step.number < rewind.kept && step.how != How::Passed;
@@ -25,13 +30,14 @@ impl Machine {
                 .any(|required| (required.node..shape.node(required.node).end).contains(&done.node))
         };
         let all = past.done.iter().chain(past.unwound.iter().filter_map(|step| step.done.as_ref()));
-        let misplaced = all
-            .filter(|done| !shape.is_in_loop(done.node) && !is_required(done))
-            .find(|done| (done.number < rewind.kept) != (done.node < rewind.node))?;
-        let name = &shape.node(misplaced.node).name;
-        Some(format!(
-            "{name:?} has moved to the other side of it in the plan, and would be run twice or not at all"
-        ))
+        let misplaced =
+            all.filter(|done| !shape.share_a_loop(rewind.node, done.node)).find(|done| {
+                match done.number < rewind.kept {
+                    true => done.node >= rewind.node,
+                    false => done.node < rewind.node && !is_required(done),
+                }
+            })?;
+        Some(has_changed_sides(&shape.node(misplaced.node).name))
     }
 
     pub(super) fn begin_rewind(&mut self, rewind: &Rewind) -> Option<()> {
@@ -61,7 +67,9 @@ impl Machine {
         let Rewind { node, turns, arrival, data, .. } =
             *self.rewind.take().filter(|_| matches!(self.mode, Mode::Unwinding(_)))?;
         (root.data, root.path.turns) = (Some(data), turns);
-        self.past.as_mut()?.unwound.clear();
+        let past = self.past.as_mut()?;
+        past.unwound.clear();
+        past.bygones.retain(|bygone| bygone.arrival < arrival);
         (self.mode, self.identity.deadline, self.detour) = (Mode::Forward, deadline, None);
         // A required node that has been undone is owed again, unless the run comes to it anyway.
         self.required.retain(|required| required.node < node);

@@ -8,6 +8,7 @@ use redrive_core::Payload;
 use super::{Branch, Detour, Machine, Mode, Past, Path, Pause, Phase, ROOT, Thread, Unread, Work};
 use crate::NodeRole;
 use crate::stored::index::Indexed;
+use crate::stored::instance::Salt;
 use crate::stored::journal::{Identity, NewData, Received, ThreadId};
 use crate::stored::shape::{NodeId, Shape};
 
@@ -75,6 +76,7 @@ impl Machine {
             child_ids: BTreeMap::new(),
             not_undone: Vec::new(),
             sealed: false,
+            sealed_at: 0,
             pause: Pause::default(),
             blocked: None,
             reported: None,
@@ -111,12 +113,12 @@ impl Machine {
         let thread = self.threads.get_mut(&id)?;
         thread.reset(Phase::Ready);
         thread.at = node;
+        self.arrivals = self.arrivals.wrapping_add(u64::from(id == ROOT));
         if self.shape.node(node).role.works() {
             let position = thread.path.instance(node);
             let instance = self.generation.map_or(position, |generation| position.then(generation.0));
-            thread.work = Some(Work { instance, ..Work::default() });
+            thread.work = Some(Work { instance, arrival: self.arrivals, ..Work::default() });
         }
-        self.arrivals = self.arrivals.wrapping_add(u64::from(id == ROOT));
         Some(())
     }
 
@@ -173,7 +175,9 @@ impl Machine {
     }
 
     pub(super) fn next_generation(&mut self) {
-        self.generation = Some(self.generation.unwrap_or_default().then(self.identity.shape));
+        // Without the salt, a generation could equal a position, and the two could stand in for each other.
+        self.generation =
+            Some(self.generation.unwrap_or_default().salted(Salt::Generation).then(self.identity.shape));
     }
 
     fn end(&mut self, id: ThreadId) -> Option<()> {

@@ -170,6 +170,25 @@ impl Definition {
         })
     }
 
+    /// The names of those that have an `at_most_once` step, or a child that has.
+    pub(crate) fn once_only(all: &[Arc<Self>]) -> BTreeSet<&'static str> {
+        let mut found = BTreeSet::new();
+        loop {
+            let runs_once = |code: &Code| match code {
+                Code::Step(step) => step.at_most_once,
+                Code::Call(call) => call.is_child() && found.contains(call.callee.name()),
+                _ => false,
+            };
+            let now =
+                all.iter().filter(|saga| saga.plan.library.nodes.values().any(|node| runs_once(&node.code)));
+            let now = BTreeSet::from_iter(now.map(|saga| saga.name));
+            if now == found {
+                return found;
+            }
+            found = now;
+        }
+    }
+
     /// Fails if a run could not decode what `body` holds.
     pub fn check_payload(&self, body: &Body) -> Result<(), Error> {
         match body {

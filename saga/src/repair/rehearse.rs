@@ -9,6 +9,7 @@ use crate::decide::{Decided, Decider};
 use crate::inspect::instructions::anticipate_resume;
 use crate::inspect::replay_whole;
 use crate::machine::{Journal, Stamp};
+use crate::stored::repair::Order;
 use crate::{RepairStatus, Repaired, Sagas};
 
 /// What `instruction` would do to the run now, which it leaves as it is. With a `node`, the application's
@@ -43,7 +44,11 @@ pub async fn rehearse(
         random: &|| 0,
         decided: Decided::default(),
     };
-    let mut repaired = decider.repair(wire::decode(order, "a repair")?, instruction)?;
+    let mut order: Order = wire::decode(order, "a repair")?;
+    if let Some(sagas) = sagas {
+        order = order.knowing(&sagas.shared.once_only);
+    }
+    let mut repaired = decider.repair(order, instruction)?;
     if repaired.status == RepairStatus::Done {
         repaired.status = RepairStatus::DryRun;
     }

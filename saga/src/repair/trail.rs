@@ -11,7 +11,7 @@ use redrive_core::store::{Event, Reader};
 use redrive_core::{Address, Codec, Error, Payload};
 
 use crate::inspect::empty_journal;
-use crate::machine::{Journal, Machine, Mode, ROOT, Stamp, Turns, turns_at};
+use crate::machine::{Journal, Machine, Mode, ROOT, Stamp, Turns, has_changed_sides, turns_at};
 use crate::stored::journal::{self, Entry};
 use crate::stored::repair::{Rewind, RewindOrder};
 use crate::stored::shape::{NodeId, Shape, StoredShape};
@@ -24,13 +24,16 @@ struct Moment {
     turns: Turns,
     arrival: u64,
     kept: u64,
-    sealed: bool,
+    /// How many shapes the run had left by then.
+    migrations: usize,
 }
 
 /// Replays a whole journal, and notes each moment that the run could go back to.
 struct Trail {
     journal: Journal,
     moments: Vec<Moment>,
+    /// Those that the run has migrated from, in order.
+    former_shapes: Vec<Arc<Shape>>,
     /// The arrival whose data is wanted, and that data. Keeping all of it could take as much as the journal.
     wanted: Option<u64>,
     data: Option<Payload>,
@@ -52,6 +55,9 @@ impl Recover for Trail {
             if let Some(arrival) = forsaken_from {
                 self.moments.retain(|moment| moment.arrival < arrival);
             }
+            if let (Entry::Migrated { .. }, Some(machine)) = (&entry, &self.journal.machine) {
+                self.former_shapes.push(machine.shape.clone());
+            }
             self.journal.apply(&entry, Stamp { time: event.time, writer: event.writer })?;
             self.note_moment();
         }
@@ -62,8 +68,13 @@ impl Recover for Trail {
 impl Trail {
     async fn read(store: &dyn Reader, run: &Address, wanted: Option<u64>) -> Result<Self, Error> {
         let head = store.head(run).await?.ok_or_else(|| Error::not_found(run))?;
-        let mut trail =
-            Self { journal: empty_journal(store, run).await?, moments: Vec::new(), wanted, data: None };
+        let mut trail = Self {
+            journal: empty_journal(store, run).await?,
+            moments: Vec::new(),
+            former_shapes: Vec::new(),
+            wanted,
+            data: None,
+        };
         replay(store, run, &head, &mut trail).await?;
         Ok(trail)
     }
@@ -86,7 +97,7 @@ impl Trail {
             turns: root.path.turns.clone(),
             arrival: machine.arrivals,
             kept: machine.past.as_ref()?.next_number,
-            sealed: machine.sealed,
+            migrations: self.former_shapes.len(),
         });
         if self.wanted == Some(machine.arrivals) {
             self.data = Some(machine.root_data().clone());
@@ -107,7 +118,7 @@ impl Moment {
             |(repeat, turn): &(NodeId, u64)| Some((shape.find(&self.shape.node(*repeat).name)?, *turn));
         let turns = turns_at(shape, node, &Vec::from_iter(self.turns.iter().filter_map(in_shape)));
         let data = Payload::new(Codec::Json, 1, Vec::new());
-        Rewind { node, turns, arrival: self.arrival, kept: self.kept, sealed: self.sealed, data }
+        Rewind { node, turns, arrival: self.arrival, kept: self.kept, data }
     }
 }
 
@@ -124,7 +135,23 @@ fn target_node(shape: &Shape, name: &str) -> Result<NodeId, String> {
     }
 }
 
-fn choose(machine: &Machine, moments: &[Moment], target: Option<&Place>) -> Result<Rewind, String> {
+/// A node that is on one side of `target` in `shape`, and was on the other in `former`.
+fn moved_across<'a>(former: &'a Shape, shape: &Shape, target: NodeId) -> Option<&'a str> {
+    let former_target = former.find(&shape.node(target).name)?;
+    let has_moved = |id: &NodeId| {
+        let now = shape.find(&former.node(*id).name).filter(|now| !shape.share_a_loop(target, *now));
+        now.is_some_and(|now| (*id < former_target) != (now < target))
+    };
+    let moved = former.ids().filter(|id| !former.node(*id).role.is_arm()).find(has_moved)?;
+    Some(&former.node(moved).name)
+}
+
+fn choose(
+    machine: &Machine,
+    moments: &[Moment],
+    former_shapes: &[Arc<Shape>],
+    target: Option<&Place>,
+) -> Result<Rewind, String> {
     let shape = &*machine.shape;
     let (node, moment) = match target {
         None => (0, moments.first()),
@@ -134,18 +161,31 @@ fn choose(machine: &Machine, moments: &[Moment], target: Option<&Place>) -> Resu
             (target_node(shape, &target.node)?, moments.iter().rfind(is_target))
         }
     };
-    let rewind = moment.map(|moment| moment.rewind(shape, node));
-    let obstacle = match rewind.map(|rewind| (machine.rewind_obstacle(&rewind), rewind)) {
-        Some((None, rewind)) => return Ok(rewind),
+    let obstacle_to = |moment: &Moment, node: NodeId| {
+        machine.rewind_obstacle(&moment.rewind(shape, node)).or_else(|| {
+            let mut since = former_shapes[moment.migrations..].iter();
+            // From the start, it takes every node in whatever order they now have.
+            let is_start = node == 0 && moments.first().is_some_and(|first| first.arrival == moment.arrival);
+            since
+                .find_map(|former| moved_across(former, shape, node))
+                .filter(|_| !is_start)
+                .map(has_changed_sides)
+        })
+    };
+    let obstacle = match moment.map(|moment| (obstacle_to(moment, node), moment)) {
+        Some((None, moment)) => return Ok(moment.rewind(shape, node)),
         Some((Some(obstacle), _)) => obstacle,
         None => "it has not come there in its plan's order, in this round".to_owned(),
     };
     let would_do = |moment: &&Moment| {
         let node = target_node(shape, &moment.shape.node(moment.node).name);
-        node.is_ok_and(|node| machine.rewind_obstacle(&moment.rewind(shape, node)).is_none())
+        node.is_ok_and(|node| obstacle_to(moment, node).is_none())
     };
     let remedy = match moments.iter().rfind(would_do) {
         Some(latest) => format!("the latest target that would do is {}", latest.place()),
+        None if moments.first().is_some_and(|first| obstacle_to(first, 0).is_none()) => {
+            "rewind it to its start".to_owned()
+        }
         None => "start a new run instead".to_owned(),
     };
     let target = target.map_or("its start".to_owned(), Place::to_string);
@@ -179,12 +219,13 @@ pub(super) async fn find_target(
     run: &Address,
     target: Option<&Place>,
 ) -> Result<RewindOrder, Error> {
-    let Trail { journal, moments, .. } = Trail::read(store, run, None).await?;
+    let Trail { journal, moments, former_shapes, .. } = Trail::read(store, run, None).await?;
     let machine = journal.machine.ok_or_else(|| Error::not_found(run))?;
     if let Some(parent) = machine.identity.parent() {
         return Err(Error::refused(run, format!("it is a child; rewind its parent, {}", parent.address)));
     }
-    let mut rewind = choose(&machine, &moments, target).map_err(|reason| Error::refused(run, reason))?;
+    let mut rewind =
+        choose(&machine, &moments, &former_shapes, target).map_err(|reason| Error::refused(run, reason))?;
     let moved = || Error::conflict(run, 0, "it restarted while its history was read; try again");
     rewind.data = Trail::read(store, run, Some(rewind.arrival)).await?.data.ok_or_else(moved)?;
     Ok(RewindOrder {

@@ -1,6 +1,6 @@
 //! What a run has besides its own state: its type's code, and what all runs on the node share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -27,6 +27,8 @@ pub(crate) struct Shared {
     pub(crate) watchers: Watchers,
     pub(crate) unstored: Unstored,
     pub(crate) stuck: StuckRuns,
+    /// The types that have an `at_most_once` step, or a child that has.
+    pub(crate) once_only: BTreeSet<&'static str>,
 }
 
 /// One saga type in one tenure: its definition, joined to the shapes that are stored.

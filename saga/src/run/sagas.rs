@@ -56,9 +56,10 @@ impl Sagas {
         silence: Duration,
     ) -> Self {
         telemetry::register(definitions.iter().map(|definition| definition.name));
+        let once_only = Definition::once_only(&definitions);
         let definitions = definitions.into_iter().map(|definition| (definition.name, definition)).collect();
         let throttles = Arc::new(Throttles::new(link.clone(), deliver));
-        let shared = Arc::new(Shared { link, silence, ..Shared::default() });
+        let shared = Arc::new(Shared { link, silence, once_only, ..Shared::default() });
         Self {
             definitions,
             shared,

@@ -9,7 +9,21 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Instance(pub(crate) u128);
 
+/// Why a path goes on otherwise than to a node, a turn or an item.
+#[derive(Clone, Copy)]
+pub(crate) enum Salt {
+    StepRekeyed,
+    UndoRekeyed,
+    Generation,
+    Migrated,
+}
+
 impl Instance {
+    pub(crate) fn salted(self, salt: Salt) -> Self {
+        // No node, turn or item has a number as high.
+        self.then(u128::MAX - salt as u128)
+    }
+
     /// The path that goes on to `part`.
     pub(crate) fn then(self, part: impl Into<u128>) -> Self {
         const ODD: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;

@@ -41,7 +41,7 @@ pub(crate) struct RewindOrder {
     pub(crate) uid: [u8; 16],
     pub(crate) generation: Option<Instance>,
     pub(crate) amendment: Option<Amendment>,
-    /// The types of child that have a step with no undo, or a child that has.
+    /// The types of child that have a step with no undo or one that may run only once, or a child that has.
     pub(crate) irreversible_children: Vec<String>,
 }
 
@@ -54,7 +54,6 @@ pub(crate) struct Rewind {
     pub(crate) arrival: u64,
     /// Steps that are numbered below this came before it.
     pub(crate) kept: u64,
-    pub(crate) sealed: bool,
     pub(crate) data: Payload,
 }
 

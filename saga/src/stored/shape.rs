@@ -241,6 +241,12 @@ impl Shape {
         self.ancestors(id).any(|node| node.role == NodeRole::Repeat)
     }
 
+    /// Whether one loop is around both.
+    pub(crate) fn share_a_loop(&self, one: NodeId, other: NodeId) -> bool {
+        let mut loops = self.ids_around(one).filter(|outer| self.node(*outer).role == NodeRole::Repeat);
+        loops.any(|repeat| (repeat..self.node(repeat).end).contains(&other))
+    }
+
     /// The node called `name`. A `when` shares its name with its arm, and comes first.
     pub(crate) fn find(&self, name: &str) -> Option<NodeId> {
         let is_named = |node: &Node| !matches!(node.role, NodeRole::Otherwise | NodeRole::Branch);

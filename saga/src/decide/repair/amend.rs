@@ -5,11 +5,16 @@ use serde_json::Value;
 
 use super::json::{self, changes_between};
 use crate::decide::Decider;
-use crate::machine::{Course, ROOT};
+use crate::machine::{Course, Machine, Phase, ROOT, Thread};
 use crate::plan::code::Code;
 use crate::stored::journal::{Entry, ThreadId};
 use crate::stored::repair::Amendment;
 use crate::{RepairStatus, Repaired};
+
+/// A step that does not run again keeps its key for its undo. An undo always does, however the run turns.
+fn may_run_again(machine: &Machine, thread: &Thread) -> bool {
+    machine.course(thread) != Course::Draining || thread.work.as_ref().is_some_and(|work| work.undo.is_some())
+}
 
 impl Decider<'_> {
     /// With `aimed_at`, only those threads get a new key by force.
@@ -31,16 +36,18 @@ impl Decider<'_> {
         }
         let mut repaired = Repaired::default();
         let data = self.amended(machine.root_data(), amendment, &mut repaired)?;
-        if repaired.changes.is_empty() && !new_key {
-            return Ok(Repaired { status: RepairStatus::Needless, ..repaired });
-        }
         let (mut entries, mut scopes) = (vec![ordered], vec![ROOT]);
         for (branch, copy) in machine.copies_of(ROOT) {
-            entries.push(Entry::Mirrored {
-                branch,
-                data: self.amended(copy, amendment, &mut Repaired::default())?,
-            });
+            let mut of_copy = Repaired::default();
+            entries.push(Entry::Mirrored { branch, data: self.amended(copy, amendment, &mut of_copy)? });
             scopes.push(branch);
+            // What is wrong may be in a branch's copy alone.
+            if repaired.changes.is_empty() {
+                repaired.changes = of_copy.changes;
+            }
+        }
+        if repaired.changes.is_empty() && !new_key {
+            return Ok(Repaired { status: RepairStatus::Needless, ..repaired });
         }
         entries.push(Entry::Amended(data));
         for (id, thread) in &machine.threads {
@@ -50,8 +57,10 @@ impl Decider<'_> {
                 if !repaired.notes.iter().any(|noted| noted == note) {
                     repaired.notes.push(note.to_owned());
                 }
-            } else if machine.is_step(thread) && machine.course(thread) != Course::Draining {
-                let is_forced = new_key && (aimed_at.is_empty() || aimed_at.contains(id));
+            } else if machine.is_step(thread) && may_run_again(machine, thread) {
+                // One that has failed is about to be undone, which needs its old key.
+                let has_failed = matches!(thread.phase, Phase::Failed(_)) && thread.stuck.is_none();
+                let is_forced = new_key && !has_failed && (aimed_at.is_empty() || aimed_at.contains(id));
                 entries.extend(self.rekeying(*id, is_forced, &mut repaired.notes)?);
             }
         }

@@ -5,6 +5,8 @@ mod json;
 mod migrate;
 mod rewind;
 
+use std::collections::BTreeSet;
+
 use redrive_core::message::{Action, Instruction};
 use redrive_core::{Error, Payload, panic};
 
@@ -19,6 +21,14 @@ use crate::{Place, Repaired};
 const PLACES_NAMED: usize = 5;
 
 impl Order {
+    /// Adds what only the application's code can tell: the types of child that may run only once.
+    pub(crate) fn knowing(mut self, once_only: &BTreeSet<&'static str>) -> Self {
+        if let Deed::Rewind(order) = &mut self.deed {
+            order.irreversible_children.extend(once_only.iter().map(|saga| (*saga).to_owned()));
+        }
+        self
+    }
+
     /// Whether the run must have been rebuilt from its whole journal.
     pub(crate) fn needs_past(&self) -> bool {
         matches!(self.deed, Deed::Rewind(_) | Deed::Migrate)

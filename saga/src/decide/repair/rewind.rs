@@ -80,15 +80,19 @@ impl Decider<'_> {
             in_doubt.map(|(thread, _)| thread.at).chain(done.map(|done| done.node)).map(|node| (node, None));
         let unwound = run_past.flat_map(|past| &past.unwound).filter(|step| step.number >= rewind.kept);
         let unwound = unwound.filter_map(|step| Some((step.done.as_ref()?.node, Some(step.how))));
+        let bygones = machine.past.iter().flat_map(|past| &past.bygones);
+        let bygones = bygones.filter(|bygone| bygone.arrival >= rewind.arrival);
+        let bygones =
+            bygones.filter_map(|bygone| Some((machine.shape.find(&bygone.name)?, Some(bygone.how))));
 
         let mut repaired = Repaired::default();
-        for (node, how) in to_unwind.chain(unwound) {
+        for (node, how) in to_unwind.chain(unwound).chain(bygones) {
             let (has_undo, at_most_once) = self.nature_of(node);
             let node = machine.shape.node(node);
             if has_undo && how.is_none() {
                 add_once(&mut repaired.undoes, &node.name);
             }
-            let stands = how.map_or(!has_undo, |how| how != How::Undone);
+            let stands = how.map_or(!has_undo, |how| how != How::Undone || self.has_left_some_of(&node.name));
             let has_irreversible_part =
                 node.child_type().is_some_and(|saga| irreversible_children.iter().any(|name| name == saga));
             if stands || at_most_once || has_irreversible_part {
@@ -96,6 +100,12 @@ impl Decider<'_> {
             }
         }
         repaired
+    }
+
+    /// Whether an undo of the node called `name`, or of a step of its child, has been left out.
+    fn has_left_some_of(&self, name: &str) -> bool {
+        let mut rests = self.machine.not_undone.iter().filter_map(|step| step.strip_prefix(name));
+        rests.any(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     /// Whether the node has an undo, and whether it may run only once, as far as can be told.

@@ -137,7 +137,9 @@ impl Driver {
             turn.reload_and_obey_again();
             return Ok(());
         }
-        let repaired = self.decide(turn, |decider, _, _| decider.repair(order, instruction))?;
+        let repaired = self.decide(turn, |decider, runtime, _| {
+            decider.repair(order.knowing(&runtime.shared.once_only), instruction)
+        })?;
         turn.report(wire::encode(&repaired));
         turn.remember(Answer::Done);
         Ok(())
