@@ -1,10 +1,11 @@
 //! The socket beside the file.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::time::Duration;
 
 use redrive::admin::{Action, Admin, Filter, Repair};
 use redrive::{Engine, Error, Status};
@@ -54,6 +55,32 @@ async fn the_socket_is_the_owners_alone_and_goes_with_the_engine() {
     assert_eq!(socket.permissions().mode() & 0o777, 0o600);
     stop(engine).await;
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[tokio::test]
+async fn calls_in_flight_together_do_not_wait_for_each_others_answers() {
+    let folder = tempdir().unwrap();
+    let (file, socket) = (folder.path().join("shop.redrive"), folder.path().join("shop.redrive.sock"));
+    let (engine, mut greeting) = (open(&file).await, [0; 64]);
+    let length = UnixStream::connect(&socket).unwrap().read(&mut greeting).unwrap();
+    stop(engine).await;
+
+    // It stands in for an engine that answers nothing until it has two calls.
+    let listener = UnixListener::bind(&socket).unwrap();
+    let listening = std::thread::spawn(move || {
+        let greet_and_listen = |mut stream: UnixStream| {
+            stream.write_all(&greeting[..length]).unwrap();
+            stream.read_exact(&mut [0]).unwrap();
+            stream
+        };
+        Vec::from_iter(listener.incoming().take(2).map(|stream| greet_and_listen(stream.unwrap()))).len()
+    });
+    let admin = Admin::connect(&file).await.unwrap().unwrap();
+    let both = futures::future::join(admin.health(), admin.health());
+    let (first, second) =
+        tokio::time::timeout(Duration::from_mins(1), both).await.expect("one waited for the other");
+    assert!(first.is_err() && second.is_err());
+    assert_eq!(listening.join().unwrap(), 2);
 }
 
 #[tokio::test]

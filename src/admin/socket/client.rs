@@ -4,11 +4,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use redrive_core::message::Instruction;
 use redrive_core::store::{Found, Read, Reader, StoreFuture};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
-use tokio::sync::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::place;
@@ -17,11 +18,15 @@ use crate::{Address, Error, Health, StoreError};
 
 /// The system accepts connections even for a process that is suspended.
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+/// A connection carries one exchange at a time. With several, the actions of a bulk share commits.
+const CONNECTIONS: usize = 8;
 
 pub(in crate::admin) struct Client {
     socket: PathBuf,
-    /// Absent after an exchange that failed or was dropped halfway.
-    stream: Mutex<Option<UnixStream>>,
+    /// An exchange that fails or is dropped halfway does not put its connection back.
+    idle: Mutex<Vec<UnixStream>>,
+    /// A permit for each connection that may be in use.
+    turns: Semaphore,
     /// A frozen view lives and dies with its one connection.
     frozen: bool,
     /// The version of the protocol that the engine speaks.
@@ -59,7 +64,8 @@ impl Client {
         let Some(socket) = place::beside(file).ok().filter(|socket| socket.exists()) else { return Ok(None) };
         match greet(&socket).await {
             Ok((stream, version)) => {
-                Ok(Some(Self { socket, stream: Mutex::new(Some(stream)), frozen: false, version }))
+                let (idle, turns) = (Mutex::new(vec![stream]), Semaphore::new(CONNECTIONS));
+                Ok(Some(Self { socket, idle, turns, frozen: false, version }))
             }
             Err(cause) if is_hung_up(&cause) => Ok(None),
             Err(cause) => Err(unreachable(&socket, &cause).into()),
@@ -72,18 +78,23 @@ impl Client {
         request: Request,
     ) -> Result<Result<T, RemoteError>, StoreError> {
         let exchange = async {
-            let mut slot = self.stream.lock().await;
-            let mut stream = match slot.take() {
+            let _turn = self.turns.acquire().await;
+            let idle = self.idle.lock().pop();
+            let mut stream = match idle {
                 Some(stream) => stream,
                 None if self.frozen => return Err(ErrorKind::BrokenPipe.into()),
                 None => greet(&self.socket).await?.0,
             };
             send(&mut stream, &frame(&request)).await?;
             let answer = receive(&mut stream).await?;
-            *slot = Some(stream);
+            self.idle.lock().push(stream);
             Ok(answer)
         };
-        exchange.await.map_err(|cause| unreachable(&self.socket, &cause))
+        exchange.await.map_err(|cause| {
+            // If the engine has stopped, each of the others would fail one more call.
+            self.idle.lock().clear();
+            unreachable(&self.socket, &cause)
+        })
     }
 
     pub(in crate::admin) async fn health(&self) -> Result<Health, Error> {
@@ -96,7 +107,8 @@ impl Client {
     }
 
     pub(in crate::admin) async fn freeze(&self) -> Result<Self, Error> {
-        let client = Self { socket: self.socket.clone(), stream: Mutex::default(), frozen: false, ..*self };
+        let (idle, turns) = (Mutex::default(), Semaphore::new(1));
+        let client = Self { socket: self.socket.clone(), idle, turns, frozen: false, ..*self };
         client.exchange::<()>(Request::Freeze).await??;
         Ok(Self { frozen: true, ..client })
     }
