@@ -404,3 +404,22 @@ async fn a_rewind_does_not_pass_over_a_node_that_has_moved_before_its_target() {
     app.repair(Repair::migrate()).await;
     assert_says(app.refusal(Repair::rewind_to("ship")).await, &["\"approval\" has moved to the other side"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_signal_that_comes_during_a_rewind_is_kept_for_the_wait_ahead() {
+    let app = app(|plan| {
+        plan.wait("add", ADD);
+        plan.work("charge");
+        plan.wait("go", GO).keep(Data::note);
+    })
+    .await;
+    app.start(0).await;
+    app.signal(ADD, 0).await;
+    app.settle().await;
+    let hold = app.world.hold("undo charge");
+    app.repair(Repair::rewind_to("charge")).await;
+    app.signal(GO, 7).await;
+    assert_says(app.run.signal(ADD, 0).await.unwrap_err(), &["past its last wait"]);
+    hold.release();
+    assert_eq!(app.completed().await.notes, ["charge", "7"]);
+}

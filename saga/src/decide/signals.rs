@@ -40,7 +40,10 @@ impl Decider<'_> {
         key: Option<String>,
         value: Payload,
     ) -> Result<Entry, Error> {
-        self.check_forward("signals")?;
+        // A run that is being rewound will wait again, and a sender such as a timer cannot try again.
+        if self.machine.rewind.is_none() {
+            self.check_forward("signals")?;
+        }
         if let Some(key) = &key {
             self.limits.check_id(key, format_args!("the key of signal {signal:?}"))?;
         }

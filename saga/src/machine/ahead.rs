@@ -13,9 +13,15 @@ impl Machine {
         let shape = &*self.shape;
         let going = self.threads.values().filter(|thread| self.course(thread) == Course::Forward);
         let of_threads = going.flat_map(|thread| thread.ahead(shape, thread.at, true));
-        let owed = self.required.iter().filter(|required| required.taken_at.is_none());
+        let owed =
+            self.required.iter().filter(|required| required.taken_at.is_none() || self.rewind.is_some());
         let required = owed.map(|required| required.node..shape.node(required.node).end);
-        of_threads.chain(required).flatten().any(|node| wanted(shape.node(node)))
+        let after_rewind = self.rewind.as_ref().map(|rewind| {
+            let loops =
+                shape.ids_around(rewind.node).filter(|outer| shape.node(*outer).role == NodeRole::Repeat);
+            loops.last().unwrap_or(rewind.node)..shape.ids().end
+        });
+        of_threads.chain(required).chain(after_rewind).flatten().any(|node| wanted(shape.node(node)))
     }
 }
 

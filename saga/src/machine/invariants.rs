@@ -33,7 +33,8 @@ impl Machine {
         let is_node =
             |node: &u32| self.shape.nodes.get(*node as usize).is_some_and(|node| !node.role.is_arm());
         let next = self.detour.as_ref().and_then(|detour| detour.next);
-        let mut to_come = self.required.iter().map(|required| required.node).chain(next);
+        let target = self.rewind.as_ref().map(|rewind| rewind.node);
+        let mut to_come = self.required.iter().map(|required| required.node).chain(next).chain(target);
         require(to_come.all(|node| is_node(&node)), "the root is to go to nodes of the shape")?;
         let is_undoing = matches!(self.mode, Mode::Draining(_) | Mode::Unwinding(_));
         require(self.rewind.is_none() || is_undoing, "a run that is being rewound is being undone")?;
