@@ -6,6 +6,7 @@
 use fastrand::Rng;
 
 pub const KEYS: [&str; 2] = ["north", "south"];
+pub const MOST_PADDING: u8 = 4;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -75,6 +76,8 @@ pub struct Plans {
     pub levels: [Vec<Node>; 3],
     /// How many times the root goes through its plan, by way of `restart_if`.
     pub rounds: u32,
+    /// How many idle nodes the root begins with. With fewer, later nodes come to positions that a run has used.
+    pub padding: u8,
     /// How many nodes have been named.
     made: usize,
 }
@@ -222,7 +225,12 @@ impl Plans {
             let last = Kind::Step(maker.options());
             root.extend([maker.named(Kind::PointOfNoReturn), maker.named(last)]);
         }
-        Self { levels: [root, child, grandchild], rounds: if ending == 1 { 2 } else { 1 }, made: maker.made }
+        Self {
+            levels: [root, child, grandchild],
+            rounds: if ending == 1 { 2 } else { 1 },
+            padding: 0,
+            made: maker.made,
+        }
     }
 
     /// A plan that a later build might have. No node changes its loops or its data, and so none its label.
@@ -238,7 +246,7 @@ impl Plans {
             let index = maker.rng.usize(..=levels[0].len());
             levels[0].insert(index, maker.named(Kind::PointOfNoReturn));
         }
-        Self { levels, rounds: self.rounds, made: maker.made }
+        Self { levels, rounds: self.rounds, padding: maker.rng.u8(..=MOST_PADDING), made: maker.made }
     }
 
     pub fn has_point_of_no_return(&self) -> bool {

@@ -145,8 +145,10 @@ impl Operator {
     async fn rewind(&mut self) {
         let RunDetail { plan, status, .. } = self.stage.detail().await;
         let most_depth = [0, 2, usize::MAX][self.stage.rng.usize(..3)];
-        let visited =
-            plan.iter().filter(|node| node.state != NodeState::Unvisited && node.depth <= most_depth);
+        let visited = plan
+            .iter()
+            .filter(|node| !node.name.starts_with("pad"))
+            .filter(|node| node.state != NodeState::Unvisited && node.depth <= most_depth);
         let visited = Vec::from_iter(visited);
         let mut rewind = match self.stage.rng.choice(visited).map(|node| Place::new(&node.name)) {
             Some(place) if self.stage.rng.u8(..8) == 0 => Repair::rewind_to(place.turn(1)),

@@ -8,7 +8,9 @@ use std::time::Duration;
 use redrive::{Context, Effect, Entity, Plan, Request, Retry, Saga, SagaOptions, Signal};
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Kind, Node, Options, Patience, Plans, chance, is_doomed, key_of, label, takes_first_arm};
+use super::plan::{
+    Kind, MOST_PADDING, Node, Options, Patience, Plans, chance, is_doomed, key_of, label, takes_first_arm,
+};
 use super::world::World;
 use crate::support::{ADD, GO, SECOND};
 
@@ -79,6 +81,9 @@ impl<const LEVEL: usize> Saga for Random<LEVEL> {
         });
         if LEVEL == 0 {
             plan.set("begin round", |data| data.round = data.rounds_done);
+            let pad = |plan: &mut Plan<Self>, number| plan.set(&format!("pad {number}"), |_| {});
+            (0..self.1.padding).for_each(|number| pad(plan, number));
+            plan.retired(|plan| (self.1.padding..MOST_PADDING).for_each(|number| pad(plan, number)));
         }
         lay_out(plan, &self.0, &self.1.levels[LEVEL], &[]);
         if LEVEL == 0 {
