@@ -1,7 +1,7 @@
 //! Faults that the simulation found, each in its shortest form.
 
 use redrive::Throttle;
-use redrive::admin::Action;
+use redrive::admin::{Action, Filter};
 
 use crate::support::*;
 
@@ -27,4 +27,17 @@ async fn a_run_does_not_migrate_by_itself_past_a_step_that_both_plans_have() {
     app.settle().await;
     signing.release();
     assert_eq!(app.completed().await.notes, ["sign", "seal", "send", "log"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_falls_overdue_in_its_own_time_after_a_build_that_lacks_its_signal() {
+    let waiting = |plan: &mut Plan<Flow>| _ = plan.wait("paid", GO.claim_within(MINUTE)).key(Data::tenant);
+    let mut app = app(waiting).await;
+    app.engine.keyed("till").signal(GO, 7).await.unwrap();
+    app.deploy(|plan| _ = plan.work("other")).await;
+    app.pass(2 * MINUTE).await;
+    app.deploy(waiting).await;
+    app.pass(SECOND).await;
+    let keys = app.engine.admin().keys(&Filter::default(), None, 9).await.unwrap();
+    assert_says(keys[0].problem.as_deref().unwrap_or_default(), &["has not been claimed"]);
 }

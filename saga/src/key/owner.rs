@@ -208,7 +208,11 @@ impl Behavior for Owner {
         }
         // A key whose handler fails is woken at each open, in case that build mends it.
         let handler_fails = problem.is_some() && self.signal.handler().is_some();
-        turn.set_marks(Marks::ATTENTION.when(problem.is_some()) | Marks::UNCONFIRMED.when(handler_fails));
+        // So is one whose signal this build lacks, since the next may give its values less time, or a handler.
+        let is_unknown = !self.signal.is_known() && !self.state.values.is_empty();
+        turn.set_marks(
+            Marks::ATTENTION.when(problem.is_some()) | Marks::UNCONFIRMED.when(handler_fails || is_unknown),
+        );
         turn.set_detail(if is_empty { Vec::new() } else { wire::encode(&KeySummary { problem }) });
         Ok(())
     }
