@@ -10,6 +10,7 @@ use redrive_durable_state::RecordKind;
 use redrive_saga::{DeclaredThrottles, Definition, Keys, Sagas, UnclaimedHandler};
 use redrive_timers::TimerKind;
 
+use crate::expiry::Lifetimes;
 use crate::{Error, Family, Kind};
 
 /// Everything that an application registered.
@@ -47,10 +48,18 @@ impl Application {
         self.add(projection.address().kind().clone(), projection)
     }
 
-    pub(crate) fn into_catalog(self, clock: Arc<dyn Clock>, link: Link, silence: Duration) -> Catalog {
-        let mut catalog = Catalog { types: self.factories, families: BTreeMap::new() };
+    pub(crate) fn into_catalog(
+        self,
+        clock: Arc<dyn Clock>,
+        link: Link,
+        silence: Duration,
+        lifetimes: &Lifetimes,
+    ) -> Catalog {
+        let records = RecordKind::default();
+        let chores = lifetimes.chores(&records, &link);
+        let mut catalog = Catalog { types: self.factories, families: BTreeMap::new(), chores };
         catalog.types.insert(TimerKind::kind(), Arc::new(TimerKind));
-        catalog.families.insert(Family::Record, Arc::new(RecordKind));
+        catalog.families.insert(Family::Record, Arc::new(records));
         let sagas = Sagas::new(self.sagas, self.throttles, clock, link, silence);
         catalog.families.insert(Family::Signal, Arc::new(self.keys));
         catalog.families.insert(Family::Throttle, sagas.throttles());

@@ -11,9 +11,10 @@ use redrive_saga::{DeclaredThrottles, Definition, Keys, UnclaimedHandler};
 
 use crate::admin::Server;
 use crate::application::Application;
+use crate::expiry::Lifetimes;
 use crate::{
-    Clock, DurableState, Engine, Entity, EntityOptions, Entropy, Error, FileOptions, Job, JobSaga, Latest,
-    Limit, Message, Plan, Projection, Role, Saga, Signal, Storable, Throttle, View,
+    Clock, DurableState, Engine, Entity, EntityOptions, Entropy, Error, Family, FileOptions, Job, JobSaga,
+    Kind, Latest, Limit, Message, Plan, Projection, Record, Role, Saga, Signal, Storable, Throttle, View,
 };
 
 type Registration = Box<dyn FnOnce(&mut Application, &Limits) -> Result<(), Error> + Send>;
@@ -27,6 +28,7 @@ pub struct Builder {
     limits: Vec<(Limit, usize)>,
     throttles: Vec<Throttle>,
     silence: Duration,
+    lifetimes: Lifetimes,
     clock: Arc<dyn Clock>,
     entropy: Arc<dyn Entropy>,
     file: FileOptions,
@@ -53,6 +55,7 @@ impl Builder {
             limits: Vec::new(),
             throttles: Vec::new(),
             silence: Duration::from_hours(24),
+            lifetimes: Lifetimes::default(),
             clock: Arc::new(SystemClock),
             entropy: Arc::new(SystemEntropy),
             file: FileOptions::default(),
@@ -158,6 +161,30 @@ impl Builder {
         Self { silence, ..self }
     }
 
+    /// Forgets the key of each call that ends in `_once`, and of each repair, when it is this old. A repeat that
+    /// comes later counts as new, so give more than any sender goes on trying. By default a key is kept as long as
+    /// its entity or run.
+    ///
+    /// Like all expiry, this also reaches what is stored already, and can be late by a tenth of `lifetime`.
+    pub fn expire_once_keys_after(mut self, lifetime: Duration) -> Self {
+        self.lifetimes.once_keys = Some(lifetime);
+        self
+    }
+
+    /// Deletes each record of type `R` that has not been written for this long, and after as long again removes all
+    /// trace of it. Its revision still never goes back. By default records are kept.
+    pub fn expire_records_after<R: Record>(mut self, lifetime: Duration) -> Self {
+        self.lifetimes.records.insert(Kind::new(Family::Record, R::NAME), lifetime);
+        self
+    }
+
+    /// Removes each entry of the log of operators' [actions](crate::admin::Admin::actions) when it is this old. By
+    /// default they are kept.
+    pub fn expire_actions_after(mut self, lifetime: Duration) -> Self {
+        self.lifetimes.actions = Some(lifetime);
+        self
+    }
+
     /// Changes a limit.
     pub fn limit(mut self, limit: Limit, value: usize) -> Self {
         self.limits.push((limit, value));
@@ -221,6 +248,7 @@ impl Builder {
             .try_for_each(|saga| saga.check_callees(&application.sagas, |kind| application.has(kind)))?;
         application.throttles = DeclaredThrottles::new(&application.sagas, &self.throttles, &limits)?;
         application.keys = Keys::new(&application.sagas, std::mem::take(&mut application.unclaimed))?;
+        self.lifetimes.check()?;
         if self.silence.is_zero() {
             return Err(Error::invalid(
                 "`attention_after_silence`",
@@ -263,9 +291,15 @@ impl Builder {
         store: Arc<dyn Store>,
         socket: Option<Server>,
     ) -> Result<Engine, Error> {
-        let catalog = application.into_catalog(self.clock.clone(), self.link.0.clone(), self.silence);
-        let surroundings =
-            Surroundings { clock: self.clock, entropy: self.entropy, limits, interceptor: self.interceptor };
+        let catalog =
+            application.into_catalog(self.clock.clone(), self.link.0.clone(), self.silence, &self.lifetimes);
+        let surroundings = Surroundings {
+            clock: self.clock,
+            entropy: self.entropy,
+            limits,
+            once_keys_lifetime: self.lifetimes.once_keys,
+            interceptor: self.interceptor,
+        };
         host::start(store, surroundings, catalog, self.link.0.clone(), socket).await?;
         Ok(Engine::new(self.link.0.keeping()))
     }

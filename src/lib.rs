@@ -4,6 +4,7 @@ pub mod admin;
 mod application;
 mod builder;
 mod engine;
+mod expiry;
 #[cfg(doctest)]
 mod guides;
 pub mod to;

@@ -43,7 +43,7 @@ async fn main() -> ExitCode {
 
 async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Status { store, json } => look::status(&store.place, json).await,
+        Command::Status { store, space, json } => look::status(&store.place, space, json).await,
         Command::List(args) => look::list::<RunSummary>(args).await,
         Command::Entities(args) => look::list::<EntitySummary>(args).await,
         Command::Timers(args) => look::list::<PendingTimer>(args).await,

@@ -111,7 +111,11 @@ impl Selection {
         ensure!(!self.unfinished || facets.status, "{things} have no status; drop --unfinished");
         ensure!(!by_age || facets.age, "{things} have no age; select them by --type or --prefix");
         ensure!(self.terms.is_empty() || facets.terms, "{things} have no index; drop --where");
+        Ok(self.unchecked_filter(kind))
+    }
 
+    /// The filter, whether or not it suits what it is used on.
+    pub fn unchecked_filter(&self, kind: Option<&Kind>) -> Filter {
         let ago = |age: Option<Duration>| age.map(|age| now() - age);
         let mut filter = Filter::default().id_prefix(self.prefix.as_deref().unwrap_or_default());
         filter =
@@ -124,7 +128,7 @@ impl Selection {
         filter = ago(self.older_than).into_iter().fold(filter, Filter::started_before);
         filter = ago(self.newer_than).into_iter().fold(filter, Filter::started_after);
         filter = ago(self.idle_for).into_iter().fold(filter, Filter::updated_before);
-        Ok(if self.attention { filter.needing_attention() } else { filter })
+        if self.attention { filter.needing_attention() } else { filter }
     }
 }
 

@@ -51,7 +51,7 @@ pub(crate) fn decode<T>(decoder: &Decoder<T>, stored: &Event) -> Result<Vec<Enve
     let mut wrap = |event| {
         envelopes.push(Envelope {
             id: stored.address.id().to_owned(),
-            sequence: stored.sequence,
+            sequence: crate::revision::of_event(stored),
             offset: stored.offset,
             time: stored.time,
             tags: stored.data.tags.clone(),

@@ -16,7 +16,7 @@ pub enum Space {
     Due = 3,
     /// Owner and sequence number, to a [`Snapshot`](crate::snapshot::Snapshot).
     Snapshot = 4,
-    /// Owner and key, to the [`Answer`](crate::message::Answer) that the key was first given.
+    /// Owner and key, to the answer that is [`Remembered`](crate::message::Remembered) for it.
     Once = 5,
     /// Type and number, to the shape of a plan.
     Shape = 6,
@@ -34,6 +34,10 @@ pub enum Space {
     Index = 12,
     /// Type, to how far its stored runs have been brought up to date with a build.
     Rollout = 13,
+    /// Record type, to the highest revision of any of its records that expiry has removed.
+    Floor = 14,
+    /// Nothing, to the instant from which the `once` keys of format 1, which have no times, age.
+    Undated = 15,
 }
 
 /// The start of every key in `space`.

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use redrive_core::host::{Behavior, Call, Factory, Link, Question, Recover, Recovery, Turn};
+use futures::future::BoxFuture;
+use redrive_core::host::{Behavior, Call, Factory, HeadNote, Link, Question, Recover, Recovery, Turn};
 use redrive_core::message::{Action, Instruction};
 use redrive_core::query::{self, Query};
-use redrive_core::store::{Event, Marks};
+use redrive_core::store::{Epoch, Event, Head, Marks, Store, StoreError};
 use redrive_core::{
-    Address, Error, EventCodec, Family, Format, Kind, Limits, Payload, Storable, opaque_debug,
+    Address, Error, EventCodec, Family, Format, Kind, Limits, Payload, Storable, opaque_debug, revision,
 };
 
 use crate::change::{self, Changes};
+use crate::expiry::Floors;
 
 /// Plain data that is stored by id. It needs no registration.
 ///
@@ -46,7 +48,8 @@ pub trait Record: Storable {
 pub struct Revised<T> {
     /// The value, unless there is none or it was deleted.
     pub value: Option<T>,
-    /// How many writes and deletions there have been.
+    /// How many writes and deletions there have been. Where records expire, it may be more: it still
+    /// rises with each, and never goes back.
     pub revision: u64,
 }
 
@@ -142,8 +145,8 @@ impl Question for Get {
     type To = Slot;
     type Reply = Revised<Payload>;
 
-    fn answer(self, slot: &Slot, revision: u64) -> Result<Revised<Payload>, Error> {
-        Ok(Revised { value: slot.value.clone(), revision })
+    fn answer(self, slot: &Slot, sequence: u64) -> Result<Revised<Payload>, Error> {
+        Ok(Revised { value: slot.value.clone(), revision: slot.revision(sequence)? })
     }
 }
 
@@ -158,9 +161,9 @@ impl Call for Change {
     type Reply = u64;
 
     fn decide(self, slot: &mut Slot, turn: &mut Turn<'_>) -> Result<u64, Error> {
-        let revision = turn.sequence();
+        let (revision, is_new) = (slot.revision(turn.sequence())?, turn.sequence() == 0);
         let value = match self {
-            Self::Set { value, seen } if seen == revision => value,
+            Self::Set { value, seen } if seen == revision || is_new && seen == 0 => value,
             Self::Set { seen, .. } => {
                 let reason =
                     format!("it is at revision {revision}, not {seen}; read it again, or use `update`");
@@ -168,29 +171,65 @@ impl Call for Change {
             }
             Self::Update(update) => Some(update(slot.value.as_ref(), turn.limits())?),
         };
-        slot.store(value, turn);
-        Ok(turn.sequence())
+        slot.store(value, turn)?;
+        Ok(revision + 1)
+    }
+}
+
+/// Deletes the value, or if that is done the stream, unless the record has left this revision.
+pub(crate) struct Expire(pub(crate) u64);
+
+impl Call for Expire {
+    type To = Slot;
+    type Reply = ();
+
+    fn decide(self, slot: &mut Slot, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match slot.value {
+            _ if slot.revision(turn.sequence())? != self.0 => {}
+            Some(_) => slot.store(None, turn)?,
+            None => turn.purge(),
+        }
+        Ok(())
     }
 }
 
 /// Makes the behaviour of every record, whatever its type: the host only handles bytes.
-#[derive(Debug)]
-pub struct RecordKind;
+#[derive(Clone, Debug, Default)]
+pub struct RecordKind {
+    pub(crate) floors: Arc<Floors>,
+}
 
 impl Factory for RecordKind {
-    fn create(&self, _: &Address) -> Box<dyn Behavior> {
-        Box::new(Slot::default())
+    fn create(&self, address: &Address) -> Box<dyn Behavior> {
+        Box::new(Slot { value: None, floor: self.floors.of(address.kind()) })
+    }
+
+    fn begin_tenure<'a>(
+        &'a self,
+        store: &'a dyn Store,
+        _: Epoch,
+    ) -> BoxFuture<'a, Result<Vec<Address>, Error>> {
+        Box::pin(async move {
+            self.floors.load(store).await?;
+            Ok(Vec::new())
+        })
     }
 }
 
-#[derive(Default)]
-struct Slot {
+pub(crate) struct Slot {
     value: Option<Payload>,
+    /// What its revisions count from: the type's floor, unless its stream has one.
+    floor: Result<u64, StoreError>,
 }
 
 impl Recover for Slot {
     fn recovery(&self) -> Recovery {
         Recovery { starts_anywhere: true, ..Recovery::default() }
+    }
+
+    fn begin(&mut self, _: &Head, note: &HeadNote) -> Result<(), Error> {
+        self.floor = Ok(revision::floor_in(note)?);
+        Ok(())
     }
 
     fn replay(&mut self, event: &Event) -> Result<(), Error> {
@@ -200,11 +239,18 @@ impl Recover for Slot {
 }
 
 impl Slot {
-    fn store(&mut self, value: Option<Payload>, turn: &mut Turn<'_>) {
+    fn revision(&self, sequence: u64) -> Result<u64, StoreError> {
+        Ok(self.floor.clone()? + sequence)
+    }
+
+    fn store(&mut self, value: Option<Payload>, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let mut event = change::event(value.clone());
+        turn.set_detail(revision::note_floor(self.floor.clone()?, &mut event));
         turn.trim(turn.sequence());
-        turn.append(change::event(value.clone()));
+        turn.append(event);
         turn.set_marks(Marks::DELETED.when(value.is_none()));
         self.value = value;
+        Ok(())
     }
 }
 
@@ -214,7 +260,7 @@ impl Behavior for Slot {
             return Err(Error::refused(turn.address(), "a record can only be erased"));
         }
         if self.value.is_some() {
-            self.store(None, turn);
+            self.store(None, turn)?;
         }
         Ok(())
     }

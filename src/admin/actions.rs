@@ -18,7 +18,8 @@ use crate::{Address, Error, Family, StoreError, Timestamp};
 pub struct ActionRecord {
     /// When.
     pub time: Timestamp,
-    /// What it was aimed at.
+    /// What it was aimed at. For a [bulk action](Admin::in_bulk) the id is empty, and so is the type's name unless
+    /// the filter had one.
     pub address: Address,
     /// The action, in words.
     pub action: String,
@@ -36,12 +37,12 @@ impl Admin {
     pub async fn act(&self, address: &Address, action: Action, reason: Option<&str>) -> Result<(), Error> {
         self.check_format(address, &action).await?;
         self.check_pauses(address, &action).await?;
-        let instruction = Instruction { action, reason: reason.map(str::to_owned) };
+        let instruction = self.as_part(Instruction { action, reason: reason.map(str::to_owned) });
         match &self.source {
             Source::Engine(link) => give(link, address, instruction).await,
             Source::Socket(client) => client.instruction(address, instruction).await,
             Source::Store(store) => {
-                self.check(address, &instruction.action).await?;
+                self.check(address, instruction.action.plain()).await?;
                 leave(&**store, address, instruction, None).await
             }
         }

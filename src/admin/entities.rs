@@ -28,8 +28,9 @@ pub struct EntitySummary {
 }
 
 impl EntitySummary {
-    fn new(address: Address, head: &Head) -> Self {
-        Self { address, sequence: head.sequence, started: head.created, updated: head.updated }
+    fn new(address: Address, head: &Head) -> Result<Self, Error> {
+        let sequence = redrive_core::revision::of_head(&address, head)?;
+        Ok(Self { address, sequence, started: head.created, updated: head.updated })
     }
 }
 
@@ -70,7 +71,7 @@ impl Admin {
         after: Option<&Address>,
         limit: usize,
     ) -> Result<Vec<EntitySummary>, Error> {
-        let summarise = |address, head| Ok(EntitySummary::new(address, &head));
+        let summarise = |address, head| EntitySummary::new(address, &head);
         filter.page(&*self.reader().await?, FAMILIES, after, limit, summarise).await
     }
 
@@ -93,7 +94,7 @@ impl Admin {
         let found = Scan::events(&*store, address, skipped + 1..=head.sequence).take(events).await?;
         let snapshot = snapshot::load(&*store, address, SnapshotSelection::LATEST).await?;
         Ok(EntityDetail {
-            summary: EntitySummary::new(address.clone(), &head),
+            summary: EntitySummary::new(address.clone(), &head)?,
             deleted: head.marks.contains(Marks::DELETED),
             events: found,
             earlier_events: skipped - head.trimmed,

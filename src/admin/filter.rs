@@ -93,6 +93,21 @@ impl Filter {
         Self { newest_first: true, ..self }
     }
 
+    /// The name of its type, which is empty for any, and what else it asks for.
+    pub(super) fn in_words(&self) -> (String, String) {
+        let mut parts = Vec::new();
+        parts.extend(self.status.map(|status| status.to_string()));
+        parts.extend(self.unfinished.then(|| "unfinished".to_owned()));
+        parts.extend(self.attention.then(|| "needing attention".to_owned()));
+        parts.extend((!self.id_prefix.is_empty()).then(|| format!("id begins with {:?}", self.id_prefix)));
+        parts.extend(self.terms.iter().map(|(index, term)| format!("{index} is {term:?}")));
+        parts.extend(self.started_before.map(|time| format!("started before {time}")));
+        parts.extend(self.started_after.map(|time| format!("started after {time}")));
+        parts.extend(self.updated_before.map(|time| format!("idle since {time}")));
+        let words = if parts.is_empty() { "all".to_owned() } else { parts.join(", ") };
+        (self.type_name.clone().unwrap_or_default(), words)
+    }
+
     pub(super) fn by_address(self) -> Self {
         Self { newest_first: false, ..self }
     }

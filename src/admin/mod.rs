@@ -9,6 +9,7 @@
 mod actions;
 mod activity;
 mod backup;
+mod bulk;
 mod entities;
 mod filter;
 mod keys;
@@ -18,6 +19,7 @@ mod runs;
 #[cfg_attr(unix, path = "socket/mod.rs")]
 #[cfg_attr(not(unix), path = "socket/absent.rs")]
 mod socket;
+mod space;
 mod throttles;
 mod timers;
 mod verify;
@@ -27,6 +29,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redrive_core::host::Link;
+use redrive_core::message::Bulk;
 pub use redrive_core::message::{Action, ThrottleLimits};
 use redrive_core::store::{FileStore, Reader, Store};
 pub use redrive_saga::{
@@ -44,6 +47,7 @@ pub use self::messages::PendingMessage;
 pub use self::runs::RunSummary;
 use self::socket::Client;
 pub(crate) use self::socket::Server;
+pub use self::space::SpaceUsed;
 pub use self::timers::PendingTimer;
 pub use self::verify::Verification;
 use crate::{Error, FileOptions, Health, StoreError};
@@ -65,6 +69,8 @@ const LOCKED_PAUSE: Duration = Duration::from_millis(50);
 pub struct Admin {
     source: Source,
     tails: Tails,
+    /// The bulk action that its actions are parts of.
+    bulk: Option<Arc<Bulk>>,
 }
 
 #[derive(Clone)]
@@ -76,11 +82,11 @@ enum Source {
 
 impl Admin {
     pub(crate) fn of_engine(link: Link, tails: Tails) -> Self {
-        Self { source: Source::Engine(link), tails }
+        Self { source: Source::Engine(link), tails, bulk: None }
     }
 
     fn of(source: Source) -> Self {
-        Self { source, tails: Tails::default() }
+        Self { source, tails: Tails::default(), bulk: None }
     }
 
     /// Works on `store` directly, and never takes it from an engine. Actions are left in it as

@@ -42,6 +42,7 @@ impl Admin {
     ///
     /// It is safe to repeat. Unless the repair has a [key](Repair::once), a run passes over one that has the same
     /// words and the same reason as one that it has had in this way. So to make it again, give another reason.
+    /// The log of actions gets [one entry](Self::in_bulk).
     pub async fn repair_all(
         &self,
         filter: &Filter,
@@ -49,10 +50,11 @@ impl Admin {
         mut report: impl FnMut(&Address, Result<Repaired, Error>) + Send,
     ) -> Result<(), Error> {
         repair.check()?;
+        let bulk = self.in_bulk(filter).await?;
         let (repair, filter, mut after) = (repair.clone().repeatable(), filter.clone().by_address(), None);
         loop {
             let runs = self.runs(&filter, after.as_ref(), RUNS_AT_ONCE).await?;
-            let results = join_all(runs.iter().map(|run| self.repair(&run.address, &repair))).await;
+            let results = join_all(runs.iter().map(|run| bulk.repair(&run.address, &repair))).await;
             let mut outage = None;
             for (run, result) in runs.iter().zip(results) {
                 match result {
@@ -100,16 +102,17 @@ impl Admin {
             }
             return Ok(repaired);
         }
+        let to_give = |instruction| if is_dry_run { instruction } else { self.as_part(instruction) };
         match &self.source {
-            Source::Engine(link) => give(link, run, instruction, once, is_dry_run).await,
-            Source::Socket(client) => client.repair(run, instruction, once, is_dry_run).await,
+            Source::Engine(link) => give(link, run, to_give(instruction), once, is_dry_run).await,
+            Source::Socket(client) => client.repair(run, to_give(instruction), once, is_dry_run).await,
             Source::Store(store) => {
                 let mut repaired = redrive_saga::rehearse(&**store, None, run, &instruction).await?;
                 // What looks needless without the application's code may not be.
                 if !is_dry_run
                     && (repaired.status != RepairStatus::Needless || !repaired.unchecked.is_empty())
                 {
-                    super::actions::leave(&**store, run, instruction, once).await?;
+                    super::actions::leave(&**store, run, to_give(instruction), once).await?;
                     repaired.status = RepairStatus::Stored;
                 }
                 Ok(repaired)

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use parking_lot::Mutex;
+use redrive_core::expiry::OnceKeys;
 use redrive_core::host::HeadNote;
-use redrive_core::message::{Answer, Audited, Timer};
+use redrive_core::message::{Audited, Remembered, Timer};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::{Cursor, Damage, Scan};
 use redrive_core::snapshot::Snapshot;
 use redrive_core::store::{Head, KeyRange, LogFilter, Marks, Reader, Row, format_of, marker_key};
-use redrive_core::wire;
+use redrive_core::{revision, wire};
 use redrive_saga::Summary;
 use serde::de::IgnoredAny;
 
@@ -167,6 +168,7 @@ impl Verifier<'_> {
             Family::Signal => drop(redrive_saga::inspect_key(self.store, address, head).await?),
             Family::Timer => drop(TimerInfo::load(self.store, address).await?),
             Family::Projection => drop(Progress::of(&note)?),
+            Family::Record => drop(revision::floor_in(&note)?),
             _ => {}
         }
         Ok(())
@@ -253,7 +255,11 @@ impl Verifier<'_> {
         } else if is(Space::Snapshot) {
             check_payload(&wire::decode::<Snapshot>(&row.value, "a snapshot")?.state, "a snapshot")?;
         } else if is(Space::Once) {
-            wire::decode::<Answer>(&row.value, "a remembered answer")?;
+            Remembered::decode(&row.value)?;
+        } else if is(Space::Undated) {
+            OnceKeys::decode_undated(&row.value)?;
+        } else if is(Space::Floor) {
+            revision::decode_floor(&row.value)?;
         } else if is(Space::View) {
             check_payload(&wire::decode(&row.value, "a view's row")?, "a view's row")?;
         } else if is(Space::Throttle) {

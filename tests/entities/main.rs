@@ -13,6 +13,7 @@ mod adapters;
 mod durable_state;
 mod effects;
 mod erase;
+mod expiry;
 mod failing_views;
 mod failures;
 mod ids;

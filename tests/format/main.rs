@@ -2,6 +2,7 @@
 
 mod actions;
 mod app;
+mod expiry;
 mod fill;
 mod finish;
 mod fuzz;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redrive::admin::{Admin, Filter, Repair, RepairStatus, Repaired};
+use redrive::admin::{Action, Admin, Filter, Repair, RepairStatus, Repaired};
 use redrive_testkit::Fault;
 
 use crate::support::*;
@@ -99,4 +99,64 @@ async fn a_stored_repair_that_the_engine_refuses_is_listed_with_the_cause() {
         &["amend", "does not fit"],
     );
     assert_eq!(app.data().await.n, 1);
+}
+
+/// The log of actions, the latest first: each entry's id, action, and whether it was refused.
+async fn logged(admin: &Admin) -> Vec<(String, String, bool)> {
+    let records = admin.actions(None, usize::MAX).await.unwrap().into_iter();
+    records.map(|record| (record.address.id().to_owned(), record.action, record.refusal.is_some())).collect()
+}
+
+fn entry(id: &str, action: &str, is_refused: bool) -> (String, String, bool) {
+    (id.to_owned(), action.to_owned(), is_refused)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bulk_repair_has_one_entry_in_the_log_and_one_in_each_history() {
+    let app = with_runs(300).await;
+    app.start(0).await;
+    let (admin, patch) = (app.engine.admin(), Repair::patch(r#"{"n": -1}"#).reason("the new price"));
+    app.order(Action::Pause).await.unwrap();
+    repair_all(&admin, &patch.clone().dry_run()).await;
+    admin.repair_all(&Filter::default().id_prefix("none"), &patch, |_, _| {}).await.unwrap();
+    admin.repair_all(&Filter::default().id_prefix("run").unfinished(), &patch, |_, _| {}).await.unwrap();
+    app.order(Action::Resume).await.unwrap();
+    let bulk = entry("", r#"amend, in bulk: unfinished, id begins with "run""#, false);
+    assert_eq!(logged(&admin).await, [entry("run", "resume", false), bulk, entry("run", "pause", false)]);
+    assert_says(format!("{:?}", admin.run(app.run.address()).await.unwrap().history), &["the new price"]);
+    app.assert_sound().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_bulk_action_passes_on_to_children_shares_its_entry() {
+    let parent = |plan: &mut Plan<Flow>| _ = plan.child::<Child>("kid", Data::clone);
+    let app = App::with_child(parent, |plan| _ = plan.work("c1").at_most_once()).await;
+    app.world.always("c1", Answer::Fail);
+    app.start(0).await;
+    let (admin, parents) = (app.engine.admin(), Filter::default().type_name("flow"));
+    admin.in_bulk(&parents).await.unwrap().act(app.run.address(), Action::Skip, None).await.unwrap();
+    app.settle().await;
+    app.completed().await;
+    assert_eq!(logged(&admin).await, [entry("", "skip, in bulk: all", false)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_bulk_action_has_one_entry_and_one_for_each_refusal() {
+    let mut app = with_runs(3).await;
+    let admin = offline(&app).await;
+    admin.act(app.engine.saga::<Flow>("run-001").address(), Action::Cancel, None).await.unwrap();
+    repair_all(&admin, &Repair::patch(r#"{"n": "one"}"#)).await;
+    let bulk = admin.in_bulk(&Filter::default()).await.unwrap();
+    for id in ["run-000", "run-002"] {
+        bulk.act(app.engine.saga::<Flow>(id).address(), Action::Pause, None).await.unwrap();
+    }
+    app.reopen().await;
+    app.pass(MINUTE).await;
+    let admin = app.engine.admin();
+    let (refused, done): (Vec<_>, Vec<_>) = logged(&admin).await.into_iter().partition(|entry| entry.2);
+    assert_eq!(done, [entry("run-001", "cancel", false), entry("", "pause, in bulk: all", false)]);
+    assert_eq!(refused.len(), 3);
+    let of_run = admin.actions(Some(app.engine.saga::<Flow>("run-002").address()), 9).await.unwrap();
+    assert_says(format!("{of_run:?}"), &["amend", "does not fit"]);
+    assert_eq!(app.listed(Status::Paused).await.len(), 2);
 }

@@ -1,7 +1,7 @@
 //! Forgetting runs, so that a store does not grow without bound.
 
 use redrive::Started;
-use redrive::admin::Action;
+use redrive::admin::{Action, Filter, SpaceUsed};
 use redrive::store::{KeyRange, LogFilter, Offset, Reader};
 
 use crate::support::*;
@@ -95,4 +95,59 @@ async fn a_run_that_restarts_does_not_grow() {
     }
     assert_eq!(app.world.calls_of("turn").len(), 36);
     assert_eq!(census(&app).await, first);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_runs_keys_expire_while_it_lives() {
+    let mut app = app(|plan| {
+        plan.repeat("ever", |_| true, |plan| _ = plan.wait("add", ADD).keep(|data, n| data.n += n))
+    })
+    .await;
+    app.reopen_with(app.builder().expire_once_keys_after(HOUR)).await;
+    app.start(0).await;
+    for (pause, total) in [(MINUTE, 1), (58 * MINUTE, 1), (8 * MINUTE, 1), (MINUTE, 2)] {
+        app.run.signal_once("key", ADD, 1).await.unwrap();
+        app.pass(pause).await;
+        assert_eq!(app.data().await.n, total);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_signal_key_stays_as_long_as_once_keys_do_even_if_that_is_set_later() {
+    for lifetime in [HOUR, HOUR * 24 * 60] {
+        let mut app = app(|plan| _ = plan.wait("go", GO).key(|_| "k".to_owned())).await;
+        app.start(0).await;
+        app.engine.keyed("k").signal_once("delivery", GO, 1).await.unwrap();
+        app.completed().await;
+        app.reopen_with(app.builder().expire_once_keys_after(lifetime)).await;
+        app.pass(lifetime - MINUTE).await;
+        app.engine.keyed("k").signal_once("delivery", GO, 1).await.unwrap();
+        assert_eq!((app.unclaimed().await, census(&app).await[0]), (vec![], 2));
+        app.pass(lifetime / 10 + MINUTE).await;
+        assert_eq!(census(&app).await[0], 1, "only the run is left");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_space_is_told_by_type_and_by_sort_of_record() {
+    let app = app(untidy).await;
+    app.run.start(Data { n: 0, notes: vec!["x".repeat(50_000)] }).await.unwrap();
+    app.run.signal_once("key", GO, 1).await.unwrap();
+    app.order(Action::Pause).await.unwrap();
+    app.settle().await;
+    let (admin, [streams, events, rows]) = (app.engine.admin(), census(&app).await);
+    let space = admin.space(u64::MAX).await.unwrap().unwrap();
+    let count = |kind: Option<&str>, records| {
+        let is_it =
+            |used: &&SpaceUsed| (used.kind.as_ref().map(|kind| kind.name()), used.records) == (kind, records);
+        space.iter().find(is_it).map(|used| used.count)
+    };
+    assert_eq!(
+        [count(Some("flow"), "once keys"), count(Some("child"), "plans"), count(None, "actions")],
+        [Some(1); 3]
+    );
+    assert!(space[0].records == "events" && space[0].bytes > 50_000, "{space:?}");
+    let timers = admin.count_timers(&Filter::default()).await.unwrap();
+    assert_eq!(space.iter().map(|used| used.count).sum::<u64>() + timers, (streams + events + rows) as u64);
+    assert_eq!(admin.space(10_000).await.unwrap(), None);
 }

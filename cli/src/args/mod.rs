@@ -31,11 +31,14 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show the engine's health, counts by status, and what needs attention
-    #[command(after_help = "Example:\n  redrive status shop.redrive")]
+    /// Show the engine's health, counts by status, what needs attention, and what takes the space
+    #[command(after_help = "Examples:\n  redrive status shop.redrive\n  redrive status shop.redrive --space")]
     Status {
         #[command(flatten)]
         store: StoreArg,
+        /// Say what takes the space even in a large store, which reads all of it
+        #[arg(long)]
+        space: bool,
         /// Print one JSON object
         #[arg(long)]
         json: bool,

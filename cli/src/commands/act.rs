@@ -129,13 +129,17 @@ impl Aim {
         Ok((address, action))
     }
 
-    async fn many<'a>(self, admin: &'a Admin, selection: &Selection) -> Result<Deeds<'a>> {
-        let kind = selection.kind(admin).await?;
-        let chosen = Chosen { admin, selection, kind: kind.as_ref() };
+    async fn many<'a>(
+        self,
+        admin: &'a Admin,
+        selection: &Selection,
+        kind: Option<&Kind>,
+    ) -> Result<Deeds<'a>> {
+        let chosen = Chosen { admin, selection, kind };
         match self {
             Self::Whole(family, action) => {
                 let deed = |address| Some((address, action.clone()));
-                match kind.as_ref().map_or(family, Kind::family) {
+                match kind.map_or(family, Kind::family) {
                     Family::Saga => Ok(on_runs(admin, chosen.filter::<RunSummary>()?, action)),
                     Family::Timer => chosen.deeds(|timer: TimerInfo| deed(address_of_timer(&timer))).await,
                     Family::Projection => chosen.deeds(|view: ProjectionSummary| deed(view.address)).await,
@@ -145,7 +149,7 @@ impl Aim {
                 }
             }
             Self::Key(payload) => {
-                let action = signal_to_keys(kind.as_ref(), payload)?;
+                let action = signal_to_keys(kind, payload)?;
                 chosen.deeds(|key: KeyInfo| Some((key.address, action.clone()))).await
             }
             Self::Timer(name, action) => {
@@ -255,8 +259,8 @@ async fn act_plainly(verb: Verb) -> Result<()> {
     }
     let outcome = args.store.place.outcome_of_action(engine_reached);
     let outcome = if args.dry_run { REHEARSED } else { outcome };
-    let attempt = async |deed: Deed| {
-        let effects = carry_out(&admin, &deed, &args).await?;
+    let attempt = async |admin: &Admin, deed: Deed| {
+        let effects = carry_out(admin, &deed, &args).await?;
         let (address, action) = deed;
         let caveat = match action {
             Action::Signal { .. } | Action::KeyedSignal { .. } => {
@@ -271,13 +275,15 @@ async fn act_plainly(verb: Verb) -> Result<()> {
     };
     if let Some(type_name) = &args.target_type {
         let address = find_address(&admin, type_name, args.id.as_deref()).await?;
-        attempt(aim.one(&admin, address).await?).await?.print();
+        attempt(&admin, aim.one(&admin, address).await?).await?.print();
         return Ok(());
     }
 
-    let deeds = aim.many(&admin, &args.selection).await?;
+    let kind = args.selection.kind(&admin).await?;
+    let deeds = aim.many(&admin, &args.selection, kind.as_ref()).await?;
+    let bulk = admin.in_bulk(&args.selection.unchecked_filter(kind.as_ref())).await?;
     let mut tally = Tally::new();
-    let mut results = deeds.map_ok(async |deed| Ok(attempt(deed).await)).try_buffered(AT_ONCE);
+    let mut results = deeds.map_ok(async |deed| Ok(attempt(&bulk, deed).await)).try_buffered(AT_ONCE);
     while let Some(result) = results.try_next().await.map_err(|error| tally.stopped(error))? {
         match result {
             Ok(accepted) => {

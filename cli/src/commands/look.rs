@@ -8,17 +8,25 @@ use crate::args::{ListArgs, ShowArgs};
 use crate::place::Place;
 use crate::select::{UnknownType, find_address, signal_named};
 use crate::terminal::{self, Terminal};
-use crate::view::{Detail, Listed, Overview, Pages, Table, Tabular};
+use crate::view::{Detail, Listed, Overview, Pages, Space, Table, Tabular};
 
 const TABLE_ROWS: usize = 100;
+/// Unless it is asked to, `status` reads no more than this to say what takes the space.
+const SPACE_READ_UNASKED: u64 = 2_000_000;
 
-pub async fn status(place: &Place, json: bool) -> Result<()> {
-    let overview = {
+pub async fn status(place: &Place, all_space: bool, json: bool) -> Result<()> {
+    let (overview, space) = {
         let _busy = terminal::busy("counting");
-        Overview::load(&place.open().await?).await?
+        let (admin, most_bytes) =
+            (place.open().await?, if all_space { u64::MAX } else { SPACE_READ_UNASKED });
+        (Overview::load(&admin).await?, Space::load(&admin, most_bytes).await?)
     };
     let mut terminal = Terminal::new();
-    if json { terminal.json(overview.json()) } else { terminal.sheet(overview.sheet(place)) }?;
+    if json {
+        terminal.json(space.add_to_json(overview.json()))?;
+    } else {
+        terminal.sheet(space.add_to_sheet(overview.sheet(place)))?;
+    }
     Ok(terminal.flush()?)
 }
 

@@ -347,7 +347,11 @@ impl Tabular for ActionRecord {
         vec![
             Cell::instant(self.time),
             Cell::type_of(&self.address),
-            Cell::id(&self.address),
+            if self.address.id().is_empty() {
+                Cell::new("(many)").toned(Tone::Quiet)
+            } else {
+                Cell::id(&self.address)
+            },
             Cell::new(&self.action),
             Cell::brief(self.reason.as_deref()),
             Cell::brief(self.refusal.as_deref()),

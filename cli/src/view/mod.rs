@@ -7,6 +7,7 @@ mod overview;
 mod plan;
 mod repair;
 mod run;
+mod space;
 mod throttle;
 
 use redrive::admin::Action;
@@ -17,6 +18,7 @@ pub use self::listing::{Listed, Pages, Tabular, address_of_timer};
 pub use self::overview::{Overview, engine_state};
 pub use self::plan::Node;
 pub use self::repair::{STATES, answer_json, effects};
+pub use self::space::Space;
 use crate::{json, text};
 
 /// How much of an error or a value a table's cell shows.

@@ -54,6 +54,14 @@ async fn a_filter_acts_on_every_match_and_reports_what_refuses() {
     assert_eq!(site.runs(FILE, &["--status", "paused"]), ["large-4 paused"]);
     site.ok(&["resume", FILE, "--status", "paused"]);
     assert_eq!(site.runs(FILE, &[]), ["large-4 waiting", "order-3 stuck"]);
+
+    let logged = Vec::from_iter(site.json(&["actions", FILE]).iter().map(|entry| entry["action"].clone()));
+    assert_eq!(
+        logged,
+        ["resume, in bulk: paused", "pause, in bulk: waiting", r#"forget, in bulk: id begins with "order-""#]
+    );
+    assert_has(&site.ok(&["actions", FILE]), "(many)");
+    assert_has(&site.ok(&["show", FILE, "checkout", "large-4"]), "pause");
 }
 
 #[tokio::test(flavor = "multi_thread")]

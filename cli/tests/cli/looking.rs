@@ -225,3 +225,26 @@ async fn a_schedule_whose_step_is_too_wide_needs_attention() {
         assert_has(&site.ok(args), "Schedule::every");
     }
 }
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Scan(String);
+
+impl redrive::Record for Scan {
+    const NAME: &str = "scan";
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn status_says_what_takes_the_space_and_reads_a_large_store_only_if_it_is_asked_to() {
+    let (site, engine) = Site::live().await;
+    let largest = |status: &serde_json::Value| {
+        ["type", "records", "count"].map(|field| status["space"][0][field].to_string())
+    };
+    engine.records().put("a", &Scan("x".repeat(1_000_000)), 0).await.unwrap();
+    assert_eq!(largest(&site.json(&["status", FILE])[0]), [r#""scan""#, r#""events""#, "1"]);
+    assert_has(&site.ok(&["status", FILE]), "1.00 MB");
+
+    engine.records().put("b", &Scan("x".repeat(2_000_000)), 0).await.unwrap();
+    assert_has(&site.ok(&["status", FILE]), "add --space");
+    assert!(site.json(&["status", FILE])[0]["space"].is_null());
+    assert_eq!(largest(&site.json(&["status", FILE, "--space"])[0]), [r#""scan""#, r#""events""#, "2"]);
+}

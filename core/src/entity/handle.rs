@@ -46,7 +46,7 @@ impl<E: Entity> EntityHandle<E> {
 
     /// Like [`ask`](Self::ask), but safe to repeat after [`Error::OutcomeUnknown`]: the answer is
     /// stored with the events, and every later call with this key gets it and changes nothing.
-    /// Keys are kept until the entity is erased.
+    /// Keys are kept until the entity is erased, or `Builder::expire_once_keys_after` has passed.
     pub async fn ask_once(
         &self,
         key: impl Into<String>,

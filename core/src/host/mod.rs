@@ -17,8 +17,8 @@ mod shared;
 mod tenure;
 
 pub use self::behavior::{
-    Behavior, Call, Catalog, Factory, HeadNote, Interceptor, Lifecycle, Passivation, Question, Recover,
-    Recovery, ReplayFilter, Surroundings, Turn, replay,
+    Behavior, Call, Catalog, Chore, Factory, HeadNote, Interceptor, Lifecycle, Passivation, Question,
+    Recover, Recovery, ReplayFilter, Surroundings, Turn, replay,
 };
 pub use self::node::{Link, Node, Role, start};
 pub use self::tenure::Tenure;

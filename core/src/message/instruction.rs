@@ -5,7 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::ThrottleLimits;
-use crate::{Address, Payload, Timestamp};
+use crate::rows::{self, Space};
+use crate::store::{Offset, RowChange};
+use crate::{Address, Family, Payload, Timestamp, wire};
 
 /// An operator's action, and why it was taken.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +73,20 @@ pub enum Action {
     /// What `Admin::repair` sends: the repair in words, and in bytes that only a run understands.
     #[doc(hidden)]
     Repair(String, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// What `Admin::in_bulk` sends: an action that shares its entry in the log with others.
+    #[doc(hidden)]
+    InBulk(#[serde(with = "super::nested")] Box<Action>, Box<Bulk>),
+}
+
+impl Action {
+    /// The action itself, whether or not it is one of many.
+    #[doc(hidden)]
+    pub fn plain(&self) -> &Self {
+        match self {
+            Self::InBulk(action, _) => action.plain(),
+            action => action,
+        }
+    }
 }
 
 impl fmt::Display for Action {
@@ -94,6 +110,7 @@ impl fmt::Display for Action {
             Self::KeyedSignal { name, key, .. } => write!(f, "signal {name:?} with key {key:?}"),
             Self::Interrupt => f.write_str("interrupt"),
             Self::Repair(words, _) => f.write_str(words),
+            Self::InBulk(action, _) => action.fmt(f),
         }
     }
 }
@@ -103,7 +120,7 @@ impl fmt::Display for Action {
 pub struct Audited {
     /// When it was carried out or refused.
     pub time: Timestamp,
-    /// What it was aimed at.
+    /// What it was aimed at. The id is empty for a bulk action.
     pub address: Address,
     /// The action, in words, without any payload.
     pub action: String,
@@ -111,4 +128,41 @@ pub struct Audited {
     pub reason: Option<String>,
     /// Why it had no effect.
     pub refusal: Option<String>,
+}
+
+/// What the parts of one bulk action share.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bulk {
+    /// The last offset when it began, which is its place in the log of actions.
+    pub offset: Offset,
+    /// When it began.
+    pub began: Timestamp,
+    /// The type of all its targets, or else nothing.
+    pub type_name: String,
+    /// How they were chosen, in words.
+    pub targets: String,
+}
+
+impl Bulk {
+    /// Makes `instruction` a part of it.
+    pub fn include(&self, instruction: &mut Instruction) {
+        let action = std::mem::replace(&mut instruction.action, Action::Retry);
+        instruction.action = Action::InBulk(Box::new(action), Box::new(self.clone()));
+    }
+
+    /// Every part writes the same row, so the log has it as soon as any has taken effect.
+    pub(crate) fn entry(&self, part: &Instruction, family: Family, time: Timestamp) -> RowChange {
+        let verb = match part.action.plain() {
+            Action::FireTimer(_) => "fire timers".to_owned(),
+            Action::CancelTimer(_) => "cancel timers".to_owned(),
+            Action::RetryMessage(_) => "retry messages".to_owned(),
+            Action::DiscardMessage(_) => "discard messages".to_owned(),
+            action => action.to_string(),
+        };
+        let (action, reason) = (format!("{verb}, in bulk: {}", self.targets), part.reason.clone());
+        let digest = crc32fast::hash(&wire::encode(&(&action, &reason)));
+        let key = rows::key(Space::Audit).number(self.offset.into()).time(self.began).number(digest.into());
+        let address = Address::new(family, &self.type_name, "");
+        RowChange::Put(key.into(), wire::encode(&Audited { time, address, action, reason, refusal: None }))
+    }
 }

@@ -1,11 +1,13 @@
 //! The one message: a stored row for an address. Also the timer, which is a row to oneself.
 
 mod instruction;
+mod remembered;
 mod throttle_limits;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::instruction::{Action, Audited, Instruction};
+pub use self::instruction::{Action, Audited, Bulk, Instruction};
+pub use self::remembered::Remembered;
 pub use self::throttle_limits::ThrottleLimits;
 use crate::store::Epoch;
 use crate::{Address, Error, Kind, Limit, Limits, Payload, Timestamp};
@@ -125,11 +127,11 @@ impl Body {
             | Self::Start { input: payload, .. }
             | Self::Signal(_, payload)
             | Self::Answer(_, Answer::Reply(payload) | Answer::Refusal(payload))
-            | Self::KeyedSignal { payload, .. }
-            | Self::Instruction(Instruction {
-                action: Action::Signal { payload, .. } | Action::KeyedSignal { payload, .. },
-                ..
-            }) => Some(payload),
+            | Self::KeyedSignal { payload, .. } => Some(payload),
+            Self::Instruction(instruction) => match instruction.action.plain() {
+                Action::Signal { payload, .. } | Action::KeyedSignal { payload, .. } => Some(payload),
+                _ => None,
+            },
             _ => None,
         }
     }
@@ -141,26 +143,24 @@ mod nested {
 
     use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-    use super::EncodedMessage;
-
     thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
 
-    pub(super) fn serialize<S: Serializer>(
-        messages: &[EncodedMessage],
+    pub(super) fn serialize<T: Serialize, S: Serializer>(
+        messages: &T,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
         messages.serialize(serializer)
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+    pub(super) fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
         deserializer: D,
-    ) -> Result<Vec<EncodedMessage>, D::Error> {
+    ) -> Result<T, D::Error> {
         let depth = DEPTH.get();
         if depth > super::DEEPEST_NESTING {
             return Err(de::Error::custom("messages are nested too deeply"));
         }
         DEPTH.set(depth + 1);
-        let messages = Vec::deserialize(deserializer);
+        let messages = T::deserialize(deserializer);
         DEPTH.set(depth);
         messages
     }

@@ -25,10 +25,10 @@ pub(crate) async fn anticipate_resume(
     let inbox = rows::all_owned(Space::Inbox, address);
     for row in store.rows(inbox, store::Order::Descending, MESSAGES_SEARCHED).await?.items {
         let stored: StoredMessage = wire::decode(&row.value, "a message")?;
-        if let Body::Instruction(Instruction { action: action @ (Action::Pause | Action::Resume), .. }) =
-            stored.message.body
+        if let Body::Instruction(instruction) = &stored.message.body
+            && let action @ (Action::Pause | Action::Resume) = instruction.action.plain()
         {
-            machine.pause.own = action == Action::Pause;
+            machine.pause.own = *action == Action::Pause;
             break;
         }
     }

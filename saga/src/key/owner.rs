@@ -18,7 +18,7 @@ use crate::stored::outcome::clipped;
 
 /// The key's one timer: for its oldest value to fall overdue, or for the key to be removed.
 const WAKE: &str = "wake";
-/// An empty key keeps its `once` keys this long, which outlasts the retries of a webhook.
+/// Unless `once` keys expire, an empty key keeps its own this long, which outlasts the retries of a webhook.
 const REMEMBER_FOR: Duration = Duration::from_hours(30 * 24);
 /// The journal is restated once it has this many more events than twice what is left.
 const SPARE_EVENTS: usize = 16;
@@ -28,9 +28,10 @@ pub(crate) struct Owner {
     state: KeyState,
     events: usize,
     has_once_keys: bool,
-    /// Whether it has had an input since it last concluded, other than its timer.
-    was_used: bool,
-    timer_fired: bool,
+    /// When its last event was written.
+    last_used: Timestamp,
+    /// What its timer was set for, if that has fired since it last concluded and nothing has used it since.
+    fired: Option<Timestamp>,
 }
 
 /// A value from a handle.
@@ -52,7 +53,7 @@ impl Call for Offer {
 impl Owner {
     pub(super) fn new(signal: Arc<Keyable>) -> Self {
         let state = KeyState::default();
-        Self { signal, state, events: 0, has_once_keys: false, was_used: false, timer_fired: false }
+        Self { signal, state, events: 0, has_once_keys: false, last_used: Timestamp::MIN, fired: None }
     }
 
     fn keep(&mut self, value: Payload, turn: &mut Turn<'_>) -> Result<(), Error> {
@@ -74,7 +75,8 @@ impl Owner {
     /// Records `entry`, and gives the oldest value to the oldest claim if it now has both.
     fn record(&mut self, entry: KeyEntry, turn: &mut Turn<'_>) -> Result<(), Error> {
         turn.taint();
-        self.was_used = true;
+        self.last_used = turn.now();
+        self.fired = None;
         self.state.apply(&entry)?;
         let mut entries = vec![entry];
         if let Some((claimant, kept)) = self.state.claimants().next().zip(self.state.values.front()) {
@@ -136,6 +138,7 @@ impl Recover for Owner {
 
     fn replay(&mut self, event: &Event) -> Result<(), Error> {
         self.events += 1;
+        self.last_used = event.time;
         self.state.replay(event)
     }
 }
@@ -160,8 +163,8 @@ impl Behavior for Owner {
         }
     }
 
-    fn timer_fired(&mut self, _: Timestamp, _: Option<Payload>, _: &mut Turn<'_>) -> Result<(), Error> {
-        self.timer_fired = true;
+    fn timer_fired(&mut self, due: Timestamp, _: Option<Payload>, _: &mut Turn<'_>) -> Result<(), Error> {
+        self.fired = Some(due);
         Ok(())
     }
 
@@ -187,20 +190,17 @@ impl Behavior for Owner {
 
     fn conclude(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
         let problem = self.hand_over(turn)?;
-        let (was_used, timer_fired) =
-            (std::mem::take(&mut self.was_used), std::mem::take(&mut self.timer_fired));
+        let kept_until = self.last_used + turn.surroundings().once_keys_lifetime.unwrap_or(REMEMBER_FOR);
         let is_empty = self.state.size() == 0;
-        if is_empty && (!self.has_once_keys || timer_fired && !was_used) {
+        // An operator may fire the timer early.
+        let reached = self.fired.take().map_or(turn.now(), |due| due.max(turn.now()));
+        if is_empty && (!self.has_once_keys || kept_until <= reached) {
             if turn.sequence() > 0 {
                 turn.purge();
             }
             return Ok(());
         }
-        let due = match (is_empty, was_used) {
-            (true, true) => Some(turn.now() + REMEMBER_FOR),
-            (true, false) => turn.timer(WAKE),
-            (false, _) => self.overdue_at().filter(|_| problem.is_none()),
-        };
+        let due = if is_empty { Some(kept_until) } else { self.overdue_at().filter(|_| problem.is_none()) };
         match due {
             due if due == turn.timer(WAKE) => {}
             Some(due) => turn.set_timer(WAKE.to_owned(), due, None),

@@ -97,6 +97,8 @@ impl<S: Saga> SagaOptions<S> {
 
     /// Removes every row of a run, and of its children, this long after it finishes. Its id can
     /// then be used again. By default finished runs are kept.
+    ///
+    /// A change reaches the runs that have already finished. While forgetting is behind, starts wait for it.
     pub fn forget_after(self, retention: Duration) -> Self {
         Self { forget_after: Some(retention), ..self }
     }

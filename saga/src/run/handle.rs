@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use redrive_core::host::{Link, Node, Tenure};
-use redrive_core::{Address, Error, Format, Storable};
+use redrive_core::{Address, Error, Format, Payload, Storable};
 
 use crate::plan::saga::kind_of;
 use crate::run::driver::calls::{Cancel, GoOnInGrace, Look, SendRequest, SendSignal, Start, StartOrSignal};
@@ -94,11 +94,23 @@ impl<S: Saga> Run<S> {
         Ok(node)
     }
 
+    /// Encodes the input of a start, which then waits if forgetting has fallen behind.
+    async fn admit(&self, node: &Node, input: S::Input) -> Result<Payload, Error> {
+        let (input, is_forgotten) = {
+            let options = S::options();
+            (options.input.write_with_copy(&input, node.limits())?, options.forget_after.is_some())
+        };
+        if is_forgotten {
+            Box::pin(node.factory::<Sagas>(self.address.kind())?.shared.pace.admit()).await;
+        }
+        Ok(input)
+    }
+
     /// Starts the run, which is on disk when this returns. It is safe to repeat: with an equal
     /// input it returns [`Started::Existing`], and with another [`Error::Conflict`].
     pub async fn start(&self, input: S::Input) -> Result<Started, Error> {
         let node = self.node().await?;
-        let input = S::options().input.write_with_copy(&input, node.limits())?;
+        let input = self.admit(&node, input).await?;
         node.call(&self.address, Start(input), None).await
     }
 
@@ -162,7 +174,7 @@ impl<S: Saga> Run<S> {
         key: Option<String>,
     ) -> Result<Started, Error> {
         let node = self.node().await?;
-        let input = S::options().input.write_with_copy(&input, node.limits())?;
+        let input = self.admit(&node, input).await?;
         let signal = SendSignal::new(signal, None, &value, node.limits())?;
         node.call(&self.address, StartOrSignal { input, signal }, key).await
     }
@@ -179,7 +191,7 @@ impl<S: Saga> Run<S> {
     }
 
     /// Like [`request`](Self::request), but safe to repeat: a repeat of `key` changes nothing, and gets the
-    /// first one's reply or refusal until the run is forgotten.
+    /// first one's reply or refusal until the run is forgotten, or the key expires.
     pub async fn request_once<T: Storable, Reply: Storable, Refusal: Storable>(
         &self,
         key: impl Into<String>,

@@ -33,7 +33,8 @@ impl Keyed {
     }
 
     /// Like [`signal`](Self::signal), but safe to repeat: of the signals that share `once`, only the first
-    /// counts. A run remembers it until it is forgotten, and a key for 30 days after it was last used.
+    /// counts. A run remembers it until it is forgotten, and a key for 30 days after it was last used,
+    /// unless `Builder::expire_once_keys_after` is set.
     pub async fn signal_once<T: Storable>(
         &self,
         once: impl Into<String>,

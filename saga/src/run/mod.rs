@@ -5,6 +5,7 @@ pub(crate) mod driver;
 pub(crate) mod gate;
 pub(crate) mod handle;
 pub(crate) mod keyed;
+pub(crate) mod pace;
 pub(crate) mod rollout;
 pub(crate) mod runtime;
 pub(crate) mod sagas;

@@ -1,13 +1,15 @@
-//! Giving each stored run of a type a turn after a deploy, in which it updates its terms and migrates.
+//! Giving each stored run of a type a turn after a deploy, in which it updates its terms, migrates,
+//! and sets the timer that forgets it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use redrive_core::host::{Link, Node};
+use redrive_core::expiry::check_outage;
+use redrive_core::host::{HeadNote, Link, Node};
 use redrive_core::query::id_range;
 use redrive_core::scan::Scan;
-use redrive_core::store::{Epoch, Head, StoreError, Write};
+use redrive_core::store::{Epoch, Head, Write};
 use redrive_core::{Error, Kind};
 
 use crate::Summary;
@@ -37,10 +39,15 @@ impl Roller {
     }
 
     fn needs_a_turn(&self, head: &Head) -> bool {
-        let is_to_migrate = |run: Summary| {
-            !run.status.is_finished() && self.rollout.goal.shape.is_some_and(|shape| shape != run.shape)
-        };
-        self.rollout.is_indexing || Summary::of(head).is_ok_and(is_to_migrate)
+        let Rollout { goal, is_indexing, is_retiming, .. } = &self.rollout;
+        if *is_indexing {
+            return true;
+        }
+        if Summary::status(head).is_finished() {
+            let has_timer = || HeadNote::of(head).is_ok_and(|note| note.has_timers);
+            return *is_retiming && (goal.forget_after.is_some() || has_timer());
+        }
+        Summary::of(head).is_ok_and(|run| goal.shape.is_some_and(|shape| shape != run.shape))
     }
 
     async fn next_page(&mut self, node: &Arc<Node>, after: &str) -> Result<(), Error> {
@@ -51,10 +58,8 @@ impl Roller {
         let due = heads.iter().filter(|(_, head)| self.needs_a_turn(head));
         let turns = join_all(due.map(|(run, _)| node.call_stored(run, Continue))).await;
         let has_progress = !turns.is_empty();
-        // A run that cannot be recovered says so itself, and catches up when it can be.
-        let is_passing =
-            |error: &Error| error.is_outage() && !matches!(error, Error::Store(StoreError::Damaged { .. }));
-        turns.into_iter().filter_map(Result::err).find(is_passing).map_or(Ok(()), Err)?;
+        // A run that cannot be recovered catches up when it can be.
+        check_outage(turns)?;
         let next = match heads.last() {
             Some((last, _)) => Rollout { after: Some(last.id().to_owned()), ..self.rollout.clone() },
             None => self.rollout.clone().done(),

@@ -11,6 +11,7 @@ use redrive_core::{Error, Family, Kind};
 use crate::Definition;
 use crate::plan::code::Binding;
 use crate::run::attempt::Unstored;
+use crate::run::pace::Pace;
 use crate::run::telemetry::{StepMetrics, StuckRuns};
 use crate::run::watchers::Watchers;
 use crate::stored::shape::{Shape, Shapes};
@@ -29,6 +30,7 @@ pub(crate) struct Shared {
     pub(crate) stuck: StuckRuns,
     /// The types that have an `at_most_once` step, or a child that has.
     pub(crate) once_only: BTreeSet<&'static str>,
+    pub(crate) pace: Pace,
 }
 
 /// One saga type in one tenure: its definition, joined to the shapes that are stored.

@@ -160,7 +160,11 @@ async fn prepare_rollout(
         }
         stored => stored?,
     };
-    let goal = Goal { indexes: definition.indexes.clone(), shape: definition.migrates.then_some(*shape) };
+    let goal = Goal {
+        indexes: definition.indexes.clone(),
+        shape: definition.migrates.then_some(*shape),
+        forget_after: definition.forget_after,
+    };
     let (kind, mut rollout) = (definition.kind(), stored.towards(goal));
     if rollout.after.is_some()
         && store.heads(id_range(&kind, "", None), None, 1).await.is_ok_and(|page| page.items.is_empty())

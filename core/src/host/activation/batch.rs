@@ -8,7 +8,7 @@ use super::inbox::next_trouble;
 use super::pending::{Input, Origin, Pending, Responder};
 use crate::host::behavior::{AnyQuestion, AnyReply, Behavior, Decision, Flow, HeadNote, Once, Task, Turn};
 use crate::host::shared::{Commit, Stage, Term};
-use crate::message::{Answer, Audited, Body, EncodedMessage, Instruction, StoredMessage, Timer};
+use crate::message::{Answer, Audited, Body, EncodedMessage, Instruction, Remembered, StoredMessage, Timer};
 use crate::rows::{self, Space};
 use crate::store::{EventData, Marks, RowChange, StoreError, StreamWrite};
 use crate::{Address, Error, Timestamp, panic, wire};
@@ -50,7 +50,7 @@ pub(super) struct Batch<'a> {
     pub(super) live: &'a mut Live,
     /// The inputs that are still to be decided on.
     pub(super) queue: &'a mut VecDeque<Pending>,
-    now: Timestamp,
+    pub(super) now: Timestamp,
     /// When the input that is being decided on was sent.
     sent: Timestamp,
     /// Tasks from earlier batches that are running, or whose results are in the queue.
@@ -62,7 +62,7 @@ pub(super) struct Batch<'a> {
     pub(super) commit: Commit,
     pub(super) release: Release,
     /// Answers to keys, which the store does not have yet.
-    answers: BTreeMap<String, Answer>,
+    answers: BTreeMap<String, Remembered>,
     /// Questions that are answered once the behaviour has concluded.
     questions: Vec<(Origin, Box<dyn AnyQuestion>)>,
 }
@@ -198,7 +198,7 @@ impl<'a> Batch<'a> {
 
     pub(super) fn recall(&self, key: Option<&str>, found: Found) -> Result<Once, Error> {
         let Some(key) = key else { return Ok(Once::Unkeyed) };
-        let stored = found?.map(|bytes| wire::decode(&bytes, "a remembered answer")).transpose()?;
+        let stored = found?.map(|bytes| Remembered::decode(&bytes)).transpose()?;
         Ok(self.answers.get(key).cloned().or(stored).map_or(Once::First, Once::Repeat))
     }
 
@@ -312,9 +312,10 @@ impl<'a> Batch<'a> {
             self.note.detail = detail;
         }
         if let (Some(key), Some(answer)) = (once, decision.answer) {
+            let answer = Remembered { time: Some(self.now), answer };
             self.change_row(RowChange::Put(
                 rows::owned(Space::Once, self.address).text(&key).into(),
-                wire::encode(&answer),
+                answer.encode(),
             ));
             self.answers.insert(key, answer);
             self.note.has_keys = true;

@@ -4,7 +4,7 @@
 use super::batch::{Batch, Found};
 use super::pending::{Input, Origin, Pending};
 use crate::host::behavior::{Decision, Flow};
-use crate::message::{Action, Instruction, StoredMessage};
+use crate::message::{Action, Body, Instruction, StoredMessage};
 use crate::rows::{self, Space};
 use crate::store::{Key, Marks, RowChange};
 use crate::{Error, Family, wire};
@@ -13,7 +13,7 @@ impl Batch<'_> {
     /// The row that must be read before `pending` can be decided on.
     pub(super) fn lookup(&self, pending: &Pending) -> Option<Key> {
         if let Input::Instruction(instruction) = &pending.input
-            && let Action::RetryMessage(number) | Action::DiscardMessage(number) = instruction.action
+            && let Action::RetryMessage(number) | Action::DiscardMessage(number) = *instruction.action.plain()
         {
             return Some(self.message_key(number));
         }
@@ -25,7 +25,33 @@ impl Batch<'_> {
         rows::owned(Space::Inbox, self.address).number(number)
     }
 
+    /// Carries out `instruction`, and notes that in the log of actions.
     pub(super) fn obey(
+        &mut self,
+        instruction: &Instruction,
+        once: Option<&str>,
+        found: Found,
+    ) -> Result<Decision, Error> {
+        let plain =
+            Instruction { action: instruction.action.plain().clone(), reason: instruction.reason.clone() };
+        let mut decision = self.carry_out(&plain, once, found)?;
+        match &instruction.action {
+            _ if decision.is_put_off => {}
+            Action::InBulk(_, bulk) => {
+                self.change_row(bulk.entry(instruction, self.address.kind().family(), self.now));
+                // What a run passes on to its children is a part of the same.
+                for message in &mut decision.messages {
+                    if let Body::Instruction(passed_on) = &mut message.body {
+                        bulk.include(passed_on);
+                    }
+                }
+            }
+            _ => self.audit(instruction, None),
+        }
+        Ok(decision)
+    }
+
+    fn carry_out(
         &mut self,
         instruction: &Instruction,
         once: Option<&str>,
@@ -53,9 +79,6 @@ impl Batch<'_> {
                 let once = self.recall(once, found)?;
                 decision = self.run(once, |behavior, turn| behavior.obey(instruction.clone(), turn))?.1;
             }
-        }
-        if !decision.is_put_off {
-            self.audit(instruction, None);
         }
         Ok(decision)
     }

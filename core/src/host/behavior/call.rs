@@ -5,8 +5,10 @@ use std::any::Any;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{Behavior, Turn};
-use crate::{Address, Error};
+use super::{Behavior, Once, Turn};
+use crate::rows::{self, Space};
+use crate::store::RowChange;
+use crate::{Address, Error, Timestamp};
 
 /// What a handle, or a task that has ended, asks one type of behaviour to decide on.
 pub trait Call: Send + 'static {
@@ -57,6 +59,24 @@ impl<C: Call> AnyCall for C {
     fn decide(self: Box<Self>, to: &mut dyn Behavior, turn: &mut Turn<'_>) -> Result<AnyReply, Error> {
         let to = (to as &mut dyn Any).downcast_mut().ok_or_else(|| other_type(turn.address()))?;
         Ok(Box::new(Call::decide(*self, to, turn)?))
+    }
+}
+
+/// A call to any behaviour, which deletes the `once` key that it is made with.
+pub(in crate::host) struct ExpireKey {
+    pub(in crate::host) key: String,
+    /// As the caller read it. The address may since have been erased, and have had the key anew.
+    pub(in crate::host) written: Option<Timestamp>,
+}
+
+impl AnyCall for ExpireKey {
+    fn decide(self: Box<Self>, _: &mut dyn Behavior, turn: &mut Turn<'_>) -> Result<AnyReply, Error> {
+        if matches!(&turn.once, Once::Repeat(remembered) if remembered.time == self.written) {
+            turn.change_row(RowChange::Delete(
+                rows::owned(Space::Once, turn.address()).text(&self.key).into(),
+            ));
+        }
+        Ok(Box::new(()))
     }
 }
 

@@ -72,6 +72,9 @@ pub trait Factory: Any + Send + Sync {
     }
 }
 
+/// Makes, for the tenure with this epoch, work like a factory's [background tasks](Factory::background_tasks).
+pub type Chore = Box<dyn Fn(Epoch) -> (String, BoxFuture<'static, ()>) + Send + Sync>;
+
 /// The code that a node has.
 #[derive(Default)]
 pub struct Catalog {
@@ -79,6 +82,8 @@ pub struct Catalog {
     pub types: BTreeMap<Kind, Arc<dyn Factory>>,
     /// For any other type of these families.
     pub families: BTreeMap<Family, Arc<dyn Factory>>,
+    /// Background work that belongs to no type.
+    pub chores: Vec<Chore>,
 }
 
 impl Catalog {

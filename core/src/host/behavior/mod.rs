@@ -11,9 +11,9 @@ mod turn;
 
 use std::any::Any;
 
-pub(super) use self::call::{AnyCall, AnyQuestion, AnyReply, Task, unerase};
+pub(super) use self::call::{AnyCall, AnyQuestion, AnyReply, ExpireKey, Task, unerase};
 pub use self::call::{Call, Question};
-pub use self::catalog::{Catalog, Factory, Passivation};
+pub use self::catalog::{Catalog, Chore, Factory, Passivation};
 pub use self::note::HeadNote;
 pub use self::recovery::{Recover, Recovery, replay};
 pub use self::replay_filter::ReplayFilter;

@@ -1,6 +1,7 @@
 //! What a node takes from outside, other than its store and its code.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Catalog;
 use crate::message::EncodedMessage;
@@ -17,6 +18,8 @@ pub struct Surroundings {
     pub entropy: Arc<dyn Entropy>,
     /// The limits.
     pub limits: Limits,
+    /// How long `once` keys are kept, if they expire.
+    pub once_keys_lifetime: Option<Duration>,
     /// For tests of one entity alone: gets its messages instead of their targets.
     pub interceptor: Option<Interceptor>,
 }

@@ -1,7 +1,7 @@
 //! One decision: what a behaviour may see, and what it asks to have stored and done.
 
 use super::{AnyCall, Call, Catalog, Surroundings, Task, Timers};
-use crate::message::{Answer, EncodedMessage, Timer};
+use crate::message::{Answer, EncodedMessage, Remembered, Timer};
 use crate::snapshot::{self, Snapshot};
 use crate::store::{Epoch, EventData, Marks, RowChange};
 use crate::{Address, Error, Limits, Payload, Timestamp};
@@ -51,7 +51,7 @@ pub(in crate::host) enum Once {
     /// No earlier input had this key.
     First,
     /// An earlier one had, and got this answer.
-    Repeat(Answer),
+    Repeat(Remembered),
 }
 
 /// A behaviour's view of the world during one decision. All that it asks for lands in one commit.
@@ -203,7 +203,7 @@ impl<'a> Turn<'a> {
     /// The answer that an earlier input with the same key got.
     pub fn remembered(&self) -> Option<&Answer> {
         match &self.once {
-            Once::Repeat(answer) => Some(answer),
+            Once::Repeat(remembered) => Some(&remembered.answer),
             Once::Unkeyed | Once::First => None,
         }
     }

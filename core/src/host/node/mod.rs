@@ -14,13 +14,13 @@ use tokio::sync::{Notify, oneshot};
 pub use self::life::start;
 pub use self::link::{Link, Role};
 use super::activation::{Input, Pending};
-use super::behavior::{Call, Factory, Question, Surroundings, unerase};
+use super::behavior::{Call, ExpireKey, Factory, Question, Surroundings, unerase};
 use super::shared::{Resources, Stage};
 use super::tenure::Tenure;
 use crate::message::{EncodedMessage, Instruction};
 use crate::scan::Damage;
 use crate::store::{Reader, Store, StoreError};
-use crate::{Address, Error, Kind, Limits};
+use crate::{Address, Error, Kind, Limits, Timestamp};
 
 /// A process's engine. Handles reach every address through it.
 pub struct Node {
@@ -143,6 +143,21 @@ impl Node {
     /// Like [`call`](Self::call), to an address from the store, which today's limits may not allow.
     pub async fn call_stored<C: Call>(&self, address: &Address, call: C) -> Result<C::Reply, Error> {
         self.exchange(address, Input::Call(Box::new(call)), None).await
+    }
+
+    /// Whether this build can make the behaviours of `kind`.
+    pub(crate) fn can_run(&self, kind: &Kind) -> bool {
+        self.resources.catalog.factory(kind).is_some()
+    }
+
+    /// Has `owner` delete a `once` key, if that is still the one which was `written` then.
+    pub(crate) async fn expire_key(
+        &self,
+        owner: Address,
+        key: String,
+        written: Option<Timestamp>,
+    ) -> Result<(), Error> {
+        self.exchange(&owner, Input::Call(Box::new(ExpireKey { key: key.clone(), written })), Some(key)).await
     }
 
     /// Like [`call`](Self::call), but returns as soon as the call is in the mailbox.

@@ -111,8 +111,9 @@ impl Tenure {
         self.spawn("the checking of failed reads", Stage::Closing, async move {
             monitor.outlast_failed_reads().await
         });
-        let factories = self.term.resources.catalog.factories();
-        for (job, task) in factories.flat_map(|factory| factory.background_tasks()) {
+        let catalog = &self.term.resources.catalog;
+        let chores = catalog.chores.iter().map(|chore| chore(self.term.epoch));
+        for (job, task) in catalog.factories().flat_map(|factory| factory.background_tasks()).chain(chores) {
             self.spawn(&job, Stage::Closing, task);
         }
     }

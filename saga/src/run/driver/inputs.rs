@@ -193,6 +193,10 @@ impl Driver {
         let now = turn.now();
         let expired =
             self.forget_at(self.machine()?, Some(due)).is_some_and(|forget_at| forget_at <= now.max(due));
+        // A run that has only just set its timer has not waited for the scheduler.
+        if expired && !self.has_set_timer {
+            self.runtime.shared.pace.note_forgotten(now.since(due));
+        }
         self.decide(turn, |decider, _, _| {
             match decider.machine.finished_at() {
                 Some(_) if expired => decider.forget(),

@@ -48,6 +48,8 @@ pub(crate) struct Driver {
     goes_on_in_grace: bool,
     /// The node keeps permits for it as a whole.
     has_run_permits: bool,
+    /// It has set its timer since it was recovered.
+    has_set_timer: bool,
     /// The sequence number of its last decision.
     sequence: u64,
     /// The node's number for the last heartbeat that it stored.
@@ -83,6 +85,7 @@ impl Driver {
             has_concluded: false,
             goes_on_in_grace: false,
             has_run_permits: false,
+            has_set_timer: false,
             sequence: 0,
             heartbeat: 0,
             indexed_data: None,
@@ -356,7 +359,10 @@ impl Behavior for Driver {
         turn.set_detail(summary.detail());
         match machine.next_deadline(turn.now()).or_else(|| self.forget_at(machine, planned)) {
             due if due == planned => {}
-            Some(due) => turn.set_timer(WAKE.to_owned(), due, None),
+            Some(due) => {
+                turn.set_timer(WAKE.to_owned(), due, None);
+                self.has_set_timer = true;
+            }
             None => turn.cancel_timer(WAKE.to_owned()),
         }
         if !busy {
