@@ -43,14 +43,18 @@ impl Figures {
 
     /// Adds the process's peak resident memory, where the system tells it.
     pub fn with_peak_memory(self) -> Self {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let kibibytes = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok());
-        kibibytes
-            .into_iter()
-            .fold(self, |figures, kibibytes| figures.with("peak_mb", kibibytes * 1024.0 / 1e6))
+        match memory_mb("VmHWM:") {
+            Some(peak) => self.with("peak_mb", peak),
+            None => self,
+        }
     }
+}
+
+/// One of the measures of the process's memory, where the system tells it.
+pub fn memory_mb(measure: &str) -> Option<f64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix(measure)?.split_whitespace().next())?;
+    Some(kibibytes.parse::<f64>().ok()? * 1024.0 / 1e6)
 }
 
 /// The processor time that all the process's threads have had, where the system tells it.

@@ -16,7 +16,7 @@ use clap::Parser;
 /// against baselines from the same run. Stores go under TMPDIR, which must be on a disk.
 #[derive(Debug, Parser)]
 struct Arguments {
-    /// Only the workloads whose names contain this
+    /// Only the workloads whose names contain this. `soak` runs only when it is named
     filter: Option<String>,
     /// Print JSON instead of tables
     #[arg(long)]
@@ -55,6 +55,7 @@ fn main() -> anyhow::Result<()> {
 
     let filter = arguments.filter.as_deref().unwrap_or_default().trim().to_lowercase();
     let mut chosen = workloads::all(arguments.peers.is_some(), arguments.postgres.is_some());
+    chosen.extend((filter == "soak").then(|| workloads::soak(arguments.postgres.is_some())));
     let names: Vec<_> = chosen.iter().map(|workload| workload.name).collect();
     chosen.retain(|workload| workload.name.contains(&filter));
     ensure!(!chosen.is_empty(), "no workload's name contains {filter:?}; they are {}", names.join(", "));

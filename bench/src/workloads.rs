@@ -269,7 +269,7 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
             256,
             workload(
                 "postgres",
-                &[],
+                &["postgres-forget"],
                 &["postgres-256", "bare-postgres"],
                 vec![
                     at_least(5.0, "rate / the fastest peer's", |results| {
@@ -283,4 +283,33 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
         ));
     }
     all
+}
+
+/// It takes ten minutes for each store, so it runs only when it is named.
+pub fn soak(postgres: bool) -> Workload {
+    fn growth(results: &Results, trial: &str, of: &str) -> Option<f64> {
+        Some(
+            results.median(trial, &format!("{of}_end_mb"))?
+                / results.median(trial, &format!("{of}_middle_mb"))?,
+        )
+    }
+    let mut soak = workload(
+        "soak",
+        &["soak-file"],
+        &[],
+        vec![
+            at_most(1.1, "the file at the end / at the middle", |results| {
+                growth(results, "soak-file", "store")
+            }),
+            at_most(1.1, "the same for memory", |results| growth(results, "soak-file", "memory")),
+        ],
+    );
+    if postgres {
+        soak.once.push("soak-postgres".to_owned());
+        soak.targets.extend([
+            at_most(1.1, "the same for PostgreSQL", |results| growth(results, "soak-postgres", "store")),
+            at_most(1.1, "and for memory with it", |results| growth(results, "soak-postgres", "memory")),
+        ]);
+    }
+    soak
 }

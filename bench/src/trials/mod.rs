@@ -8,6 +8,7 @@ mod postgres;
 mod repairs;
 mod sagas;
 mod signals;
+mod soak;
 mod throttles;
 mod timers;
 
@@ -88,6 +89,7 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         "list-stuck-million" => operating::list_stuck(million).await,
         "saga-during-backup" => operating::backup(million, empty, count(20_000)).await,
         "postgres-256" => postgres::standard(server()?, count(30_000)).await,
+        "postgres-forget" => postgres::forgetting(server()?, count(40_000)).await,
         "bare-postgres" => postgres::bare(server()?, count(100_000)).await,
         "entity-256" => entities::hot(empty, count(200_000), IN_FLIGHT).await,
         "entity-1" => entities::hot(empty, count(3000), 1).await,
@@ -103,6 +105,8 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         "timers-100k-8mb" => timers::pending(empty, count(100_000), small_cache()).await,
         "timers-million-8mb" => timers::pending(empty, count(MILLION), small_cache()).await,
         "timer-backlog" => timers::backlog(empty, count(100_000)).await,
+        "soak-file" => soak::file(empty, count(3000)).await,
+        "soak-postgres" => soak::postgres(server()?, count(3000)).await,
         _ => bail!("there is no trial called {trial:?}"),
     }
 }

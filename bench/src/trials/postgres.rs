@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use redrive::Engine;
+use redrive::admin::Filter;
 use redrive::postgres::{PostgresOptions, PostgresStore};
 use tokio_postgres::{Client, NoTls};
 
@@ -12,7 +13,10 @@ use super::{IN_FLIGHT, counted, random_id};
 use crate::figures::Figures;
 
 /// Runs `trial` with the name of a new schema, which is dropped afterwards.
-async fn in_schema(url: &str, trial: impl AsyncFnOnce(&Client, &str) -> Result<Figures>) -> Result<Figures> {
+pub(super) async fn in_schema(
+    url: &str,
+    trial: impl AsyncFnOnce(&Client, &str) -> Result<Figures>,
+) -> Result<Figures> {
     let (client, connection) = tokio_postgres::connect(url, NoTls).await?;
     tokio::spawn(connection);
     let schema = format!("bench_{}", random_id());
@@ -31,6 +35,19 @@ pub async fn standard(url: &str, count: u64) -> Result<Figures> {
         let figures = run_many::<Standard<false>>(&engine, &commits, count, IN_FLIGHT).await?;
         engine.shutdown(Duration::ZERO).await?;
         Ok(figures)
+    })
+    .await
+}
+
+pub async fn forgetting(url: &str, count: u64) -> Result<Figures> {
+    in_schema(url, async |_, schema| {
+        let store = PostgresStore::connect(url, PostgresOptions::default().schema(schema)).await?;
+        let (engine, commits) =
+            counted::open_on(Engine::builder().saga(Standard::<true>::default()), store).await?;
+        let figures = run_many::<Standard<true>>(&engine, &commits, count, IN_FLIGHT).await?;
+        let left: u64 = engine.admin().count_runs(&Filter::default()).await?.values().sum();
+        engine.shutdown(Duration::ZERO).await?;
+        Ok(figures.with("runs_left", left as f64))
     })
     .await
 }
