@@ -12,7 +12,7 @@ use super::plan::Plans;
 use super::saga::{Data, Entry, Register};
 use super::stage::{Payment, Sent, Stage};
 use super::world::{Stamp, Trace};
-use crate::support::{ADD, Account, GO, HOUR, Outcome, SECOND};
+use crate::support::{ADD, Account, GO, HOUR, Outcome, SECOND, Status};
 
 pub struct Ending {
     pub plans: Arc<Plans>,
@@ -74,7 +74,11 @@ impl Stage {
             );
             // A skip is for all that is stuck, and a new round forgets what was skipped.
             self.rig.clock().settle().await;
-            let plan = self.detail().await.plan;
+            let RunDetail { plan, status, .. } = self.detail().await;
+            // What was stuck may have lost its race meanwhile.
+            if status != Status::Stuck {
+                continue;
+            }
             let is_alone =
                 plan.iter().all(|node| node.state != NodeState::Stuck || node.name == failure.step);
             let is_last_round = compensating.is_some() || self.plans.rounds == 1;
@@ -120,11 +124,13 @@ pub async fn play(seed: u64) -> Ending {
             20 => _ = stage.release(Action::Resume).await,
             choice @ (21 | 22) => {
                 cancel_sent = true;
+                // An upset during the call may strike a child, and delay its halt.
+                let upsets = stage.world.stamp().upsets;
                 let is_taken = match choice {
                     21 => stage.release(Action::Cancel).await,
                     _ => stage.insist(async |run| run.cancel().await).await.is_some(),
                 };
-                cancelled = cancelled.or(is_taken.then(|| stage.world.stamp()));
+                cancelled = cancelled.or(is_taken.then(|| Stamp { upsets, ..stage.world.stamp() }));
             }
             23..27 => stage.pay(true).await,
             27..32 => stage.pay(false).await,
