@@ -54,6 +54,9 @@ async fn run(command: Command) -> Result<()> {
         Command::Throttles(args) => look::list::<ThrottleInfo>(args).await,
         Command::Actions { store, limit, json } => look::actions(&store.place, limit, json).await,
         Command::Show(args) => look::show(args).await,
+        Command::History { store, type_name, id, json } => {
+            look::history(&store.place, &type_name, &id, json).await
+        }
         Command::Tail(args) => tail::tail(args).await,
         Command::Console { store, port, read_only } => console::serve(store.place, port, read_only).await,
         Command::Act(verb) => act::act(verb).await,

@@ -1,36 +1,10 @@
 //! The log, in words: what has happened to anything since some offset.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 use redrive_core::store::LogFilter;
-use redrive_saga::Narrator;
 
+use super::tails::Reached;
 use super::{Admin, PAGE};
 use crate::{Address, Error, Family, Offset, Timestamp};
-
-/// How many readers can follow the log side by side, and each keep its place.
-const MOST_TAILS: usize = 4;
-
-/// What the latest readers of the log knew of its runs, by the offset that each has reached. Clones
-/// share it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Tails(Arc<Mutex<VecDeque<(Offset, Narrator)>>>);
-
-impl Tails {
-    fn take(&self, after: Offset) -> Narrator {
-        let mut tails = self.0.lock();
-        let place = tails.iter().position(|(reached, _)| *reached == after);
-        place.and_then(|place| tails.remove(place)).map(|(_, narrator)| narrator).unwrap_or_default()
-    }
-
-    fn keep(&self, reached: Offset, narrator: Narrator) {
-        let mut tails = self.0.lock();
-        tails.push_front((reached, narrator));
-        tails.truncate(MOST_TAILS);
-    }
-}
 
 /// One thing that happened. It holds no payload.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,7 +37,7 @@ impl Admin {
     pub async fn activity(&self, after: Offset) -> Result<(Vec<Activity>, Offset), Error> {
         let store = self.reader().await?;
         let page = store.log(&LogFilter::default(), after, PAGE).await?;
-        let (mut narrator, mut happened) = (self.tails.take(after), Vec::new());
+        let (mut narrator, mut happened) = (self.tails.take(&Reached::Log(after)), Vec::new());
         for stored in page.events {
             let (time, address) = (stored.time, &stored.address);
             let activity = |event: &str, node, detail| Activity {
@@ -81,7 +55,7 @@ impl Admin {
             happened.extend(entries.map(|entry| activity(entry.event, entry.node, entry.detail)));
         }
         narrator.end_page();
-        self.tails.keep(page.reached, narrator);
+        self.tails.keep(Reached::Log(page.reached), narrator);
         Ok((happened, page.reached))
     }
 }

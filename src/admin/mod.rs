@@ -20,6 +20,7 @@ mod runs;
 #[cfg_attr(not(unix), path = "socket/absent.rs")]
 mod socket;
 mod space;
+mod tails;
 mod throttles;
 mod timers;
 mod verify;
@@ -39,7 +40,6 @@ pub use redrive_saga::{
 
 pub use self::actions::ActionRecord;
 pub use self::activity::Activity;
-pub(crate) use self::activity::Tails;
 pub use self::backup::restore;
 pub use self::entities::{EntityDetail, EntitySummary, ProjectionSummary};
 pub use self::filter::Filter;
@@ -48,6 +48,7 @@ pub use self::runs::RunSummary;
 use self::socket::Client;
 pub(crate) use self::socket::Server;
 pub use self::space::SpaceUsed;
+pub(crate) use self::tails::Tails;
 pub use self::timers::PendingTimer;
 pub use self::verify::Verification;
 use crate::{Error, FileOptions, Health, StoreError};

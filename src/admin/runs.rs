@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use redrive_saga::Summary;
+use redrive_core::scan::Scan;
+use redrive_saga::{Narrator, Summary};
 
-use super::{Admin, Filter, RunDetail};
+use super::tails::Reached;
+use super::{Admin, Filter, HistoryEntry, RunDetail};
 use crate::{Address, Error, Family, Kind, Status, Timestamp};
 
 /// A run in a listing.
@@ -57,9 +59,7 @@ impl Admin {
 
     /// One run's plan, position, attempts, errors and history.
     pub async fn run(&self, address: &Address) -> Result<RunDetail, Error> {
-        if address.kind().family() != Family::Saga {
-            return Err(Error::invalid(format!("run {address}"), "it is not a saga's; use `Admin::entity`"));
-        }
+        check_is_run(address)?;
         let store = self.reader().await?;
         loop {
             let head = store.head(address).await?;
@@ -70,4 +70,46 @@ impl Admin {
             }
         }
     }
+
+    /// A page of all that has happened to a run in its current round, oldest first, after the entry `after`. It
+    /// ends with a whole decision, and so may have more than `limit` entries.
+    ///
+    /// Going on from the last entry of a page reads only the next. From any other, the run is first replayed.
+    pub async fn history(
+        &self,
+        run: &Address,
+        after: Option<&HistoryEntry>,
+        limit: usize,
+    ) -> Result<Vec<HistoryEntry>, Error> {
+        check_is_run(run)?;
+        let store = self.reader().await?;
+        let head = store.head(run).await?.ok_or_else(|| Error::not_found(run))?;
+        let reached = |entry: &HistoryEntry| Reached::History(run.clone(), entry.sequence, entry.time);
+        let mut narrator = after.map_or_else(Narrator::default, |after| self.tails.take(&reached(after)));
+        let first = after.map_or(0, |after| after.sequence).max(head.trimmed) + 1;
+        // Nearly every event tells of something, so a page seldom needs more of them than it has entries.
+        let (mut page, mut next) = (Vec::new(), first);
+        while page.len() < limit && next <= head.sequence {
+            let last = head.sequence.min(next.saturating_add((limit - page.len()) as u64 - 1));
+            let mut events = Scan::events(&*store, run, next..=last);
+            while page.len() < limit
+                && let Some(event) = events.next().await?
+            {
+                page.extend(narrator.tell(&*store, &event).await?);
+            }
+            next = last + 1;
+        }
+        narrator.end_page();
+        if let Some(last) = page.last().filter(|_| page.len() >= limit) {
+            self.tails.keep(reached(last), narrator);
+        }
+        Ok(page)
+    }
+}
+
+fn check_is_run(address: &Address) -> Result<(), Error> {
+    if address.kind().family() != Family::Saga {
+        return Err(Error::invalid(format!("run {address}"), "it is not a saga's; use `Admin::entity`"));
+    }
+    Ok(())
 }

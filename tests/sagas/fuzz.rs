@@ -63,7 +63,9 @@ async fn originals() -> Vec<Vec<Item>> {
         app.world.next("first", [Answer::Fail]);
         app.world.next("c2", [Answer::Take(SECOND * 30)]);
         app.world.next("undo turn", [Answer::Fail, Answer::Reject]);
-        app.start(n).await;
+        // So much data is stored as its changes.
+        let notes = Vec::from_iter((n == 3).then(|| "x".repeat(300)));
+        app.run.start(Data { n, notes }).await.unwrap();
         for time in [SECOND, SECOND * 10, MINUTE * 5] {
             // As a message, since the last is refused, which the journal then holds too.
             app.engine

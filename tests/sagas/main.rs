@@ -14,6 +14,7 @@ mod flow;
 mod found_at_random;
 mod found_in_simulation;
 mod fuzz;
+mod growth;
 mod handles;
 mod invalid_plans;
 mod keyed_waits;

@@ -53,6 +53,20 @@ pub enum Command {
     #[command(after_help = "Examples:\n  redrive show shop.redrive checkout order-17\n  \
         redrive show shop.redrive timer nightly-report")]
     Show(ShowArgs),
+    /// Print all that has happened to a run, oldest first
+    #[command(after_help = "Example:\n  redrive history shop.redrive checkout order-17")]
+    History {
+        #[command(flatten)]
+        store: StoreArg,
+        /// The saga's NAME
+        #[arg(value_name = "TYPE")]
+        type_name: String,
+        /// The run's id
+        id: String,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
     /// List entities, durable states and records
     #[command(after_help = "Example:\n  redrive entities shop.redrive --type account --prefix ada")]
     Entities(ListArgs),

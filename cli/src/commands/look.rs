@@ -13,6 +13,7 @@ use crate::view::{Detail, Listed, Overview, Pages, Space, Table, Tabular};
 const TABLE_ROWS: usize = 100;
 /// Unless it is asked to, `status` reads no more than this to say what takes the space.
 const SPACE_READ_UNASKED: u64 = 2_000_000;
+const HISTORY_PAGE: usize = 1000;
 
 pub async fn status(place: &Place, all_space: bool, json: bool) -> Result<()> {
     let (overview, space) = {
@@ -109,4 +110,20 @@ pub async fn show(ShowArgs { store, type_name, id, events, json }: ShowArgs) -> 
     let mut terminal = Terminal::new();
     if json { terminal.json(detail.json()) } else { terminal.sheet(detail.sheet()) }?;
     Ok(terminal.flush()?)
+}
+
+pub async fn history(place: &Place, type_name: &str, id: &str, json: bool) -> Result<()> {
+    let admin = place.open().await?;
+    let (run, mut terminal, mut last) =
+        (find_address(&admin, type_name, Some(id)).await?, Terminal::new(), None);
+    while let page @ [.., end] = &admin.history(&run, last.as_ref(), HISTORY_PAGE).await?[..] {
+        if json {
+            page.iter().try_for_each(|entry| terminal.json(entry.json()))?;
+        } else {
+            terminal.table(Table::of("History", page))?;
+        }
+        terminal.flush()?;
+        last = Some(end.clone());
+    }
+    Ok(())
 }

@@ -40,7 +40,10 @@ impl Tabular for HistoryEntry {
             Cell::instant(self.time),
             event(self.event),
             Cell::brief(self.node.as_deref()),
-            Cell::brief(self.detail.as_deref()),
+            match (&self.detail, &self.child) {
+                (None, Some(child)) => Cell::address(child),
+                (detail, _) => Cell::brief(detail.as_deref()),
+            },
         ]
     }
 
@@ -51,6 +54,7 @@ impl Tabular for HistoryEntry {
             .with("event", self.event)
             .with("node", &self.node)
             .with("detail", &self.detail)
+            .with("child", self.child.as_ref().map(Object::at))
     }
 }
 

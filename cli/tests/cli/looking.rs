@@ -19,6 +19,9 @@ fn assert_stocked(site: &Site) {
         "▶ ! ship step stuck no carrier goes there"
     );
     assert_has(&shown, "run started");
+    let run = site.json(&["show", FILE, "checkout", "order-3"]).remove(0);
+    assert_eq!(json!(site.json(&["history", FILE, "checkout", "order-3"])), run["history"]);
+    assert_has(&site.ok(&["history", FILE, "checkout", "order-3"]), "no carrier goes there");
     assert_has(&site.ok(&["verify", FILE]), "is sound");
 }
 

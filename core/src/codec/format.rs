@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::fingerprint::{self, WalkError};
+use super::sorted::Sorted;
 use super::{Codec, Payload, Slot, Storable, guard_read};
 use crate::{BoxError, Error, Limit, Limits, panic};
 
@@ -188,8 +189,8 @@ fn round_trip<T: Storable>(
         WalkError::Other(cause) => Error::encode::<T>(cause),
     })?;
     let bytes = match codec {
-        Codec::Json => serde_json::to_vec(value).map_err(Error::encode::<T>)?,
-        Codec::Postcard => postcard::to_stdvec(value).map_err(Error::encode::<T>)?,
+        Codec::Json => serde_json::to_vec(&Sorted(value)).map_err(Error::encode::<T>)?,
+        Codec::Postcard => postcard::to_stdvec(&Sorted(value)).map_err(Error::encode::<T>)?,
     };
     limits.check(Limit::PayloadBytes, bytes.len(), subject)?;
     let payload = Payload { levels: written.levels as u8, ..Payload::new(codec, version, bytes) };

@@ -2,6 +2,7 @@
 
 mod fingerprint;
 mod format;
+mod sorted;
 
 use std::any::Any;
 use std::fmt;

@@ -5,6 +5,7 @@ use redrive_core::{Error, Payload, panic};
 use super::{Decider, check_unpaused};
 use crate::machine::ROOT;
 use crate::stored::journal::Entry;
+use crate::stored::new_data::NewData;
 
 impl Decider<'_> {
     /// The reply or the refusal. The run must have been advanced, so that the data has all that came before.
@@ -36,11 +37,11 @@ impl Decider<'_> {
         for (branch, copy) in machine.copies_of(ROOT) {
             match respond_to(copy)? {
                 Ok((data, _)) if data == *copy => {}
-                Ok((data, _)) => entries.push(Entry::Mirrored { branch, data }),
+                Ok((data, _)) => entries.push(Entry::Mirrored { branch, data: NewData::between(copy, data) }),
                 Err(refusal) => return Ok(Err(refusal)),
             }
         }
-        let data = Some(data).filter(|data| data != machine.root_data());
+        let data = NewData::between(machine.root_data(), data);
         entries.push(Entry::Requested { request: name.to_owned(), data });
         entries.into_iter().for_each(|entry| self.record(entry));
         Ok(Ok(reply))

@@ -22,7 +22,8 @@ pub async fn check_fit(
     definition: Option<&Definition>,
     check_message: &(dyn Fn(&EncodedMessage) -> Result<(), Error> + Sync),
 ) -> Result<Option<String>, Error> {
-    let machine = replay_whole(store, address).await?.1.journal.machine;
+    let undoable = definition.map(|definition| definition.plan.library.undoable()).unwrap_or_default();
+    let machine = replay_whole(store, address, Arc::new(undoable)).await?.1.journal.machine;
     let mut machine = machine.ok_or_else(|| Error::not_found(address))?;
     let needs_code = machine.finished_at().is_none() || can_be_recalled(store, &machine).await?;
     let Some(definition) = definition else {

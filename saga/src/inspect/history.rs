@@ -200,7 +200,8 @@ impl Historian {
         Self { journal, plan: Vec::new(), history: VecDeque::new(), dropped: 0 }
     }
 
-    pub(super) fn observe(&mut self, entry: &Entry, sequence: u64, stamp: Stamp) -> Result<(), Error> {
+    pub(super) fn observe(&mut self, entry: &Entry, event: &Event) -> Result<(), Error> {
+        let (sequence, stamp) = (event.sequence, Stamp { time: event.time, writer: event.writer });
         let begins = matches!(entry, Entry::Started { .. });
         if begins {
             self.journal.apply(entry, stamp)?;
@@ -211,13 +212,22 @@ impl Historian {
             let undoing =
                 thread.and_then(|thread| thread.work.as_ref()).is_some_and(|work| work.undo.is_some());
             let at = thread.map(|thread| thread.at).or_else(|| Some(branch_of(entry, machine)?.race));
+            let child = thread.and_then(|thread| machine.child_of(&event.address, thread));
             for description in descriptions(entry, machine) {
                 if let Some(at) = at {
                     tally(&mut self.plan, at, undoing, entry, &description);
                 }
                 let node = at.map(|at| machine.shape.node(at).name.clone());
                 let Description { event, detail, .. } = description;
-                self.history.push_back(HistoryEntry { sequence, time: stamp.time, event, node, detail });
+                let child = child.clone();
+                self.history.push_back(HistoryEntry {
+                    sequence,
+                    time: stamp.time,
+                    event,
+                    node,
+                    detail,
+                    child,
+                });
                 if self.history.len() > MOST_LISTED {
                     self.history.pop_front();
                     self.dropped += 1;
@@ -259,9 +269,7 @@ impl Recover for Historian {
     }
 
     fn replay(&mut self, event: &Event) -> Result<(), Error> {
-        journal::decode(event)?.iter().try_for_each(|entry| {
-            self.observe(entry, event.sequence, Stamp { time: event.time, writer: event.writer })
-        })
+        journal::decode(event)?.iter().try_for_each(|entry| self.observe(entry, event))
     }
 }
 

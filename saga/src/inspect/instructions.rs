@@ -41,7 +41,7 @@ pub async fn check_instruction(
     address: &Address,
     instruction: Instruction,
 ) -> Result<(), Error> {
-    let Journal { shapes, machine } = load_journal(store, address).await?;
+    let Journal { shapes, machine, .. } = load_journal(store, address).await?;
     let mut machine = machine.ok_or_else(|| Error::not_found(address))?;
     anticipate_resume(store, address, &mut machine).await?;
     let stamp = Stamp { time: Timestamp::default(), writer: Epoch::VISITOR };

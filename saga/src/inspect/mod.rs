@@ -15,7 +15,7 @@ use redrive_core::store::{Head, Reader};
 use redrive_core::{Address, Error, Payload, Timestamp};
 
 use crate::inspect::history::Historian;
-use crate::machine::{Journal, Machine, Phase};
+use crate::machine::{Journal, Machine, Phase, Undoable};
 use crate::stored::journal::ThreadId;
 use crate::stored::shape::StoredShape;
 use crate::{Heartbeat, NodeRole, NodeState, Place, Status, Trigger};
@@ -51,7 +51,7 @@ pub struct RunDetail {
     pub data: Payload,
     /// The run whose child it is.
     pub parent: Option<Address>,
-    /// Its first 1,000 children.
+    /// Its first 1,000 children. `Admin::history` names them all.
     pub children: Vec<Address>,
     /// The signals that its plan waits for or folds.
     pub signals: Vec<String>,
@@ -67,7 +67,7 @@ pub struct RunDetail {
     pub terms: Vec<(String, String)>,
     /// The nodes of the plan that it follows, each before those inside it.
     pub plan: Vec<PlanNode>,
-    /// The last 1,000 things that happened, oldest first.
+    /// The last 1,000 things that happened, oldest first. `Admin::history` has them all.
     pub history: Vec<HistoryEntry>,
     /// How many earlier ones are left out.
     pub earlier_history: u64,
@@ -117,6 +117,8 @@ pub struct HistoryEntry {
     pub node: Option<String>,
     /// An error, a reason or a deadline.
     pub detail: Option<String>,
+    /// The child that it concerns.
+    pub child: Option<Address>,
 }
 
 /// Shows on `node` that the thread stands there.
@@ -135,16 +137,21 @@ pub(crate) async fn empty_journal(store: &dyn Reader, address: &Address) -> Resu
 }
 
 /// Replays every event, which a snapshot would spare, and so knows all that there is to undo.
-pub(crate) async fn replay_whole(store: &dyn Reader, address: &Address) -> Result<(Head, Historian), Error> {
+pub(crate) async fn replay_whole(
+    store: &dyn Reader,
+    address: &Address,
+    undoable: Undoable,
+) -> Result<(Head, Historian), Error> {
     let head = store.head(address).await?.ok_or_else(|| Error::not_found(address))?;
-    let mut historian = Historian::new(empty_journal(store, address).await?);
+    let mut historian = Historian::new(Journal { undoable, ..empty_journal(store, address).await? });
     replay(store, address, &head, &mut historian).await?;
     Ok((head, historian))
 }
 
 /// Reads the run at `address`.
 pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail, Error> {
-    let (head, Historian { journal, mut plan, history, dropped }) = replay_whole(store, address).await?;
+    let (head, Historian { journal, mut plan, history, dropped }) =
+        replay_whole(store, address, Undoable::default()).await?;
     let machine = journal.machine.ok_or_else(|| Error::not_found(address))?;
     for (id, thread) in &machine.threads {
         show(&machine, *id, &mut plan[thread.at as usize]);

@@ -12,7 +12,7 @@ use redrive_core::{Address, Error, Kind};
 
 use super::history::Historian;
 use super::{HistoryEntry, empty_journal};
-use crate::machine::{Journal, Stamp};
+use crate::machine::Journal;
 use crate::stored::journal;
 use crate::stored::shape::Shapes;
 
@@ -108,9 +108,9 @@ impl Followed {
     }
 
     fn tell(&mut self, event: &Event) -> Result<Vec<HistoryEntry>, Error> {
-        let (stamp, mut told) = (Stamp { time: event.time, writer: event.writer }, Vec::new());
+        let mut told = Vec::new();
         for entry in journal::decode(event)? {
-            self.historian.observe(&entry, event.sequence, stamp)?;
+            self.historian.observe(&entry, event)?;
             // One event can hold more entries than the historian keeps.
             told.extend(self.historian.history.drain(..));
         }

@@ -6,7 +6,8 @@ use redrive_core::{Payload, Timestamp};
 use super::past::{Bygone, PutOffUndo, Unwound};
 use super::{Course, Done, Fork, How, Machine, Mode, Phase, ROOT, Stamp, Thread, Undo, Work};
 use crate::stored::instance::Salt;
-use crate::stored::journal::{Entry, NewData, ThreadId};
+use crate::stored::journal::{Entry, ThreadId};
+use crate::stored::new_data::NewData;
 use crate::stored::shape::NodeId;
 use crate::{Failure, NodeRole, Trigger};
 
@@ -163,7 +164,7 @@ impl Machine {
                 self.move_on(*thread, data)?;
             }
             Entry::Requested { data, .. } => self.set_data(ROOT, data)?,
-            Entry::Mirrored { branch, data } => *self.threads.get_mut(branch)?.data.as_mut()? = data.clone(),
+            Entry::Mirrored { branch, data } => self.set_data(*branch, data)?,
             Entry::Won(branch) => self.win(*branch)?,
             Entry::DroppedOut { branch, failure } => self.drop_out(*branch, failure.as_ref())?,
             Entry::BranchUnwinding(branch) => self.unwind_branch(*branch)?,
@@ -253,7 +254,9 @@ impl Machine {
         let thread = self.threads.get_mut(&id)?;
         thread.work.as_ref().filter(|work| work.undo.is_none() && work.flight.is_none())?;
         thread.stuck = None;
-        let done = thread.done(output.as_ref().map(Payload::without_copy), false);
+        // What a race's branch has done is in snapshots, which a build with more undos may read.
+        let is_needed = thread.branch.is_some() || self.undoable.contains(&self.shape.node(thread.at).name);
+        let done = thread.done(output.as_ref().filter(|_| is_needed).map(Payload::without_copy), false);
         thread.phase = Phase::Returned(output.clone());
         thread.work = None;
         let branch = thread.branch;
@@ -267,7 +270,7 @@ impl Machine {
         for undo in done.filter_map(|done| done.put_off.as_mut()).filter(|undo| !undo.unknown) {
             undo.instance = undo.instance.salted(Salt::UndoRekeyed);
         }
-        self.set_data(ROOT, &Some(data.clone()))
+        self.set_data(ROOT, &NewData::Whole(data.clone()))
     }
 
     fn rekey(&mut self, id: ThreadId, is_forced: bool) -> Option<()> {
@@ -310,10 +313,7 @@ impl Machine {
     }
 
     fn set_data(&mut self, scope: ThreadId, data: &NewData) -> Option<()> {
-        if data.is_some() {
-            self.threads.get_mut(&scope)?.data = data.clone();
-        }
-        Some(())
+        data.apply(self.threads.get_mut(&scope)?.data.as_mut()?)
     }
 
     fn move_on(&mut self, id: ThreadId, data: &NewData) -> Option<()> {
@@ -495,7 +495,7 @@ impl Machine {
     fn skip(&mut self, id: ThreadId) -> Option<()> {
         let thread = self.threads.get(&id)?;
         if thread.work.as_ref().is_none_or(|work| work.undo.is_none()) {
-            return self.move_on(id, &None);
+            return self.move_on(id, &NewData::Same);
         }
         if id == ROOT && matches!(self.mode, Mode::Unwinding(_)) {
             self.past.as_mut()?.unwound.last_mut()?.how = How::Skipped;

@@ -29,7 +29,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::claims::{AwaitedKey, Claim};
 pub(crate) use self::key::KeyState;
 pub(crate) use self::migrate::{Migration, Obstacle};
-pub(crate) use self::past::{Done, How, Past};
+pub(crate) use self::past::{Done, How, Past, Undoable};
 use self::path::Path;
 pub(crate) use self::path::{Turns, turns_at};
 pub(crate) use self::race::{Branch, BranchState, Course};
@@ -102,8 +102,11 @@ pub(crate) struct Machine {
     /// The shape that it can never migrate to, and if it needs attention for that, why.
     pub(crate) unmigratable: Option<(u32, Option<String>)>,
     pub(crate) indexed: Indexed,
-    /// Left out of snapshots, which would otherwise grow with every turn of a loop. A run that
-    /// was restored from one replays its whole journal if it has to compensate.
+    /// The nodes whose outputs the past keeps.
+    #[serde(skip)]
+    undoable: Undoable,
+    /// Left out of snapshots, and dropped from memory once it is long, since it grows with every turn of
+    /// a loop. A run that lacks it replays its whole journal if it has to compensate.
     #[serde(skip)]
     pub(crate) past: Option<Past>,
 }

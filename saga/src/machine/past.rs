@@ -1,6 +1,7 @@
 //! What a run, or a branch of a race, has done and may have to undo.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use redrive_core::Payload;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,9 @@ use super::path::Coordinates;
 use crate::stored::instance::Instance;
 use crate::stored::journal::ThreadId;
 use crate::stored::shape::NodeId;
+
+/// The names of the nodes that have an undo in this build.
+pub(crate) type Undoable = Arc<BTreeSet<String>>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Past {

@@ -7,19 +7,21 @@ use redrive_core::snapshot::Snapshot;
 use redrive_core::store::{Event, StoreError};
 use redrive_core::{Error, wire};
 
-use super::{FOLD_VERSION, Machine, Stamp};
+use super::{FOLD_VERSION, Machine, Stamp, Undoable};
 use crate::stored::journal::{self, Entry};
 use crate::stored::shape::{Shape, Shapes};
 
 /// A run that may not have started, and the shapes that it may follow.
 pub(crate) struct Journal {
     pub(crate) shapes: Arc<Shapes>,
+    /// Empty for a reader who undoes nothing.
+    pub(crate) undoable: Undoable,
     pub(crate) machine: Option<Box<Machine>>,
 }
 
 impl Journal {
     pub(crate) fn new(shapes: Arc<Shapes>) -> Self {
-        Self { shapes, machine: None }
+        Self { shapes, undoable: Undoable::default(), machine: None }
     }
 
     fn shape(&self, number: u32) -> Result<Arc<Shape>, StoreError> {
@@ -31,8 +33,9 @@ impl Journal {
 
     pub(crate) fn apply(&mut self, entry: &Entry, stamp: Stamp) -> Result<(), StoreError> {
         if let Entry::Started { identity, data, unread } = entry {
-            self.machine =
-                Some(Box::new(Machine::start(self.shape(identity.shape)?, identity, data, unread)));
+            let machine =
+                Machine::start(self.shape(identity.shape)?, self.undoable.clone(), identity, data, unread);
+            self.machine = Some(Box::new(machine));
             return Ok(());
         }
         let unstarted = || format!("the journal entry `{}` comes before the run's start", entry.name());

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use redrive_core::Payload;
 
-use super::{Branch, Detour, Machine, Mode, Past, Path, Pause, Phase, ROOT, Thread, Unread, Work};
+use super::{Branch, Detour, Machine, Mode, Past, Path, Pause, Phase, ROOT, Thread, Undoable, Unread, Work};
 use crate::NodeRole;
 use crate::stored::index::Indexed;
 use crate::stored::instance::Salt;
-use crate::stored::journal::{Identity, NewData, Received, ThreadId};
+use crate::stored::journal::{Identity, Received, ThreadId};
 use crate::stored::shape::{NodeId, Shape};
 
 impl Thread {
@@ -58,7 +58,13 @@ impl Thread {
 }
 
 impl Machine {
-    pub(super) fn start(shape: Arc<Shape>, identity: &Identity, data: &NewData, unread: &[Received]) -> Self {
+    pub(super) fn start(
+        shape: Arc<Shape>,
+        undoable: Undoable,
+        identity: &Identity,
+        data: &Option<Payload>,
+        unread: &[Received],
+    ) -> Self {
         let root =
             Thread::new(None, Path::default(), ROOT, Some(data.as_ref().unwrap_or(&identity.input).clone()));
         let mut machine = Self {
@@ -88,6 +94,7 @@ impl Machine {
             detour: None,
             unmigratable: None,
             indexed: Indexed::default(),
+            undoable,
             past: Some(Past::default()),
         };
         machine.identity.input.drop_copy();

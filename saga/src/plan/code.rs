@@ -1,7 +1,7 @@
 //! A plan's code with its types erased, so that one machine serves every saga. It is found by
 //! the node's name, and speaks in payloads.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -230,6 +230,11 @@ impl Binding {
 }
 
 impl Library {
+    /// The names of the nodes that have an undo.
+    pub(crate) fn undoable(&self) -> BTreeSet<String> {
+        self.nodes.iter().filter(|(_, node)| node.code.has_undo()).map(|(name, _)| name.clone()).collect()
+    }
+
     /// The signal of the wait called `name`, if that has a key.
     pub(crate) fn keyed_signal(&self, name: &str) -> Option<&'static str> {
         match &self.nodes.get(name)?.code {

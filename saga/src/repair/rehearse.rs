@@ -8,7 +8,7 @@ use redrive_core::{Address, Error, Limits, Timestamp, wire};
 use crate::decide::{Decided, Decider};
 use crate::inspect::instructions::anticipate_resume;
 use crate::inspect::replay_whole;
-use crate::machine::{Journal, Stamp};
+use crate::machine::{Journal, Stamp, Undoable};
 use crate::stored::repair::Order;
 use crate::{RepairStatus, Repaired, Sagas};
 
@@ -25,7 +25,7 @@ pub async fn rehearse(
     };
     let sagas = node.map(|node| node.factory::<Sagas>(address.kind())).transpose()?;
     let current = sagas.and_then(|sagas| sagas.current(address.kind().name()));
-    let Journal { shapes, machine } = replay_whole(store, address).await?.1.journal;
+    let Journal { shapes, machine, .. } = replay_whole(store, address, Undoable::default()).await?.1.journal;
     let mut machine = machine.ok_or_else(|| Error::not_found(address))?;
     anticipate_resume(store, address, &mut machine).await?;
     let next_shape = match &current {

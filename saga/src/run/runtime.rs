@@ -9,6 +9,7 @@ use redrive_core::host::Link;
 use redrive_core::{Error, Family, Kind};
 
 use crate::Definition;
+use crate::machine::Undoable;
 use crate::plan::code::Binding;
 use crate::run::attempt::Unstored;
 use crate::run::pace::Pace;
@@ -41,6 +42,7 @@ pub(crate) struct Runtime {
     pub(crate) shapes: Arc<Shapes>,
     /// For each shape, its code or why this build has none.
     pub(crate) bindings: BTreeMap<u32, Result<Binding, String>>,
+    pub(crate) undoable: Undoable,
     pub(crate) metrics: Arc<StepMetrics>,
     pub(crate) queues: Arc<Queues>,
     pub(crate) shared: Arc<Shared>,
@@ -67,6 +69,9 @@ impl Runtime {
         };
         Self {
             bindings: shapes.iter().map(|(number, shape)| (*number, bind(shape))).collect(),
+            undoable: Arc::new(
+                definition.map(|definition| definition.plan.library.undoable()).unwrap_or_default(),
+            ),
             metrics: Arc::new(StepMetrics::new(definition.map_or("", |definition| definition.name))),
             name: name.into(),
             current,

@@ -10,6 +10,7 @@ use redrive_core::{Codec, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
 use crate::stored::index::Indexed;
+use crate::stored::new_data::NewData;
 use crate::stored::repair::Rewind;
 use crate::stored::shape::NodeId;
 use crate::stored::throttle::Standing;
@@ -17,9 +18,6 @@ use crate::{Failure, Trigger};
 
 /// One line of execution: the root, a branch or an item.
 pub(crate) type ThreadId = u64;
-
-/// New data, or `None` if it did not change.
-pub(crate) type NewData = Option<Payload>;
 
 /// What stays the same through a run, or through one round of it if it restarts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,7 +82,7 @@ pub(crate) enum Entry {
     /// `data` is `None` if it is the same as the input.
     Started {
         identity: Box<Identity>,
-        data: NewData,
+        data: Option<Payload>,
         unread: Vec<Received>,
     },
     /// A step or an undo is about to run, or a call's message is sent.
@@ -224,7 +222,7 @@ pub(crate) enum Entry {
     /// The change that the next entry makes to the data, made to a racing branch's copy of it.
     Mirrored {
         branch: ThreadId,
-        data: Payload,
+        data: NewData,
     },
     /// The branch has finished first. Its rivals lose.
     Won(ThreadId),
@@ -326,18 +324,17 @@ impl Entry {
         redrive_core::name_of(self)
     }
 
-    /// The size of the data or the items that a move of the plan writes.
+    /// The size of the data or the items that a move of the plan holds until it is stored.
     pub(crate) fn data_bytes(&self) -> usize {
-        let values = match self {
+        match self {
             Self::Passed { data, .. }
             | Self::SignalTaken { data, .. }
             | Self::ClaimTaken { data, .. }
-            | Self::SignalFolded { data, .. } => data.as_slice(),
-            Self::Mirrored { data, .. } => std::slice::from_ref(data),
-            Self::Forked { items, .. } => items,
-            _ => &[],
-        };
-        values.iter().map(|value| value.bytes().len()).sum()
+            | Self::SignalFolded { data, .. }
+            | Self::Mirrored { data, .. } => data.held_bytes(),
+            Self::Forked { items, .. } => items.iter().map(|item| item.bytes().len()).sum(),
+            _ => 0,
+        }
     }
 }
 

@@ -195,6 +195,10 @@ impl Activation {
 }
 
 impl Live {
+    fn bytes_worth_keeping(&self) -> Option<usize> {
+        self.behavior.as_ref().ok()?.bytes_worth_keeping()
+    }
+
     fn notify(&mut self, event: Lifecycle) {
         if let Ok(behavior) = &mut self.behavior {
             notify(&mut **behavior, event);

@@ -1,6 +1,7 @@
 //! Making the moves that [`State::next_move`] names. All of an activation's I/O after its recovery is here.
 
 use std::future::pending;
+use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
@@ -16,6 +17,8 @@ use crate::message::Body;
 use crate::{Error, Timestamp, panic};
 
 const TIMERS_PER_ROUND: usize = 1024;
+/// How long a behaviour rests that does so only because it is large.
+const LARGE_IDLE: Duration = Duration::from_mins(10);
 
 /// What the present round has come by so far.
 #[derive(Default)]
@@ -88,7 +91,7 @@ impl Activation {
                 || !live.stash.is_empty()
                 || live.behavior.as_ref().is_ok_and(|behavior| behavior.is_pinned()),
             is_stale: live.behavior.as_ref().is_err_and(|broken| broken.stale_at <= Instant::now()),
-            lingers: !self.registry.passivation.idle.is_zero(),
+            lingers: !self.registry.passivation.idle.is_zero() || live.bytes_worth_keeping().is_some(),
         }
     }
 
@@ -249,8 +252,10 @@ impl Activation {
 
     async fn rest(&mut self, live: &mut Live) -> Result<(), End> {
         self.report_timers(live);
-        let number = self.registry.begin_rest(&self.address);
-        let was_rung = timeout(self.registry.passivation.idle, self.mailbox.bell.notified()).await.is_ok();
+        let bytes = live.bytes_worth_keeping();
+        let idle = bytes.map_or(self.registry.passivation.idle, |_| LARGE_IDLE);
+        let number = self.registry.begin_rest(&self.address, bytes.unwrap_or(0));
+        let was_rung = timeout(idle, self.mailbox.bell.notified()).await.is_ok();
         self.registry.end_rest(number);
         let was_evicted = self.mailbox.lock().retired;
         if was_evicted || (!was_rung && self.retire()) { Err(End::Retired) } else { Ok(()) }

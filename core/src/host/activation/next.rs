@@ -38,7 +38,7 @@ pub(super) struct State {
     pub(super) is_pinned: bool,
     /// Its recovery failed, and has answered for the address long enough.
     pub(super) is_stale: bool,
-    /// Its type stays in memory for a while when it is idle.
+    /// It stays in memory for a while when it is idle, as its type does, or because it is large.
     pub(super) lingers: bool,
 }
 

@@ -13,6 +13,9 @@ use crate::host::behavior::{Factory, Passivation};
 use crate::host::shared::{Term, telemetry};
 use crate::{Address, Error, Kind, Limit};
 
+/// What the behaviours of one type may take that rest because they are large. The latest may take more alone.
+const RESTING_BYTES: usize = 8 << 20;
+
 pub(in crate::host) struct Registry {
     pub(super) term: Arc<Term>,
     pub(super) factory: Option<Arc<dyn Factory>>,
@@ -24,8 +27,9 @@ pub(in crate::host) struct Registry {
 struct State {
     /// Each mailbox has a number, so that shutdown visits them in an instruction that a seed repeats.
     active: HashMap<Address, (u64, Arc<Mailbox>)>,
-    /// The idle ones, least recently used first.
-    resting: BTreeMap<u64, Address>,
+    /// The idle ones, least recently used first, each with the bytes that it counts for.
+    resting: BTreeMap<u64, (Address, usize)>,
+    resting_bytes: usize,
     counter: u64,
 }
 
@@ -33,6 +37,12 @@ impl State {
     fn next_number(&mut self) -> u64 {
         self.counter += 1;
         self.counter
+    }
+
+    fn end_rest(&mut self, number: u64) -> Option<Address> {
+        let (address, bytes) = self.resting.remove(&number)?;
+        self.resting_bytes -= bytes;
+        Some(address)
     }
 
     fn retire(&mut self, address: &Address) -> Option<Arc<Mailbox>> {
@@ -141,12 +151,15 @@ impl Registry {
     }
 
     /// Notes that `address` is idle, and retires the longest idle if there are too many.
-    pub(super) fn begin_rest(&self, address: &Address) -> u64 {
+    pub(super) fn begin_rest(&self, address: &Address, bytes: usize) -> u64 {
         let mut state = self.state.lock();
         let number = state.next_number();
-        state.resting.insert(number, address.clone());
-        while state.active.len() > self.passivation.most_active
-            && let Some((_, oldest)) = state.resting.pop_first()
+        state.resting.insert(number, (address.clone(), bytes));
+        state.resting_bytes += bytes;
+        while (state.active.len() > self.passivation.most_active
+            || state.resting_bytes > RESTING_BYTES.max(bytes))
+            && let Some(&first) = state.resting.keys().next()
+            && let Some(oldest) = state.end_rest(first)
         {
             if let Some(mailbox) = state.retire(&oldest) {
                 mailbox.bell.notify_one();
@@ -157,7 +170,7 @@ impl Registry {
 
     /// Ends the rest that [`begin_rest`](Self::begin_rest) numbered. Only then may the mailbox be emptied.
     pub(super) fn end_rest(&self, number: u64) {
-        self.state.lock().resting.remove(&number);
+        self.state.lock().end_rest(number);
     }
 
     fn mailboxes(&self) -> impl Iterator<Item = Arc<Mailbox>> + use<> {

@@ -107,4 +107,10 @@ pub trait Behavior: Recover + Any {
     fn is_pinned(&self) -> bool {
         false
     }
+
+    /// Roughly what it takes in memory, if it is so large that it had better rest there than be recovered for
+    /// each input. It then does for a while, as far as its type has room.
+    fn bytes_worth_keeping(&self) -> Option<usize> {
+        None
+    }
 }

@@ -14,6 +14,9 @@ use crate::{Error, panic};
 
 /// A group stops growing here, which bounds the memory and the time of one transaction.
 const GROUP_BYTES: usize = 16 << 20;
+/// A write with more recipients than this makes a crowd of them, once its group has had [`CROWD`] in all.
+const FEW_RECIPIENTS: usize = 4;
+const CROWD: usize = 1024;
 
 struct Committer {
     node: Arc<Node>,
@@ -88,6 +91,7 @@ impl Committer {
 
     /// Recipients are woken even after a failure, since the group may have landed.
     fn answer(&self, group: Vec<Submitted>, result: &Result<Verdicts, StoreError>) {
+        let mut recipients = 0;
         for (index, Submitted { commit, done, .. }) in group.into_iter().enumerate() {
             let _ = done.send(match result {
                 Ok(verdicts) => {
@@ -96,9 +100,13 @@ impl Committer {
                 Err(StoreError::Fenced) => Err(Error::Standby),
                 Err(error) => Err(Error::OutcomeUnknown(error.clone())),
             });
-            for recipient in &commit.recipients {
-                if let Ok(tenure) = self.node.tenure_of(recipient) {
-                    tenure.wake(recipient, Wake::ForMessages, None);
+            recipients += commit.recipients.len();
+            let is_crowd = commit.recipients.len() > FEW_RECIPIENTS && recipients > CROWD;
+            for recipient in commit.recipients {
+                match self.node.tenure_of(&recipient) {
+                    Ok(tenure) if is_crowd => tenure.wake_in_turn(recipient),
+                    Ok(tenure) => tenure.wake(&recipient, Wake::ForMessages, None),
+                    Err(_) => {}
                 }
             }
         }

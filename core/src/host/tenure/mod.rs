@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::poll_immediate;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -27,6 +27,8 @@ pub struct Tenure {
     registries: RwLock<BTreeMap<Kind, Arc<Registry>>>,
     /// Rung when a tool outside the engine may have left messages.
     visited: Notify,
+    /// Recipients of messages that came too many at once to be woken together, and what is rung for more.
+    crowd: (Mutex<Vec<Address>>, Notify),
     /// What ended it, if that was the death of one of its tasks.
     death: OnceLock<StoreError>,
 }
@@ -38,6 +40,7 @@ impl Tenure {
             term: Arc::new(Term::new(resources, epoch)),
             registries: RwLock::default(),
             visited: Notify::new(),
+            crowd: Default::default(),
             death: OnceLock::new(),
         });
         // Polled here first, since a store hears of a tenure's end only if it has heard of its start.
@@ -106,6 +109,10 @@ impl Tenure {
             }
         });
         let tenure = self.clone();
+        self.spawn("the waking of a crowd", Stage::Closing, async move {
+            Waker::new(&tenure).wake_crowd().await;
+        });
+        let tenure = self.clone();
         self.spawn("the scheduler", Stage::Closing, async move { scheduler::run(&tenure).await });
         let monitor = self.term.resources.monitor.clone();
         self.spawn("the checking of failed reads", Stage::Closing, async move {
@@ -132,6 +139,13 @@ impl Tenure {
 
     pub(super) fn wake(&self, address: &Address, wake: Wake, ticket: Option<Ticket>) {
         self.registry(address.kind()).wake(address, wake, ticket);
+    }
+
+    /// Wakes `recipient` when the others of a crowd have had their turns.
+    pub(super) fn wake_in_turn(&self, recipient: Address) {
+        let (crowd, bell) = &self.crowd;
+        crowd.lock().push(recipient);
+        bell.notify_one();
     }
 
     /// Runs `work`, unless the tenure begins to close or ends first.

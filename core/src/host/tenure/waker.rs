@@ -68,6 +68,18 @@ impl<'a> Waker<'a> {
         }
     }
 
+    /// Wakes those that are to be woken in turn. It never ends.
+    pub(super) async fn wake_crowd(&self) {
+        let (crowd, bell) = &self.tenure.crowd;
+        loop {
+            let recipients = std::mem::take(&mut *crowd.lock());
+            for recipient in recipients {
+                self.wake(&recipient, Wake::ForMessages).await;
+            }
+            bell.notified().await;
+        }
+    }
+
     /// Wakes every address that has messages.
     pub(super) async fn wake_recipients(&self) {
         let resources = &self.tenure.term.resources;

@@ -5,7 +5,8 @@ use redrive_core::Payload;
 use super::Advance;
 use crate::decide::{Blocked, guarded};
 use crate::plan::code::Fold;
-use crate::stored::journal::{Entry, NewData, ThreadId};
+use crate::stored::journal::{Entry, ThreadId};
+use crate::stored::new_data::NewData;
 
 /// What a fold makes of some data, and of the copies that racing branches have of it.
 #[derive(Default)]
@@ -26,12 +27,12 @@ impl Advance<'_, '_> {
     ) -> Result<Change, Blocked> {
         let Some(fold) = fold else { return Ok(Change::default()) };
         let folded = |data: &Payload| -> Result<NewData, Blocked> {
-            Ok(Some(guarded(name, || fold(data, value, self.decider.limits))?)
-                .filter(|folded| folded != data))
+            Ok(NewData::between(data, guarded(name, || fold(data, value, self.decider.limits))?))
         };
         let mut change = Change { data: folded(self.data(id))?, copies: Vec::new() };
         for (branch, copy) in self.decider.machine.copies_of(self.decider.thread(id).scope) {
-            change.copies.extend(folded(copy)?.map(|data| Entry::Mirrored { branch, data }));
+            let data = folded(copy)?;
+            change.copies.extend((!data.is_same()).then_some(Entry::Mirrored { branch, data }));
         }
         Ok(change)
     }

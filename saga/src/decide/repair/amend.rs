@@ -8,6 +8,7 @@ use crate::decide::Decider;
 use crate::machine::{Course, Machine, Phase, ROOT, Thread};
 use crate::plan::code::Code;
 use crate::stored::journal::{Entry, ThreadId};
+use crate::stored::new_data::NewData;
 use crate::stored::repair::Amendment;
 use crate::{RepairStatus, Repaired};
 
@@ -39,7 +40,8 @@ impl Decider<'_> {
         let (mut entries, mut scopes) = (vec![ordered], vec![ROOT]);
         for (branch, copy) in machine.copies_of(ROOT) {
             let mut of_copy = Repaired::default();
-            entries.push(Entry::Mirrored { branch, data: self.amended(copy, amendment, &mut of_copy)? });
+            let amended = self.amended(copy, amendment, &mut of_copy)?;
+            entries.push(Entry::Mirrored { branch, data: NewData::between(copy, amended) });
             scopes.push(branch);
             // What is wrong may be in a branch's copy alone.
             if repaired.changes.is_empty() {

@@ -15,6 +15,7 @@ use redrive_core::{Address, Error, Payload, Timestamp};
 use tracing::Span;
 
 use self::calls::Continue;
+use self::reload::Bulk;
 use crate::decide::{Blocked, Decided, Decider, Halt};
 use crate::machine::{Journal, Machine, Stamp};
 use crate::run::attempt::Attempt;
@@ -57,10 +58,7 @@ pub(crate) struct Driver {
     /// The data whose terms were last worked out.
     indexed_data: Option<Payload>,
     published: Published,
-    /// What a recovery would read: events since the round began, and bytes.
-    events: u64,
-    snapshot_bytes: usize,
-    bytes_since_snapshot: usize,
+    bulk: Bulk,
 }
 
 /// What the rest of the node has been told of the run.
@@ -74,7 +72,7 @@ struct Published {
 impl Driver {
     pub(crate) fn new(runtime: Arc<Runtime>, address: Address) -> Self {
         Self {
-            journal: Journal::new(runtime.shapes.clone()),
+            journal: Journal { undoable: runtime.undoable.clone(), ..Journal::new(runtime.shapes.clone()) },
             gate: Gate::new(runtime.clone()),
             runtime,
             address,
@@ -90,9 +88,7 @@ impl Driver {
             heartbeat: 0,
             indexed_data: None,
             published: Published::default(),
-            events: 0,
-            snapshot_bytes: 0,
-            bytes_since_snapshot: 0,
+            bulk: Bulk::default(),
         }
     }
 
@@ -186,8 +182,7 @@ impl Driver {
             self.drop_snapshots(turn);
         }
         let event = journal::encode(&entries);
-        self.events += 1;
-        self.bytes_since_snapshot += event.size();
+        self.bulk.note_appended(event.size());
         turn.append(event);
         self.sequence = turn.sequence();
     }
@@ -229,7 +224,7 @@ impl Driver {
         for entry in &entries {
             self.journal.apply(entry, stamp(turn))?;
         }
-        self.events = 0;
+        self.bulk = Bulk::default();
         self.must_advance = true;
         self.append(entries, turn);
         Ok(())
@@ -365,9 +360,7 @@ impl Behavior for Driver {
             }
             None => turn.cancel_timer(WAKE.to_owned()),
         }
-        if !busy {
-            self.snapshot_if_due(turn)?;
-        }
+        self.lighten(busy, turn)?;
         let is_small = self.is_small();
         if let Some(machine) = self.journal.machine.as_deref() {
             self.gate.tidy(machine, is_small);
@@ -401,6 +394,11 @@ impl Behavior for Driver {
 
     fn is_pinned(&self) -> bool {
         self.gate.keeps_run_in_memory() || self.is_costly_to_reload()
+    }
+
+    fn bytes_worth_keeping(&self) -> Option<usize> {
+        let is_unfinished = self.machine().is_ok_and(|machine| machine.finished_at().is_none());
+        (is_unfinished && !self.is_small()).then(|| self.bulk.in_memory())
     }
 }
 
