@@ -9,7 +9,7 @@ use std::task::{self, Poll};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use crate::host::{Link, Node};
+use crate::host::{Link, Node, Topic};
 use crate::scan::Scan;
 use crate::store::{Event, EventData, Key, KeyRange, LogFilter, Marks, Offset};
 use crate::{Address, Entity, Error, Kind, Timestamp, panic};
@@ -90,7 +90,7 @@ impl<E: Entity> Events<E> {
     /// The events with this tag, in commit order.
     pub fn by_tag(&self, tag: impl Into<String>) -> Query<E::Event> {
         let mut query = self.all();
-        query.cursor.filter.tag = Some(tag.into());
+        query.cursor.tag = Some(tag.into());
         query
     }
 
@@ -162,7 +162,7 @@ pub struct Query<T> {
 impl<T: Send + 'static> Query<T> {
     #[doc(hidden)]
     pub fn new(link: Link, kind: Kind, decoder: Decoder<T>) -> Self {
-        Self { link, cursor: Cursor::log(LogFilter { kind: Some(kind), tag: None }, Offset::START), decoder }
+        Self { link, cursor: Cursor::log(kind, None, Offset::START), decoder }
     }
 
     /// Leaves out the events up to and including the one at `offset`.
@@ -211,7 +211,8 @@ struct StreamCursor {
 
 /// A reader's place in the log, or in one stream.
 pub(crate) struct Cursor {
-    filter: LogFilter,
+    kind: Kind,
+    tag: Option<String>,
     stream: Option<StreamCursor>,
     pub(crate) after: Offset,
     /// Where a current query ends.
@@ -219,18 +220,13 @@ pub(crate) struct Cursor {
 }
 
 impl Cursor {
-    pub(crate) fn log(filter: LogFilter, after: Offset) -> Self {
-        Self { filter, stream: None, after, end: None }
+    pub(crate) fn log(kind: Kind, tag: Option<String>, after: Offset) -> Self {
+        Self { kind, tag, stream: None, after, end: None }
     }
 
     /// The next events, at least one, or `None` at the end.
     pub(crate) async fn next(&mut self, node: &Node, live: bool) -> Result<Option<Vec<Event>>, Error> {
-        if let Some(stream) = &self.stream {
-            node.check_address(&stream.address)?;
-        }
-        if let Some(tag) = &self.filter.tag {
-            node.limits().check_id(tag, "the tag of a query")?;
-        }
+        self.check(node)?;
         if !live && self.end.is_none() {
             self.end = Some(node.reader().position().await?.offset);
         }
@@ -238,18 +234,46 @@ impl Cursor {
         while self.after < end && !self.is_past_bound() {
             // The store may answer without yielding, and a rare filter means many reads.
             tokio::task::consume_budget().await;
-            let next_commit = node.next_commit();
+            let news = live.then(|| node.subscribe(vec![self.topic()])).transpose()?;
             let after = self.after;
             let (mut events, caught_up) = self.read(node).await?;
             events.retain(|event| after < event.offset && event.offset <= end);
-            match (events.is_empty(), caught_up) {
-                (false, _) => return Ok(Some(events)),
-                (true, true) if live && !self.is_past_bound() => node.while_serving(next_commit).await?,
-                (true, true) => break,
-                (true, false) => {}
+            match news {
+                _ if !events.is_empty() => return Ok(Some(events)),
+                _ if !caught_up => {}
+                Some(news) if !self.is_past_bound() => self.after = self.after.max(news.wait().await?),
+                _ => break,
             }
         }
         Ok(None)
+    }
+
+    /// The events of the next stretch of the log, which may be none. If it `waits` and is at the
+    /// end, that stretch ends with a commit that concerns it or with a milestone.
+    pub(crate) async fn next_stretch(&mut self, node: &Node, waits: bool) -> Result<Vec<Event>, Error> {
+        self.check(node)?;
+        let news = node.subscribe(vec![self.topic(), Topic::Milestone])?;
+        let (events, caught_up) = self.read(node).await?;
+        if !(waits && caught_up && events.is_empty()) {
+            return Ok(events);
+        }
+        self.after = self.after.max(news.wait().await?);
+        Ok(self.read(node).await?.0)
+    }
+
+    fn check(&self, node: &Node) -> Result<(), Error> {
+        if let Some(stream) = &self.stream {
+            node.check_address(&stream.address)?;
+        }
+        self.tag.as_ref().map_or(Ok(()), |tag| node.limits().check_id(tag, "the tag of a query"))
+    }
+
+    fn topic(&self) -> Topic {
+        match (&self.stream, &self.tag) {
+            (Some(stream), _) => Topic::Stream(stream.address.clone()),
+            (None, Some(tag)) => Topic::Tag(self.kind.clone(), tag.clone()),
+            (None, None) => Topic::Kind(self.kind.clone()),
+        }
     }
 
     fn is_past_bound(&self) -> bool {
@@ -259,7 +283,8 @@ impl Cursor {
     /// Reads on, and says whether there was nothing more to read.
     async fn read(&mut self, node: &Node) -> Result<(Vec<Event>, bool), Error> {
         let Some(stream) = &mut self.stream else {
-            let page = node.reader().log(&self.filter, self.after, PAGE).await?;
+            let filter = LogFilter { kind: Some(self.kind.clone()), tag: self.tag.clone() };
+            let page = node.reader().log(&filter, self.after, PAGE).await?;
             self.after = self.after.max(page.reached);
             return Ok((page.events, page.reached >= page.end));
         };

@@ -1,8 +1,14 @@
-//! The keys of the engine's rows.
+//! The keys of the engine's rows, and reading many by their keys.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
 
 use crate::message::{EncodedMessage, StoredMessage};
-use crate::store::{Key, KeyRange, KeyReader, RowChange, StoreError};
+use crate::store::{Key, KeyRange, KeyReader, Reader, RowChange, StoreError};
 use crate::{Address, Timestamp, wire};
+
+const READS_AT_ONCE: usize = 1024;
 
 /// The first byte of a row's key, which says what follows and what the value is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,4 +84,16 @@ pub fn parse_due(key: &[u8]) -> Result<(Timestamp, Address, String), StoreError>
 pub fn post(from: Option<Address>, sent: Timestamp, message: EncodedMessage) -> RowChange {
     let inbox = owned(Space::Inbox, &message.to).into();
     RowChange::Append(inbox, wire::encode(&StoredMessage { from, sent, message, trouble: None }))
+}
+
+/// The value of a row, unless there is none, or why it cannot be read.
+pub type Lookup = Result<Option<Vec<u8>>, StoreError>;
+
+/// Reads the rows under `keys` at the same time, so that a store can answer them in one round trip.
+pub async fn read_each(store: &dyn Reader, keys: BTreeSet<Key>) -> BTreeMap<Key, Lookup> {
+    let (keys, mut values) = (Vec::from_iter(keys), Vec::new());
+    for some in keys.chunks(READS_AT_ONCE) {
+        values.extend(join_all(some.iter().map(|key| store.row(key))).await);
+    }
+    keys.into_iter().zip(values).collect()
 }

@@ -14,7 +14,7 @@ use crate::database::{Database, only};
 use crate::fault::Fault;
 use crate::session::{Query, Session};
 use crate::stage::{self, Slot, Stage, Stream};
-use crate::{changes, format, heads, read, record};
+use crate::{changes, format, read, record};
 
 /// Every writer's first statement.
 pub(crate) const LOCK: &str = "SELECT last_offset, epoch, last_stream, format FROM $schema.redrive_store \
@@ -121,7 +121,7 @@ impl Writer {
         upload: Duration,
     ) -> Result<Stage, Fault> {
         // The heads are a statement of their own, so that its snapshot is taken under the lock.
-        let queries = vec![Query::new(LOCK), heads::query(keys)];
+        let queries = vec![Query::new(LOCK), read::heads(keys)];
         let answers = self.database.begin_writing(session, upload, queries).await?;
         self.in_doubt.store(false, Ordering::SeqCst);
 

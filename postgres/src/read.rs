@@ -8,53 +8,69 @@ use crate::changes::stream_key;
 use crate::database::only;
 use crate::fault::Fault;
 use crate::record::{self, bigint};
+use crate::schema;
 use crate::session::{Answers, Query};
-use crate::{heads, schema};
 
 /// No index lists events by type, so a read by type looks through this many offsets at a time.
 const SCAN_OFFSETS: i64 = 1 << 16;
 
-/// Where a read of the log after `$1` stops, if it looks through `$2` offsets. NULL is no limit.
-const SCAN_END: &str = "least((SELECT last_offset FROM $counters), \
-    (SELECT min(log_offset) FROM $schema.redrive_events WHERE log_offset > $1) + $2::bigint)";
+/// Where a read of the log stops, given the parameters that hold its start and how many offsets it
+/// looks through. NULL is no limit.
+fn scan_end(after: &str, offsets: &str) -> String {
+    format!(
+        "least((SELECT last_offset FROM $counters), \
+         (SELECT min(log_offset) FROM $schema.redrive_events WHERE log_offset > {after}) + {offsets}::bigint)"
+    )
+}
 
 const EVENT_KEY: &str = "int8send(log_offset)";
 
 /// A page of the rows `from` a table, cut short on the server once it has [`PAGE_BYTES`]. The
-/// row limit is `$3`.
-fn page(key: &str, from: &str, rank: &str, order: Order) -> Query {
+/// `limit` is `$1`.
+fn page(key: &str, from: &str, rank: &str, order: Order, limit: usize) -> Query {
     let direction = if order == Order::Descending { "DESC" } else { "ASC" };
     Query::new(format!(
         "SELECT key, body, checksum FROM (\
            SELECT *, sum(size) OVER (ORDER BY rank {direction} ROWS UNBOUNDED PRECEDING) - size AS before FROM (\
              SELECT {key} AS key, body, checksum, size, {rank} AS rank FROM {from} \
-             ORDER BY {rank} {direction} LIMIT $3\
+             ORDER BY {rank} {direction} LIMIT $1\
            ) AS limited\
          ) AS sized WHERE before < {PAGE_BYTES} ORDER BY rank {direction}"
     ))
+    .bind(bigint(limit))
+}
+
+/// The heads with these keys.
+pub(crate) fn heads(keys: Vec<Vec<u8>>) -> Query {
+    Query::new("SELECT key, body, checksum, stream FROM $schema.redrive_streams WHERE key = ANY($1)")
+        .bind(keys)
+}
+
+/// A page of the rows with these keys.
+pub(crate) fn rows(keys: Vec<Vec<u8>>) -> Query {
+    page("key", "$schema.redrive_rows WHERE key = ANY($2)", "key", Order::Ascending, keys.len()).bind(keys)
 }
 
 pub(crate) fn queries(read: &Read) -> Vec<Query> {
     let query = match read.clone() {
-        Read::Head(address) => heads::query(vec![stream_key(&address)]),
+        Read::Head(address) => heads(vec![stream_key(&address)]),
         Read::Heads { range, mark, limit } => {
             let marked = mark.map_or_else(|| "true".to_owned(), schema::has_mark);
-            let from = format!("$schema.redrive_streams WHERE key >= $1 AND key < $2 AND {marked}");
-            page("key", &from, "key", Order::Ascending).bind(range.start).bind(range.end).bind(bigint(limit))
+            let from = format!("$schema.redrive_streams WHERE key >= $2 AND key < $3 AND {marked}");
+            page("key", &from, "key", Order::Ascending, limit).bind(range.start).bind(range.end)
         }
         Read::Events { address, sequences, limit } => {
-            let from = "$schema.redrive_events WHERE sequence BETWEEN $1 AND $2 \
+            let from = "$schema.redrive_events WHERE sequence BETWEEN $2 AND $3 \
                 AND stream = (SELECT stream FROM $schema.redrive_streams WHERE key = $4)";
-            page(EVENT_KEY, from, "sequence", Order::Ascending)
+            page(EVENT_KEY, from, "sequence", Order::Ascending, limit)
                 .bind(bigint(*sequences.start()))
                 .bind(bigint(*sequences.end()))
-                .bind(bigint(limit))
                 .bind(stream_key(&address))
         }
         Read::Log { filter, after, limit } => return log(filter, after, limit),
         Read::Rows { range, order, limit } => {
-            let from = "$schema.redrive_rows WHERE key >= $1 AND key < $2";
-            page("key", from, "key", order).bind(range.start).bind(range.end).bind(bigint(limit))
+            let from = "$schema.redrive_rows WHERE key >= $2 AND key < $3";
+            page("key", from, "key", order, limit).bind(range.start).bind(range.end)
         }
         Read::Position => Query::new("SELECT last_offset, epoch FROM $counters"),
     };
@@ -67,12 +83,13 @@ fn log(filter: LogFilter, after: Offset, limit: usize) -> Vec<Query> {
         Some(_) => "$schema.redrive_tags JOIN $schema.redrive_events USING (log_offset) WHERE tag = $5 AND",
         None => "$schema.redrive_events WHERE",
     };
+    let end = scan_end("$2", "$3");
     let from =
-        format!("{source} log_offset > $1 AND log_offset <= {SCAN_END} AND ($4::bytea IS NULL OR kind = $4)");
+        format!("{source} log_offset > $2 AND log_offset <= {end} AND ($4::bytea IS NULL OR kind = $4)");
     let kind = filter.kind.map(|kind| Vec::from(Key::new().kind(&kind)));
-    let events = page(EVENT_KEY, &from, "log_offset", Order::Ascending);
-    let events = events.bind(after).bind(scan).bind(bigint(limit)).bind(kind);
-    let ends = Query::new(format!("SELECT last_offset, {SCAN_END} FROM $counters"));
+    let events =
+        page(EVENT_KEY, &from, "log_offset", Order::Ascending, limit).bind(after).bind(scan).bind(kind);
+    let ends = Query::new(format!("SELECT last_offset, {} FROM $counters", scan_end("$1", "$2")));
     vec![
         filter.tag.map(String::into_bytes).into_iter().fold(events, Query::bind),
         ends.bind(after).bind(scan),

@@ -4,18 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 
 use redrive_core::store::{
-    Epoch, Found, Item, Read, Reader, Store, StoreError, StoreFuture, Verdicts, Write,
+    Epoch, Found, Item, Page, Read, Reader, Store, StoreError, StoreFuture, Verdicts, Write,
 };
 
 use crate::changes::stream_key;
 use crate::commit::Writer;
 use crate::database::{Database, begin_reading};
 use crate::fault::Fault;
-use crate::heads::HeadReader;
 use crate::lease::Lease;
 use crate::libpq::Environment;
+use crate::lookups::Lookups;
 use crate::session::Session;
-use crate::{PostgresOptions, compact, read, schema, url};
+use crate::{PostgresOptions, compact, read, record, schema, url};
 
 /// How many timeouts a frozen view may go unread.
 const VIEW_PATIENCE: u32 = 10;
@@ -27,7 +27,8 @@ const VIEW_PATIENCE: u32 = 10;
 pub struct PostgresStore {
     database: Arc<Database>,
     writer: Writer,
-    heads: HeadReader,
+    heads: Lookups,
+    rows: Lookups,
     lease: Lease,
 }
 
@@ -47,7 +48,8 @@ impl PostgresStore {
         database.timed(Box::pin(schema::open(&database))).await?;
         Ok(Self {
             writer: Writer::new(database.clone()),
-            heads: HeadReader::spawn(database.clone()),
+            heads: Lookups::spawn(database.clone(), read::heads),
+            rows: Lookups::spawn(database.clone(), read::rows),
             lease: Lease::new(database.clone()),
             database,
         })
@@ -70,13 +72,23 @@ impl Reader for PostgresStore {
     fn read(&self, read: Read) -> StoreFuture<'_, Found> {
         Box::pin(async move {
             self.writer.settle().await?;
-            if let Read::Head(address) = &read {
-                return self.heads.head(stream_key(address)).await.map(Found::Head);
+            match read {
+                Read::Head(address) => {
+                    let found = self.heads.get(stream_key(&address)).await?;
+                    Ok(Found::Head(found.as_ref().map(record::head).transpose()?.map(|(_, head)| head)))
+                }
+                // The range holds one key.
+                Read::Rows { range, limit, .. } if range.end.strip_suffix(&[0]) == Some(&range.start) => {
+                    let found = self.rows.get(range.start).await?;
+                    Page::fill(found.iter().map(record::row), limit, |row| row.value.len()).map(Found::Rows)
+                }
+                _ => {
+                    let (database, queries) = (&self.database, read::queries(&read));
+                    let answer =
+                        async { read::found(&read, &database.read(&database.readers, &queries).await?) };
+                    database.timed(answer).await
+                }
             }
-            let (database, queries) = (&self.database, read::queries(&read));
-            database
-                .timed(async { read::found(&read, &database.read(&database.readers, &queries).await?) })
-                .await
         })
     }
 }

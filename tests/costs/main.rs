@@ -2,5 +2,12 @@
 
 #[path = "../support/common.rs"]
 mod common;
+mod distant;
+#[path = "../support/tally.rs"]
+mod tally;
 
+mod failing_messages;
 mod forgetting;
+mod live_queries;
+mod rare_types;
+mod round_trips;

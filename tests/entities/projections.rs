@@ -173,12 +173,11 @@ async fn a_handler_that_panics_gets_the_event_again() {
 
 #[tokio::test(start_paused = true)]
 async fn a_read_error_that_has_passed_is_cleared_without_a_new_event() {
-    let (app, _) = open(|_, _| false).await;
+    let (mut app, _) = open(|_, _| false).await;
     app.rig
         .store()
         .set_policy(|operation| matches!(operation, Operation::Read(Read::Log { .. })).then(Fault::io));
-    app.engine.records().put("wakes the readers", &crate::common::Score(1), 0).await.unwrap();
-    app.settle().await;
+    app.reopen().await;
     assert!(app.engine.projection::<Sink>().progress().await.unwrap().error.is_some());
     app.rig.store().heal();
     app.advance(Duration::from_mins(1)).await;

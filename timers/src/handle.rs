@@ -1,5 +1,6 @@
 //! Setting, reading and cancelling named timers.
 
+use futures::future::try_join_all;
 use redrive_core::host::Link;
 use redrive_core::message::{Action, Body, EncodedMessage, Message};
 use redrive_core::scan::Scan;
@@ -9,6 +10,8 @@ use redrive_core::{Address, Error, Limit, Timestamp, When, query};
 use crate::behavior::{Get, TimerKind};
 use crate::named::{Change, Named, Occasion};
 use crate::schedule::{Schedule, Timing};
+
+const LOADS_AT_ONCE: usize = 16;
 
 /// The most that a tick adds to the id of the run that it starts.
 const TICK_SUFFIX_BYTES: usize = "@2027-03-01T09:00:00.123456Z#01234567".len();
@@ -169,10 +172,15 @@ impl Timers {
         let (node, mut timers) = (self.link.node().await?, Vec::new());
         let range = query::id_range(&TimerKind::kind(), prefix, after);
         let mut heads = Scan::heads(node.reader(), range, None);
-        while timers.len() < limit
-            && let Some((address, _)) = heads.next().await?
-        {
-            timers.extend(TimerInfo::load(node.reader(), &address).await?);
+        while timers.len() < limit && !heads.is_done() {
+            let mut addresses = Vec::new();
+            while addresses.len() < LOADS_AT_ONCE.min(limit - timers.len())
+                && let Some((address, _)) = heads.next().await?
+            {
+                addresses.push(address);
+            }
+            let loads = addresses.iter().map(|address| TimerInfo::load(node.reader(), address));
+            timers.extend(try_join_all(loads).await?.into_iter().flatten());
         }
         Ok(timers)
     }

@@ -21,4 +21,5 @@ pub use self::behavior::{
     Recover, Recovery, ReplayFilter, Surroundings, Turn, replay,
 };
 pub use self::node::{Link, Node, Role, start};
+pub(crate) use self::shared::Topic;
 pub use self::tenure::Tenure;

@@ -9,15 +9,16 @@ use crate::host::{Behavior, Call, Factory, HeadNote, Link, Recover, Recovery, Tu
 use crate::message::{Action, Instruction};
 use crate::query::{Cursor, decoder};
 use crate::rows::{self, Space};
-use crate::store::{Event, Head, LogFilter, Marks, RowChange};
-use crate::{Address, Entity, Error, Family, doubling, wire};
+use crate::store::{Event, Head, Marks, Offset, RowChange};
+use crate::{Address, Entity, Error, Family, Kind, doubling, wire};
 
 /// One registered projection or view.
 #[derive(Clone)]
 pub struct ProjectionKind {
     link: Link,
     address: Address,
-    pub(super) filter: LogFilter,
+    pub(super) source: Kind,
+    tag: Option<String>,
     consumer: Arc<dyn Consumer>,
 }
 
@@ -37,8 +38,12 @@ impl ProjectionKind {
     }
 
     fn new<E: Entity>(link: Link, name: &str, tag: Option<&str>, consumer: impl Consumer) -> Self {
-        let filter = LogFilter { kind: Some(E::options().kind()), tag: tag.map(str::to_owned) };
-        Self { link, address: address_of(name), filter, consumer: Arc::new(consumer) }
+        let (source, tag) = (E::options().kind(), tag.map(str::to_owned));
+        Self { link, address: address_of(name), source, tag, consumer: Arc::new(consumer) }
+    }
+
+    pub(super) fn cursor(&self, after: Offset) -> Cursor {
+        Cursor::log(self.source.clone(), self.tag.clone(), after)
     }
 
     /// Where its one instance lives.
@@ -49,7 +54,12 @@ impl ProjectionKind {
 
 impl Factory for ProjectionKind {
     fn create(&self, _: &Address) -> Box<dyn Behavior> {
-        Box::new(Follower { kind: self.clone(), progress: Progress::default(), page: PageInHand::None })
+        Box::new(Follower {
+            kind: self.clone(),
+            progress: Progress::default(),
+            page: PageInHand::None,
+            has_looked: false,
+        })
     }
 
     fn residents(&self) -> Vec<Address> {
@@ -57,8 +67,15 @@ impl Factory for ProjectionKind {
     }
 }
 
+/// A stretch of the log.
+struct Page {
+    /// Those of its events that are for this projection.
+    events: Vec<Event>,
+    end: Offset,
+}
+
 /// The next page, or why it could not be read.
-struct Fetched(Result<Vec<Event>, Error>);
+struct Fetched(Result<Page, Error>);
 
 impl Call for Fetched {
     type To = Follower;
@@ -102,6 +119,8 @@ pub(super) struct Follower {
     kind: ProjectionKind,
     progress: Progress,
     page: PageInHand,
+    /// Whether this state has fetched a page.
+    has_looked: bool,
 }
 
 impl Recover for Follower {
@@ -125,27 +144,33 @@ impl Follower {
         turn.set_marks(Marks::ATTENTION.when(self.progress.error.is_some()));
     }
 
-    fn fetch(&self, turn: &mut Turn<'_>) {
+    fn fetch(&mut self, turn: &mut Turn<'_>) {
         let (link, failures) = (self.kind.link.clone(), self.progress.failures);
-        let mut cursor = Cursor::log(self.kind.filter.clone(), self.progress.offset);
+        let mut cursor = self.kind.cursor(self.progress.offset);
+        // Finding no event is worth storing after a failure, whose error that clears, and at first,
+        // so that the next `open` does not read the same stretch.
+        let waits = failures == 0 && self.has_looked;
+        self.has_looked = true;
         let fetch = async move {
             if failures > 0 {
                 tokio::time::sleep(doubling(Duration::from_millis(200), Duration::from_mins(1), failures))
                     .await;
             }
-            // After a failure it does not wait for events: finding none is what clears the error.
-            Ok(cursor.next(&*link.node().await?, failures == 0).await?.unwrap_or_default())
+            let events = cursor.next_stretch(&*link.node().await?, waits).await?;
+            Ok(Page { events, end: cursor.after })
         };
         turn.wait_for(async { Fetched(fetch.await) });
     }
 
-    fn consume(&self, page: Vec<Event>, turn: &mut Turn<'_>) {
-        let kind = self.kind.clone();
+    fn consume(&self, Page { events, end }: Page, turn: &mut Turn<'_>) {
+        let (kind, last) = (self.kind.clone(), events.last().map(|event| event.offset));
         turn.spawn(async move {
-            match kind.link.node().await {
-                Ok(node) => kind.consumer.consume(&node, &kind.address, page).await,
-                Err(_) => Consumed::default(),
+            let Ok(node) = kind.link.node().await else { return Consumed::default() };
+            let mut consumed = kind.consumer.consume(&node, &kind.address, events).await;
+            if consumed.reached == last {
+                consumed.reached = Some(end);
             }
+            consumed
         });
     }
 

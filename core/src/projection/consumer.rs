@@ -1,6 +1,5 @@
 //! What a projection and a view each do with a page of events.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::BoxFuture;
@@ -9,13 +8,13 @@ use super::{Projection, View};
 use crate::host::Node;
 use crate::query::{self, Decoder};
 use crate::rows::{self, Space};
-use crate::store::{Event, Offset, RowChange};
+use crate::store::{Event, Key, Offset, RowChange};
 use crate::{Address, BoxError, Entity, Error, Format, Storable, panic, wire};
 
 /// What came of a page.
 #[derive(Default)]
 pub(super) struct Consumed {
-    /// The last event that is done with.
+    /// The log is done with up to here.
     pub(super) reached: Option<Offset>,
     pub(super) rows: Vec<RowChange>,
     pub(super) error: Option<String>,
@@ -73,8 +72,8 @@ pub(super) fn read_row<T: Storable>(format: &Format<T>, stored: &[u8]) -> Result
 /// Rows by their keys in the view, as they are to be stored. `None` deletes one.
 type Changes = BTreeMap<String, Option<Vec<u8>>>;
 
-fn row_key(address: &Address, key: &str) -> Vec<u8> {
-    rows::owned(Space::View, address).text(key).into()
+fn row_key(address: &Address, key: &str) -> Key {
+    rows::owned(Space::View, address).text(key)
 }
 
 impl<V: View> Inside<V> {
@@ -86,25 +85,33 @@ impl<V: View> Inside<V> {
         events: &[Event],
         earlier: &Changes,
     ) -> Result<Changes, BoxError> {
-        let (format, mut touched) = (V::format(), BTreeMap::new());
-        let in_row = |key: &str, error: Error| format!("row {key:?}: {error}");
+        // For each event, the keys that it changes.
+        let mut keyed = Vec::new();
         for stored in events {
             for event in query::decode(&self.1, stored)? {
-                for key in BTreeSet::from_iter(self.0.keys(&event)) {
-                    node.limits().check_id(&key, format_args!("a key of view {:?}", V::NAME))?;
-                    let row = match touched.entry(key.clone()) {
-                        Entry::Occupied(row) => row.into_mut(),
-                        Entry::Vacant(row) => {
-                            let bytes = match earlier.get(&key) {
-                                Some(changed) => changed.clone(),
-                                None => node.reader().row(&row_key(address, &key)).await?,
-                            };
-                            let read = bytes.map(|bytes| read_row(&format, &bytes)).transpose();
-                            row.insert(read.map_err(|error| in_row(&key, error))?)
-                        }
-                    };
-                    self.0.fold(&key, row, &event)?;
-                }
+                keyed.push((BTreeSet::from_iter(self.0.keys(&event)), event));
+            }
+        }
+        let keys = BTreeSet::from_iter(keyed.iter().flat_map(|(keys, _)| keys.clone()));
+        for key in &keys {
+            node.limits().check_id(key, format_args!("a key of view {:?}", V::NAME))?;
+        }
+        let unchanged = keys.iter().filter(|key| !earlier.contains_key(*key));
+        let unchanged = unchanged.map(|key| row_key(address, key)).collect();
+        let mut stored = rows::read_each(node.reader(), unchanged).await;
+
+        let (format, mut touched) = (V::format(), BTreeMap::new());
+        let in_row = |key: &str, error: Error| format!("row {key:?}: {error}");
+        for key in keys {
+            let bytes =
+                stored.remove(&row_key(address, &key)).unwrap_or_else(|| Ok(earlier[&key].clone()))?;
+            let row = bytes.map(|bytes| read_row(&format, &bytes)).transpose();
+            let row = row.map_err(|error| in_row(&key, error))?;
+            touched.insert(key, row);
+        }
+        for (keys, event) in keyed {
+            for key in keys {
+                self.0.fold(&key, touched.entry(key.clone()).or_default(), &event)?;
             }
         }
         let mut changes = Changes::new();
@@ -146,8 +153,8 @@ impl<V: View> Consumer for Inside<V> {
                 }
             }
             consumed.rows.extend(changes.into_iter().map(|(key, row)| match row {
-                Some(row) => RowChange::Put(row_key(address, &key), row),
-                None => RowChange::Delete(row_key(address, &key)),
+                Some(row) => RowChange::Put(row_key(address, &key).into(), row),
+                None => RowChange::Delete(row_key(address, &key).into()),
             }));
             consumed
         })

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use super::behavior::address_of;
 use super::consumer::read_row;
 use super::{Progress, ProjectionKind, View};
-use crate::host::{HeadNote, Link, Node};
+use crate::host::{HeadNote, Link, Node, Topic};
 use crate::message::{Action, Instruction};
-use crate::query::Cursor;
 use crate::rows::{self, Space};
 use crate::scan::Scan;
-use crate::store::KeyRange;
+use crate::store::{KeyRange, Offset};
 use crate::{Address, Error};
 
 /// A way to follow and rebuild one projection or view.
@@ -49,15 +48,20 @@ impl ProjectionHandle {
     /// that may be never.
     pub async fn caught_up(&self) -> Result<(), Error> {
         let node = self.link.node().await?;
-        let filter = &node.factory::<ProjectionKind>(self.address.kind())?.filter;
+        let kind = node.factory::<ProjectionKind>(self.address.kind())?;
         let end = node.reader().position().await?.offset;
+        // The log is known to hold nothing that it has yet to handle up to here.
+        let mut searched = Offset::START;
         loop {
-            let next_commit = node.next_commit();
-            let next = Cursor::log(filter.clone(), self.progress().await?.offset).next(&node, false).await?;
-            if next.iter().flatten().all(|event| event.offset > end) {
+            // A write to the source may erase the event that is waited for.
+            let news =
+                node.subscribe(vec![Topic::Stream(self.address.clone()), Topic::Kind(kind.source.clone())])?;
+            let next = kind.cursor(self.progress().await?.offset.max(searched)).next(&node, false).await?;
+            let Some(unhandled) = next.iter().flatten().find(|event| event.offset <= end) else {
                 return Ok(());
-            }
-            node.while_serving(next_commit).await?;
+            };
+            searched = (u64::from(unhandled.offset) - 1).into();
+            news.wait().await?;
         }
     }
 

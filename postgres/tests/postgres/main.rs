@@ -6,6 +6,7 @@
 mod commits;
 mod conformance;
 mod connecting;
+mod costs;
 mod failover;
 mod leases;
 mod like_psql;
@@ -17,6 +18,8 @@ mod snapshots;
 mod steps;
 #[path = "../../../tests/support/mod.rs"]
 mod support;
+#[path = "../../../tests/support/tally.rs"]
+mod tally;
 mod upgrade;
 
 use std::time::Duration;

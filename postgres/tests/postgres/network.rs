@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use redrive::Engine;
 use redrive::postgres::{PostgresOptions, PostgresStore};
-use redrive::store::{Epoch, Store};
+use redrive::store::{Epoch, KeyRange, Order, Reader, Store, StoreError};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 
@@ -56,7 +56,11 @@ async fn silenced_connections_cost_one_timeout_between_them() {
     let server = Server::start();
     let proxy = Proxy::start(&server).await;
     let store = proxy.store(Duration::from_secs(5)).await;
-    let read_on_all = async || join_all((0..8).map(|_| has(&store, "key"))).await;
+    // Reads of single rows would share one connection.
+    let scan = async |_| {
+        Ok((&store as &dyn Reader).rows(KeyRange::all(), Order::Ascending, 9).await?.items.len() == 1)
+    };
+    let read_on_all = async || -> Vec<Result<bool, StoreError>> { join_all((0..8).map(scan)).await };
     store.commit(Epoch::VISITOR, put("key")).await.unwrap();
     assert_eq!(read_on_all().await, vec![Ok(true); 8]);
 

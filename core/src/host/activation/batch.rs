@@ -9,15 +9,12 @@ use super::pending::{Input, Origin, Pending, Responder};
 use crate::host::behavior::{AnyQuestion, AnyReply, Behavior, Decision, Flow, HeadNote, Once, Task, Turn};
 use crate::host::shared::{Commit, Stage, Term};
 use crate::message::{Answer, Audited, Body, EncodedMessage, Instruction, Remembered, StoredMessage, Timer};
-use crate::rows::{self, Space};
+use crate::rows::{self, Lookup, Space};
 use crate::store::{EventData, Marks, RowChange, StoreError, StreamWrite};
 use crate::{Address, Error, Timestamp, panic, wire};
 
 /// A batch stops taking inputs once it holds this much.
 const BATCH_BYTES: usize = 1 << 20;
-
-/// The value of the row that [`Batch::lookup`] asked for.
-pub(super) type Found = Result<Option<Vec<u8>>, StoreError>;
 
 /// What is let go once a batch is on disk, and what follows it.
 #[derive(Default)]
@@ -28,8 +25,6 @@ pub(super) struct Release {
     pub(super) intercepted: Vec<EncodedMessage>,
     pub(super) flow: Flow,
     pub(super) is_first_round: bool,
-    /// Messages that were held back may be free to go.
-    pub(super) rewind_inbox: bool,
     pub(super) has_task_results: bool,
     pub(super) task_failed: bool,
     /// Why the behaviour could not decide on an input of the host's own.
@@ -106,7 +101,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Decides on `pending`.
-    pub(super) fn decide(&mut self, pending: Pending, found: Found) {
+    pub(super) fn decide(&mut self, pending: Pending, found: Lookup) {
         if let Err(error) = &found
             && !matches!(error, StoreError::Damaged { .. })
         {
@@ -122,7 +117,7 @@ impl<'a> Batch<'a> {
             Origin::Timer(id) if self.live.timers.get(id).is_none() => return,
             Origin::Inbox { key, .. } if !self.live.inbox.is_taken(key) => return,
             Origin::Inbox { key, stored } if self.live.inbox.holds(key, stored) => {
-                return self.live.inbox.settle(key);
+                return self.live.inbox.set_aside(key, stored);
             }
             Origin::Inbox { stored, .. } => self.sent = stored.sent.min(self.now),
             Origin::Task => {
@@ -196,7 +191,7 @@ impl<'a> Batch<'a> {
         self.settle(origin, reply);
     }
 
-    pub(super) fn recall(&self, key: Option<&str>, found: Found) -> Result<Once, Error> {
+    pub(super) fn recall(&self, key: Option<&str>, found: Lookup) -> Result<Once, Error> {
         let Some(key) = key else { return Ok(Once::Unkeyed) };
         let stored = found?.map(|bytes| Remembered::decode(&bytes)).transpose()?;
         Ok(self.answers.get(key).cloned().or(stored).map_or(Once::First, Once::Repeat))
@@ -260,7 +255,6 @@ impl<'a> Batch<'a> {
             }
             (Origin::Inbox { key, mut stored }, Err(error)) if !error.is_refusal() => {
                 tracing::warn!(%address, %error, "a message failed, and stays in the inbox");
-                self.live.inbox.settle(&key);
                 self.live.inbox.fail(&key, &mut stored, &error, self.term.epoch, self.now);
                 self.change_row(RowChange::Put(key, wire::encode(&stored)));
             }

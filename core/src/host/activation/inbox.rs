@@ -1,14 +1,15 @@
 //! Pulling an address's stored messages, and holding back those behind one that fails.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use super::lines::Lines;
 use crate::host::shared::{Term, telemetry};
 use crate::message::{StoredMessage, Trouble};
 use crate::rows::{self, Space};
 use crate::scan::{Damage, Scan};
-use crate::store::{Epoch, StoreError};
+use crate::store::{Epoch, Row, StoreError};
 use crate::{Address, Error, Limit, Timestamp, doubling, wire};
 
 const PULL: usize = 256;
@@ -22,6 +23,20 @@ pub(super) fn next_trouble(earlier: Option<&Trouble>, error: &Error, now: Timest
     Trouble { failures, error: error.to_string(), retry_at: now + delay, parked_by: None }
 }
 
+/// When a message that has failed is tried again, unless it is parked.
+fn next_try(stored: &StoredMessage) -> Option<Timestamp> {
+    stored.trouble.as_ref().filter(|trouble| trouble.parked_by.is_none()).map(|trouble| trouble.retry_at)
+}
+
+/// The number with which a message's key ends.
+fn number_of(key: &[u8]) -> u64 {
+    key.last_chunk().copied().map_or(0, u64::from_be_bytes)
+}
+
+/// A message, and the key of its row.
+type Keyed = (Vec<u8>, StoredMessage);
+
+/// It goes through the rows once, and outlives a reload unless the store failed.
 #[derive(Default)]
 pub(super) struct Inbox {
     /// There may be rows that have not been looked at.
@@ -30,10 +45,9 @@ pub(super) struct Inbox {
     after: Option<Vec<u8>>,
     /// Keys that were pulled and are not yet settled, such as those in the stash.
     taken: BTreeSet<Vec<u8>>,
-    /// Senders with a failing message, and its key: their later ones must wait.
-    held: BTreeMap<Address, Vec<u8>>,
-    /// When the first of the failing messages is to be tried again.
-    retry_at: Option<Timestamp>,
+    /// Those of them that an earlier state left undecided.
+    given_back: Vec<Keyed>,
+    lines: Lines,
 }
 
 impl Inbox {
@@ -43,16 +57,12 @@ impl Inbox {
     }
 
     pub(super) fn has_unread(&self) -> bool {
-        self.unread
+        self.unread || !self.given_back.is_empty()
     }
 
+    /// When the first of the failing messages is to be tried again.
     pub(super) fn retry_at(&self) -> Option<Timestamp> {
-        self.retry_at
-    }
-
-    /// Looks at every row again at the next pull.
-    pub(super) fn rewind(&mut self) {
-        *self = Self { unread: true, taken: std::mem::take(&mut self.taken), ..Self::default() };
+        self.lines.next_turn()
     }
 
     pub(super) fn was_used(&self) -> bool {
@@ -60,24 +70,62 @@ impl Inbox {
     }
 
     pub(super) fn has_unsettled(&self) -> bool {
-        self.unread || self.retry_at.is_some() || !self.taken.is_empty()
+        self.unread || self.retry_at().is_some() || !self.taken.is_empty()
     }
 
-    /// The next messages that are free to be handled. One that is damaged is passed over, and listed.
-    pub(super) async fn pull(
+    /// The next messages that are free to be handled: a page of those to try again, and a page of
+    /// new ones, so that neither sort starves the other.
+    pub(super) async fn pull(&mut self, term: &Term, owner: &Address) -> Result<Vec<Keyed>, StoreError> {
+        if !self.given_back.is_empty() {
+            return Ok(std::mem::take(&mut self.given_back));
+        }
+        let now = term.resources.surroundings.clock.now();
+        let mut found = self.read_due(term, owner, now).await?;
+        if self.unread {
+            found.extend(self.read_new(term, owner).await?);
+        }
+        let mut pulled = Vec::new();
+        for (row, stored) in found {
+            let (number, trouble) = (number_of(&row.key), stored.trouble.as_ref());
+            let backs_off = trouble.is_some_and(|trouble| {
+                trouble.parked_by.map_or(trouble.retry_at > now, |by| by == term.epoch)
+            });
+            if backs_off || self.lines.holds(number, &stored) {
+                self.lines.join(number, &stored, row.value.len(), next_try(&stored));
+            } else if self.taken.insert(row.key.clone()) {
+                pulled.push((row.key, stored));
+            }
+        }
+        Ok(pulled)
+    }
+
+    /// Damage is an error here. The inbox is then read from its start, which passes over it.
+    async fn read_due(
         &mut self,
         term: &Term,
         owner: &Address,
-    ) -> Result<Vec<(Vec<u8>, StoredMessage)>, StoreError> {
-        let (resources, epoch) = (&term.resources, term.epoch);
-        let now = resources.surroundings.clock.now();
-        if self.retry_at.is_some_and(|retry_at| retry_at <= now) {
-            self.rewind();
+        now: Timestamp,
+    ) -> Result<Vec<(Row, StoredMessage)>, StoreError> {
+        let due = self.lines.take_due(now, PULL);
+        let keys = due.into_iter().map(|number| rows::owned(Space::Inbox, owner).number(number)).collect();
+        let mut found = Vec::new();
+        for (key, value) in rows::read_each(term.resources.reader(), keys).await {
+            // It is gone if an operator discarded it.
+            if let Some(value) = value? {
+                let stored = wire::decode(&value, "a message")?;
+                found.push((Row { key: key.into(), value }, stored));
+            }
         }
-        let mut pulled = Vec::new();
-        if !self.unread {
-            return Ok(pulled);
-        }
+        Ok(found)
+    }
+
+    /// A message that is damaged is passed over, and listed.
+    async fn read_new(
+        &mut self,
+        term: &Term,
+        owner: &Address,
+    ) -> Result<Vec<(Row, StoredMessage)>, StoreError> {
+        let resources = &term.resources;
         let range = rows::all_owned(Space::Inbox, owner).after(self.after.as_deref().unwrap_or_default());
         let unreadable = OnceLock::new();
         let on_damage = |damage| {
@@ -93,41 +141,38 @@ impl Inbox {
             return Err(error.clone());
         }
         self.unread = !rows.is_done();
+        let mut found = Vec::new();
         for row in page {
             self.after = Some(row.key.clone());
-            let stored: StoredMessage = match wire::decode(&row.value, "a message") {
-                Ok(stored) => stored,
-                Err(error) => {
-                    on_damage(Damage::Row(error));
-                    continue;
-                }
-            };
-            match &stored.trouble {
-                _ if self.holds(&row.key, &stored) || self.taken.contains(&row.key) => {}
-                Some(trouble) if trouble.parked_by.map_or(trouble.retry_at > now, |by| by == epoch) => {
-                    self.hold(&row.key, &stored)
-                }
-                _ => {
-                    self.taken.insert(row.key.clone());
-                    pulled.push((row.key, stored));
-                }
+            match wire::decode(&row.value, "a message") {
+                Ok(stored) => found.push((row, stored)),
+                Err(error) => on_damage(Damage::Row(error)),
             }
         }
-        Ok(pulled)
+        Ok(found)
     }
 
+    /// Whether an earlier message of the same sender has failed since this one was pulled.
     pub(super) fn holds(&self, key: &[u8], stored: &StoredMessage) -> bool {
-        stored.from.as_ref().and_then(|sender| self.held.get(sender)).is_some_and(|failing| **failing <= *key)
+        self.lines.holds(number_of(key), stored)
     }
 
-    fn hold(&mut self, key: &[u8], stored: &StoredMessage) {
-        self.held.extend(stored.from.clone().map(|sender| (sender, key.to_vec())));
-        let retry_at = stored
-            .trouble
-            .as_ref()
-            .filter(|trouble| trouble.parked_by.is_none())
-            .map(|trouble| trouble.retry_at);
-        self.retry_at = self.retry_at.into_iter().chain(retry_at).min();
+    /// Puts a message that was pulled in its sender's line.
+    pub(super) fn set_aside(&mut self, key: &[u8], stored: &StoredMessage) {
+        self.settle(key);
+        self.lines.join(number_of(key), stored, wire::encode(stored).len(), next_try(stored));
+    }
+
+    /// Keeps messages that were pulled and not decided on for the next pull.
+    pub(super) fn give_back(&mut self, messages: impl Iterator<Item = Keyed>) {
+        self.given_back.extend(messages.filter(|(key, _)| self.taken.contains(key)));
+        self.given_back.sort_by(|(one, _), (other, _)| one.cmp(other));
+    }
+
+    /// Has the next pull see what an operator did to a message, which is `stored` unless it is damaged.
+    pub(super) fn look_again(&mut self, number: u64, stored: Option<&StoredMessage>) {
+        self.expect_more();
+        self.lines.hurry(number, stored);
     }
 
     pub(super) fn settle(&mut self, key: &[u8]) {
@@ -154,6 +199,6 @@ impl Inbox {
             telemetry::count_parked_message();
         }
         stored.trouble = Some(trouble);
-        self.hold(key, stored);
+        self.set_aside(key, stored);
     }
 }

@@ -1,11 +1,11 @@
 //! Operators' instructions. Those on timers, messages and erasure need no code, so the host carries
 //! them out, even where recovery fails.
 
-use super::batch::{Batch, Found};
+use super::batch::Batch;
 use super::pending::{Input, Origin, Pending};
 use crate::host::behavior::{Decision, Flow};
 use crate::message::{Action, Body, Instruction, StoredMessage};
-use crate::rows::{self, Space};
+use crate::rows::{self, Lookup, Space};
 use crate::store::{Key, Marks, RowChange};
 use crate::{Error, Family, wire};
 
@@ -30,7 +30,7 @@ impl Batch<'_> {
         &mut self,
         instruction: &Instruction,
         once: Option<&str>,
-        found: Found,
+        found: Lookup,
     ) -> Result<Decision, Error> {
         let plain =
             Instruction { action: instruction.action.plain().clone(), reason: instruction.reason.clone() };
@@ -55,7 +55,7 @@ impl Batch<'_> {
         &mut self,
         instruction: &Instruction,
         once: Option<&str>,
-        found: Found,
+        found: Lookup,
     ) -> Result<Decision, Error> {
         let address = self.address;
         let no_timer = |name| Error::refused(address, format!("it has no timer {name:?}; it may have fired"));
@@ -84,7 +84,7 @@ impl Batch<'_> {
     }
 
     /// The failing message that an instruction names, without the record of its failures.
-    fn failing_message(&self, number: u64, found: Found) -> Result<StoredMessage, Error> {
+    fn failing_message(&self, number: u64, found: Lookup) -> Result<StoredMessage, Error> {
         let key = self.message_key(number);
         // One that was handled in this very batch is still in the store.
         let is_deletion = |change: &RowChange| matches!(change, RowChange::Delete(gone) if **gone == *key);
@@ -101,29 +101,34 @@ impl Batch<'_> {
         }
     }
 
-    fn retry_message(&mut self, number: u64, found: Found) -> Result<(), Error> {
+    fn retry_message(&mut self, number: u64, found: Lookup) -> Result<(), Error> {
         let (stored, key) = (self.failing_message(number, found)?, Vec::from(self.message_key(number)));
         let is_this = |pending: &Pending| matches!(&pending.origin, Origin::Inbox { key: queued, .. } if *queued == key);
         if !self.queue.iter().any(is_this) {
             self.change_row(RowChange::Put(key, wire::encode(&stored)));
         }
-        self.release.rewind_inbox = true;
+        self.live.inbox.look_again(number, Some(&stored));
         Ok(())
     }
 
-    fn discard_message(&mut self, number: u64, found: Found) -> Result<(), Error> {
+    fn discard_message(&mut self, number: u64, found: Lookup) -> Result<(), Error> {
         let key = self.message_key(number).into();
         match self.failing_message(number, found) {
-            Ok(stored) => self.consume(
-                key,
-                stored,
-                Some(Error::refused(self.address, "an operator discarded the message")),
-            ),
+            Ok(stored) => {
+                self.live.inbox.look_again(number, Some(&stored));
+                self.consume(
+                    key,
+                    stored,
+                    Some(Error::refused(self.address, "an operator discarded the message")),
+                );
+            }
             // It is damaged, so there is no telling who waits for its answer.
-            Err(Error::Store(_)) => self.change_row(RowChange::Delete(key)),
+            Err(Error::Store(_)) => {
+                self.live.inbox.look_again(number, None);
+                self.change_row(RowChange::Delete(key));
+            }
             Err(refusal) => return Err(refusal),
         }
-        self.release.rewind_inbox = true;
         Ok(())
     }
 

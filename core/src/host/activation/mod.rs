@@ -4,6 +4,7 @@
 mod batch;
 mod inbox;
 mod instructions;
+mod lines;
 mod mailbox;
 mod moves;
 mod next;
@@ -45,6 +46,10 @@ struct Activation {
     task_failures: u32,
     /// A commit failed that held what became of a task, which the behaviour may store again.
     owes_result: bool,
+    /// The inbox, from one state to the next.
+    kept_inbox: Option<Box<Inbox>>,
+    /// For how many later inputs the rows are read together with an input's own.
+    read_ahead: usize,
 }
 
 /// What it has from one recovery to the next.
@@ -93,6 +98,8 @@ impl Activation {
             store_failures: 0,
             task_failures: 0,
             owes_result: false,
+            kept_inbox: None,
+            read_ahead: usize::MAX,
         }
     }
 

@@ -1,5 +1,6 @@
 //! Making the moves that [`State::next_move`] names. All of an activation's I/O after its recovery is here.
 
+use std::collections::BTreeMap;
 use std::future::pending;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use super::{Activation, End, Live};
 use crate::host::behavior::{Flow, Lifecycle};
 use crate::host::shared::{Stage, telemetry};
 use crate::message::Body;
-use crate::{Error, Timestamp, panic};
+use crate::{Error, Timestamp, panic, rows};
 
 const TIMERS_PER_ROUND: usize = 1024;
 /// How long a behaviour rests that does so only because it is large.
@@ -150,16 +151,22 @@ impl Activation {
         let now = so_far.pulled_at.unwrap_or_else(|| self.now());
         let (term, is_first_round) = (&*self.registry.term, self.is_first_round());
         let mut batch = Batch::new(term, &self.address, live, &mut self.queue, now, self.tasks.len());
+        let (mut looked_up, mut decided) = (BTreeMap::new(), 0);
         while let Some(pending) = batch.next() {
-            let found = match batch.lookup(&pending) {
-                Some(key) => Box::pin(term.resources.reader().row(&key)).await,
-                None => Ok(None),
-            };
-            batch.decide(pending, found);
+            let key = batch.lookup(&pending);
+            if let Some(key) = key.as_ref().filter(|key| !looked_up.contains_key(*key)) {
+                let ahead = batch.queue.iter().take(self.read_ahead.max(decided));
+                let keys = ahead.filter_map(|later| batch.lookup(later)).chain([key.clone()]).collect();
+                looked_up = Box::pin(rows::read_each(term.resources.reader(), keys)).await;
+            }
+            batch.decide(pending, key.map_or(Ok(None), |key| looked_up[&key].clone()));
+            decided += 1;
             if is_first_round && batch.release.host_failure.is_some() {
                 break;
             }
         }
+        // What was read for inputs that are left over is wasted, since the commit may change it.
+        self.read_ahead = if batch.queue.is_empty() { usize::MAX } else { decided };
         so_far.decided = Some(Box::new(batch.finish(is_first_round)));
         Ok(())
     }
@@ -198,9 +205,6 @@ impl Activation {
         }
         self.queue.extend(self.tasks.start_all(release.tasks, term).map(Pending::of_task));
         live.waits.spawn_all(release.waits, term);
-        if release.rewind_inbox {
-            live.inbox.rewind();
-        }
         if let Some(error) = release.unreadable {
             return Err(End::StoreFailed(error));
         }

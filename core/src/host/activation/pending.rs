@@ -90,7 +90,13 @@ impl Pending {
         !matches!(self.origin, Origin::Host | Origin::Task | Origin::Wait)
     }
 
-    /// Messages and timers are read from the store again, and waits belong to the old state.
+    /// A message as the inbox gave it, with its key.
+    pub(super) fn to_message(&self) -> Option<(Vec<u8>, StoredMessage)> {
+        let Origin::Inbox { key, stored } = &self.origin else { return None };
+        Some((key.clone(), (**stored).clone()))
+    }
+
+    /// Messages and timers are pulled again, and waits belong to the old state.
     pub(super) fn outlives_reload(&self) -> bool {
         matches!(self.origin, Origin::Caller(_) | Origin::Task) || matches!(self.input, Input::TasksCutOff)
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use super::inbox::Inbox;
 use super::mailbox::Wake;
 use super::pending::{Input, Pending};
 use super::tasks::Tasks;
@@ -109,7 +108,7 @@ impl Activation {
         let Stored { head, note, timers, replayed, misfit } = loaded?;
 
         // An instruction that was left while no engine ran must be seen before anything is driven again.
-        let mut inbox = Inbox::default();
+        let mut inbox = self.kept_inbox.take().map(|kept| *kept).unwrap_or_default();
         if head.is_some() && !term.inboxes_scanned.load(Ordering::Acquire) {
             inbox.expect_more();
         }
@@ -140,6 +139,7 @@ impl Activation {
     /// Lets go of a recovered state, and leaves a wake-up for whatever the next one must still do.
     pub(super) fn discard(&mut self, mut live: Live, end: &End) {
         let term = &self.registry.term;
+        live.inbox.give_back(live.stash.iter().chain(&self.queue).filter_map(Pending::to_message));
         self.queue.retain(Pending::outlives_reload);
         for stashed in live.stash.drain(..) {
             stashed.abandon(&match term.stage() {
@@ -171,6 +171,10 @@ impl Activation {
         };
         if let Some(wake) = wake {
             self.mailbox.lock().wake(wake);
+        }
+        // After these ends, all that the inbox knows is stored.
+        if matches!(end, End::Stopped | End::Reload | End::TaskFailed) && live.inbox.was_used() {
+            self.kept_inbox = Some(Box::new(std::mem::take(&mut live.inbox)));
         }
         match end {
             End::Retired | End::Stopped => live.notify(Lifecycle::Stopped),

@@ -6,10 +6,11 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
 use super::Node;
+use super::milestones::Milestones;
 use crate::host::activation::Wake;
-use crate::host::shared::{Stage, Submitted, store_backoff};
+use crate::host::shared::{Stage, Submitted, Topic, store_backoff};
 use crate::host::tenure::Tenure;
-use crate::store::{StoreError, Verdicts};
+use crate::store::{Position, StoreError, Verdicts};
 use crate::{Error, panic};
 
 /// A group stops growing here, which bounds the memory and the time of one transaction.
@@ -27,13 +28,20 @@ struct Committer {
 
 /// Runs until it is dropped.
 pub(super) async fn run(node: Arc<Node>, queue: UnboundedReceiver<Submitted>) {
-    let mut committer = Committer { node, queue, failures: 0 };
+    let (mut committer, mut milestones) = (Committer { node, queue, failures: 0 }, Milestones::default());
     loop {
-        let group = committer.next_group().await;
+        let group = tokio::select! {
+            biased;
+            position = milestones.next() => {
+                committer.pass_milestone(position);
+                continue;
+            }
+            group = committer.next_group() => group,
+        };
         let size = group.len();
         if let Ok(tenure) = committer.node.tenure() {
             // A group that is dropped tells its writers that its fate is unknown.
-            let commit = panic::catch_async(committer.commit(&tenure, group));
+            let commit = panic::catch_async(committer.commit(&tenure, group, &mut milestones));
             match tenure.term.before(Stage::Ended, commit).await {
                 Ok(Ok(())) => {}
                 Ok(Err(message)) => tenure.die("the committer", &message),
@@ -67,10 +75,15 @@ impl Committer {
         group
     }
 
-    async fn commit(&mut self, tenure: &Tenure, mut group: Vec<Submitted>) {
+    async fn commit(&mut self, tenure: &Tenure, mut group: Vec<Submitted>, milestones: &mut Milestones) {
         let epoch = tenure.term.epoch;
         // What an earlier tenure decided rests on a state that may since have changed.
         group.retain(|submitted| submitted.epoch == epoch);
+        let mut topics = Vec::new();
+        for write in group.iter().filter_map(|submitted| submitted.commit.write.stream.as_ref()) {
+            topics.extend(Topic::of(write));
+            milestones.count(&write.events);
+        }
         let writes = group.iter_mut().map(|submitted| std::mem::take(&mut submitted.commit.write)).collect();
         let result = self.node.resources.monitor.commit(epoch, writes).await;
         match &result {
@@ -84,8 +97,23 @@ impl Committer {
         let is_fenced = result == Err(StoreError::Fenced);
         self.failures = if result.is_ok() || is_fenced { 0 } else { self.failures.saturating_add(1) };
         self.answer(group, &result);
+        // Even after a failure, since the group may have landed.
+        tenure.term.subscriptions.announce(&topics);
         if is_fenced {
             tenure.end(Error::Standby);
+        } else if !tenure.term.subscriptions.is_empty() {
+            milestones.read_if_due(&self.node);
+        }
+    }
+
+    /// No commit is under way, so all of this tenure's up to `position` have been announced.
+    fn pass_milestone(&self, position: Position) {
+        // Under another epoch, the log may hold events that nobody here has announced.
+        if let Ok(tenure) = self.node.tenure()
+            && tenure.term.epoch == position.epoch
+            && tenure.term.stage() == Stage::Serving
+        {
+            tenure.term.subscriptions.pass_milestone(position.offset);
         }
     }
 

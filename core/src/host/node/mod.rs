@@ -3,6 +3,7 @@
 mod committer;
 mod life;
 mod link;
+mod milestones;
 
 use std::any::Any;
 use std::fmt::Display;
@@ -15,7 +16,7 @@ pub use self::life::start;
 pub use self::link::{Link, Role};
 use super::activation::{Input, Pending};
 use super::behavior::{Call, ExpireKey, Factory, Question, Surroundings, unerase};
-use super::shared::{Resources, Stage};
+use super::shared::{Resources, Stage, Subscription, Topic};
 use super::tenure::Tenure;
 use crate::message::{EncodedMessage, Instruction};
 use crate::scan::Damage;
@@ -118,6 +119,11 @@ impl Node {
     /// Runs `work`, unless the node stops serving first.
     pub async fn while_serving<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
         self.tenure()?.while_serving(work).await
+    }
+
+    /// Begins to listen for a commit that concerns one of `topics`.
+    pub(crate) fn subscribe(&self, topics: Vec<Topic>) -> Result<Subscription, Error> {
+        Ok(Subscription::new(self.tenure()?.term.clone(), topics))
     }
 
     /// Ends at the first commit after this call, even if it is awaited later.

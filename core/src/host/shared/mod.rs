@@ -3,6 +3,7 @@
 mod alarm;
 mod commit_queue;
 mod monitor;
+mod subscriptions;
 pub(super) mod telemetry;
 mod term;
 
@@ -14,6 +15,8 @@ use tokio::sync::Semaphore;
 pub(super) use self::alarm::Alarm;
 pub(super) use self::commit_queue::{Commit, CommitQueue, Submitted};
 pub(super) use self::monitor::Monitor;
+pub(super) use self::subscriptions::Subscriptions;
+pub(crate) use self::subscriptions::{Subscription, Topic};
 pub(super) use self::term::{Stage, Term};
 use super::behavior::{Catalog, Surroundings};
 use crate::doubling;

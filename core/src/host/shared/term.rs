@@ -8,7 +8,7 @@ use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Alarm, Resources};
+use super::{Alarm, Resources, Subscriptions};
 use crate::Error;
 use crate::store::Epoch;
 
@@ -34,6 +34,7 @@ pub(in crate::host) struct Term {
     pub(in crate::host) resources: Arc<Resources>,
     pub(in crate::host) epoch: Epoch,
     pub(in crate::host) alarm: Alarm,
+    pub(in crate::host) subscriptions: Subscriptions,
     pub(in crate::host) activations: TaskTracker,
     /// Whether everything that had messages when the tenure began has been woken for them.
     pub(in crate::host) inboxes_scanned: AtomicBool,
@@ -52,6 +53,7 @@ impl Term {
             resources,
             epoch,
             alarm: Alarm::default(),
+            subscriptions: Subscriptions::default(),
             activations: TaskTracker::new(),
             inboxes_scanned: AtomicBool::new(false),
             first_failure: SetOnce::new(),

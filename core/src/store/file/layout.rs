@@ -84,6 +84,13 @@ impl Record<'static> {
         Ok(record)
     }
 
+    /// Whether a record is of another type than `kind`, which is in its [`wire`] form. Both begin
+    /// with a version and then the type, so nothing needs decoding.
+    pub(super) fn is_of_other(kind: &[u8], last_offset: u64, sealed: &[u8]) -> Result<bool, StoreError> {
+        let record = unseal_numbered("log record", last_offset, sealed)?;
+        Ok(record.first() == kind.first() && !record.starts_with(kind))
+    }
+
     pub(super) fn into_events(self, last_offset: u64) -> impl Iterator<Item = Event> {
         let Self { address, last_sequence, writer, time, events } = self;
         let address = address.into_owned();

@@ -177,6 +177,7 @@ impl Moment {
         let end = self.position.offset;
         let mut page = LogPage { events: Vec::new(), reached: after, end };
         let (mut bytes, mut records) = (0, 0);
+        let kind = filter.kind.as_ref().map(wire::encode);
         while records < LOG_RECORDS_PER_READ {
             let Some(skip_to) = self.next_candidate(filter, page.reached)? else {
                 page.reached = end;
@@ -188,6 +189,12 @@ impl Moment {
             for entry in self.tables.log.range((Excluded(skip_to), Excluded(TAIL_START)))?.take(stride) {
                 let (offset, sealed) = entry?;
                 (found, records) = (true, records + 1);
+                if let Some(kind) = &kind
+                    && Record::is_of_other(kind, offset.value(), sealed.value())?
+                {
+                    page.reached = offset.value().into();
+                    continue;
+                }
                 for event in Record::decode(offset.value(), sealed.value())?.into_events(offset.value()) {
                     if event.offset <= page.reached {
                         continue;
