@@ -117,7 +117,7 @@ impl Saga for Auction {
 }
 
 pub fn on_unclaimed(_till: &str, letter: Op) -> Message {
-    to::state::<Tally>(UNCLAIMED).command(letter).into()
+    to::state::<Tally>(UNCLAIMED).command(letter)
 }
 
 fn run_of(engine: &Engine, op: Op) -> Run<Auction> {

@@ -194,7 +194,7 @@ impl Operator {
         stage.rig.store().heal();
         match stage.rng.bool() {
             true => stage.rig.kill(&stage.engine).await,
-            false => _ = stage.engine.shutdown(SECOND * stage.rng.u32(..2)).await.unwrap(),
+            false => stage.engine.shutdown(SECOND * stage.rng.u32(..2)).await.unwrap(),
         }
         stage.plans = Arc::new(stage.plans.revised(&mut stage.rng));
         MIGRATES_AT_DEPLOY.set(stage.rng.u8(..3) == 0);
