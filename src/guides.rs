@@ -33,6 +33,9 @@ mod timers {}
 #[doc = include_str!("../docs/throttles.md")]
 mod throttles {}
 
+#[doc = include_str!("../docs/retention.md")]
+mod retention {}
+
 #[doc = include_str!("../docs/testing.md")]
 mod testing {}
 

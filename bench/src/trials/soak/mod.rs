@@ -49,7 +49,8 @@ async fn soak(engine: Engine, visits: u64, store_bytes: impl AsyncFn() -> Result
             // Sizes would then show the backlog, and not what is left behind.
             ensure!(going.len() < MOST_GOING, "visits come faster than they end; use a quieter machine");
         }
-        let (store_mb, memory_mb) = (store_bytes().await? / 1e6, memory_mb("VmRSS:"));
+        // The system drops pages of the program's code when it likes, which would hide growth.
+        let (store_mb, memory_mb) = (store_bytes().await? / 1e6, memory_mb("RssAnon:"));
         eprintln!(
             "{:4.0?}: store {store_mb:.2} MB, memory {:.1} MB",
             began.elapsed(),
