@@ -1,7 +1,7 @@
 //! A store in memory: the plainest reading of the [`Store`] contract.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::future::{pending, ready};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Weak};
@@ -35,22 +35,17 @@ impl Clone for MemoryStore {
 struct Content {
     position: Position,
     lease: Weak<()>,
-    streams: BTreeMap<Vec<u8>, Stream>,
+    streams: HashMap<Address, Box<Stream>>,
+    /// The streams' addresses, by their keys.
+    addresses: BTreeMap<Vec<u8>, Address>,
     log: BTreeMap<Offset, Event>,
     rows: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Stream {
-    address: Address,
     head: Head,
     offsets: BTreeMap<u64, Offset>,
-}
-
-impl Stream {
-    fn new(address: Address, head: Head) -> Self {
-        Self { address, head, offsets: BTreeMap::new() }
-    }
 }
 
 impl MemoryStore {
@@ -73,21 +68,18 @@ fn next_offset(position: &mut Position) -> Offset {
 }
 
 impl Content {
-    fn stream(&self, address: &Address) -> Option<&Stream> {
-        self.streams.get(&*Key::new().address(address))
-    }
-
     fn read(&self, read: Read) -> Result<Found, StoreError> {
         Ok(match read {
-            Read::Head(address) => Found::Head(self.stream(&address).map(|stream| stream.head.clone())),
+            Read::Head(address) => Found::Head(self.streams.get(&address).map(|stream| stream.head.clone())),
             Read::Heads { range, mark, limit } => {
-                let heads = within(&self.streams, &range)
-                    .filter(|(_, stream)| mark.is_none_or(|mark| stream.head.marks.contains(mark)))
-                    .map(|(_, stream)| Ok((stream.address.clone(), stream.head.clone())));
+                let heads = within(&self.addresses, &range)
+                    .map(|(_, address)| (address, &self.streams[address].head))
+                    .filter(|(_, head)| mark.is_none_or(|mark| head.marks.contains(mark)))
+                    .map(|(address, head)| Ok((address.clone(), head.clone())));
                 Found::Heads(Page::fill(heads, limit, |(_, head)| head.note.len())?)
             }
             Read::Events { address, sequences, limit } => {
-                let stream = self.stream(&address).filter(|_| !sequences.is_empty());
+                let stream = self.streams.get(&address).filter(|_| !sequences.is_empty());
                 let offsets = stream.into_iter().flat_map(|stream| stream.offsets.range(sequences.clone()));
                 let events = offsets.map(|(_, offset)| Ok(self.log[offset].clone()));
                 Found::Events(Page::fill(events, limit, |event| event.data.size())?)
@@ -135,7 +127,7 @@ impl Content {
     }
 
     fn write_stream(&mut self, writer: Epoch, write: StreamWrite) -> Result<(), StoreError> {
-        let entry = self.streams.entry(Key::new().address(&write.address).into());
+        let entry = self.streams.entry(write.address.clone());
         let head = write.next_head(match &entry {
             Entry::Occupied(entry) => Some(&entry.get().head),
             Entry::Vacant(_) => None,
@@ -143,7 +135,10 @@ impl Content {
         let StreamWrite { address, time, .. } = write;
         let mut entry = match entry {
             Entry::Occupied(entry) => entry,
-            Entry::Vacant(entry) => entry.insert_entry(Stream::new(address.clone(), Head::default())),
+            Entry::Vacant(entry) => {
+                self.addresses.insert(Key::new().address(&address).into(), address.clone());
+                entry.insert_entry(Box::default())
+            }
         };
         let stream = entry.get_mut();
         for (sequence, data) in (write.expected + 1..).zip(write.events) {
@@ -157,6 +152,7 @@ impl Content {
         stream.head = head;
         if write.remove {
             entry.remove();
+            self.addresses.remove(&*Key::new().address(&address));
         }
         Ok(())
     }
@@ -164,10 +160,11 @@ impl Content {
     fn restore(&mut self, item: Item) -> Result<(), StoreError> {
         match item {
             Item::Stream(address, head) => {
-                self.streams.insert(Key::new().address(&address).into(), Stream::new(address, head));
+                self.addresses.insert(Key::new().address(&address).into(), address.clone());
+                self.streams.insert(address, Box::new(Stream { head, ..Stream::default() }));
             }
             Item::Event(event) => {
-                let stream = self.streams.get_mut(&*Key::new().address(&event.address));
+                let stream = self.streams.get_mut(&event.address);
                 let stream = stream.ok_or_else(|| {
                     StoreError::damaged(format!("{} has events and no head", event.address))
                 })?;
