@@ -108,6 +108,11 @@ impl Admin {
             Source::Socket(client) => client.repair(run, to_give(instruction), once, is_dry_run).await,
             Source::Store(store) => {
                 let mut repaired = redrive_saga::rehearse(&**store, None, run, &instruction).await?;
+                if !self.messages_to(run, 1).await?.is_empty() {
+                    repaired
+                        .unchecked
+                        .push("what the messages and actions that wait for it do first".to_owned());
+                }
                 // What looks needless without the application's code may not be.
                 if !is_dry_run
                     && (repaired.status != RepairStatus::Needless || !repaired.unchecked.is_empty())

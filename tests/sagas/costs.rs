@@ -90,3 +90,19 @@ async fn a_loop_that_rewrites_large_data_commits_in_pieces() {
     let traffic = app.rig.store().traffic();
     assert!(traffic.bytes_written / traffic.commits < 1_200_000, "{traffic:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn more_callers_than_step_permits_cost_no_more_bytes_if_the_steps_are_short() {
+    let mut bytes_each = Vec::new();
+    for callers in [200, 2000] {
+        let app = app(four_steps).await;
+        let call = async |id: usize| {
+            let run = app.engine.saga::<Flow>(format!("{id:04}"));
+            run.start(Data::of(0)).await.unwrap();
+            completed(&run).await
+        };
+        let [written, _] = cost(&app, futures::future::join_all((0..callers).map(call))).await;
+        bytes_each.push(written / callers);
+    }
+    assert_eq!(bytes_each[0], bytes_each[1]);
+}

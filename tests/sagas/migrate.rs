@@ -125,6 +125,17 @@ async fn a_run_that_migrates_past_a_required_node_takes_it_next_and_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_answer_names_a_step_that_has_begun_and_so_comes_before_a_required_node() {
+    let mut app = waiting().await;
+    app.world.always("ship", Answer::Defer(HOUR));
+    app.signal(GO, 0).await;
+    app.deploy(screened).await;
+    assert_says(app.repair(Repair::migrate()).await.notes.concat(), &["has begun \"ship\"", "rewind"]);
+    app.repair(Repair::rewind_to("ship")).await;
+    assert_eq!(app.world.actions(), ["charge", "ship", "screen", "ship"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_required_node_that_fails_undoes_the_run() {
     let mut app = waiting().await;
     app.deploy(screened).await;

@@ -250,3 +250,22 @@ async fn a_rewound_run_takes_its_whole_run_permit_again() {
     app.settle().await;
     assert_eq!(app.world.calls_of("import").len(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_answer_names_what_an_amendment_or_a_signal_did_that_is_lost() {
+    let app = app(|plan| {
+        plan.on_signal(ADD, |data, n| data.n += n);
+        plan.work("charge");
+        plan.wait("go", GO);
+    })
+    .await;
+    app.start(1).await;
+    let notes = async |target| app.repair(Repair::rewind_to(target).dry_run()).await.notes.concat();
+    assert_eq!(notes("charge").await, "");
+    app.signal(ADD, 1).await;
+    assert_says(notes("charge").await, &["is lost", "/n: 2 -> 1"]);
+    app.repair(Repair::rewind()).await;
+    assert_eq!(notes("charge").await, "");
+    app.repair(Repair::patch(r#"{"n": 5}"#)).await;
+    assert_says(notes("go").await, &["is lost", "/n: 5 -> 1"]);
+}

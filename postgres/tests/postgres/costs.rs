@@ -71,6 +71,7 @@ async fn idle_live_queries_read_nothing() {
     let engine = open(&server, Engine::builder()).await;
     for queries in [200, 2000] {
         Rare::add(&engine, queries, 1).await;
+        #[expect(clippy::async_yields_async, reason = "the task is awaited later")]
         let follow = async |_| {
             let mut live = engine.events::<Rare>().by_id(queries.to_string(), ..).live();
             live.next().await.unwrap().unwrap();

@@ -37,6 +37,8 @@ struct Trail {
     /// The arrival whose data is wanted, and that data. Keeping all of it could take as much as the journal.
     wanted: Option<u64>,
     data: Option<Payload>,
+    /// Something other than the plan has changed the data since then.
+    has_outside_changes: bool,
 }
 
 impl Recover for Trail {
@@ -58,6 +60,10 @@ impl Recover for Trail {
             if let (Entry::Migrated { .. }, Some(machine)) = (&entry, &self.journal.machine) {
                 self.former_shapes.push(machine.shape.clone());
             }
+            self.has_outside_changes |= match &entry {
+                Entry::SignalFolded { data, .. } | Entry::Requested { data, .. } => !data.is_same(),
+                other => matches!(other, Entry::Amended(_)),
+            };
             self.journal.apply(&entry, Stamp { time: event.time, writer: event.writer })?;
             self.note_moment();
         }
@@ -74,6 +80,7 @@ impl Trail {
             former_shapes: Vec::new(),
             wanted,
             data: None,
+            has_outside_changes: false,
         };
         replay(store, run, &head, &mut trail).await?;
         Ok(trail)
@@ -101,6 +108,7 @@ impl Trail {
         });
         if self.wanted == Some(machine.arrivals) {
             self.data = Some(machine.root_data().clone());
+            self.has_outside_changes = false;
         }
         Some(())
     }
@@ -124,7 +132,10 @@ impl Moment {
 
 /// The node called `name`, if a rewind can end there.
 fn target_node(shape: &Shape, name: &str) -> Result<NodeId, String> {
-    let node = shape.find(name).ok_or_else(|| format!("its plan has no node {name:?}"))?;
+    let node = shape.find(name).ok_or_else(|| {
+        let outermost = shape.nodes.iter().filter(|node| node.parent.is_none()).map(|node| &node.name);
+        format!("its plan has no node {name:?}; its outermost are {:?}", Vec::from_iter(outermost))
+    })?;
     let outermost_fork = shape.ids_around(node).filter(|outer| shape.node(*outer).role.is_fork()).last();
     match outermost_fork.or(shape.node(node).parent.filter(|_| shape.node(node).role == NodeRole::When)) {
         Some(outer) => {
@@ -227,12 +238,14 @@ pub(super) async fn find_target(
     let mut rewind =
         choose(&machine, &moments, &former_shapes, target).map_err(|reason| Error::refused(run, reason))?;
     let moved = || Error::conflict(run, 0, "it restarted while its history was read; try again");
-    rewind.data = Trail::read(store, run, Some(rewind.arrival)).await?.data.ok_or_else(moved)?;
+    let Trail { data, has_outside_changes, .. } = Trail::read(store, run, Some(rewind.arrival)).await?;
+    rewind.data = data.ok_or_else(moved)?;
     Ok(RewindOrder {
         rewind,
         uid: machine.identity.uid,
         generation: machine.generation,
         amendment: None,
+        has_outside_changes,
         irreversible_children: irreversible_children(store, &machine.shape).await?,
     })
 }

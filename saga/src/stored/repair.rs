@@ -43,6 +43,8 @@ pub(crate) struct RewindOrder {
     pub(crate) amendment: Option<Amendment>,
     /// The types of child that have a step with no undo or one that may run only once, or a child that has.
     pub(crate) irreversible_children: Vec<String>,
+    /// Something other than its plan has changed the data since the target.
+    pub(crate) has_outside_changes: bool,
 }
 
 /// A moment at which the root was about to begin a node, and to which the run can go back.

@@ -166,7 +166,11 @@ impl Ledger {
     }
 
     fn update(&mut self, key: &Arc<str>, change: impl FnOnce(&mut KeyState)) {
-        let state = self.keys.entry(key.clone()).or_default();
+        // Every core would otherwise count references to the one key that a busy saga has.
+        let state = match self.keys.get_mut(key) {
+            Some(state) => state,
+            None => self.keys.entry(key.clone()).or_default(),
+        };
         change(state);
         if state.held == 0 && state.expected == 0 && !state.is_parked {
             self.keys.remove(key);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::future::pending;
 use std::time::Duration;
 
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
 use super::batch::{Batch, Decided, Release};
@@ -29,6 +30,8 @@ struct RoundSoFar {
     decided: Option<Box<Decided>>,
     /// Held until the commit, which paces whoever wakes many.
     tickets: Vec<Ticket>,
+    /// Its place among the node's rounds.
+    place: Option<OwnedSemaphorePermit>,
 }
 
 impl Activation {
@@ -147,7 +150,21 @@ impl Activation {
         }
     }
 
+    /// Waits for room among the node's rounds. A reader does not, so that it is served while commits are held up.
+    async fn take_place(&mut self, so_far: &mut RoundSoFar) {
+        if self.queue.iter().all(Pending::only_looks) {
+            return;
+        }
+        let rounds = &self.registry.term.resources.rounds;
+        so_far.place = rounds.clone().try_acquire_owned().ok();
+        if so_far.place.is_none() {
+            so_far.place = Box::pin(rounds.clone().acquire_owned()).await.ok();
+            so_far.pulled_at = so_far.pulled_at.max(Some(self.now()));
+        }
+    }
+
     async fn decide(&mut self, live: &mut Live, so_far: &mut RoundSoFar) -> Result<(), End> {
+        self.take_place(so_far).await;
         let now = so_far.pulled_at.unwrap_or_else(|| self.now());
         let (term, is_first_round) = (&*self.registry.term, self.is_first_round());
         let mut batch = Batch::new(term, &self.address, live, &mut self.queue, now, self.tasks.len());
@@ -172,7 +189,9 @@ impl Activation {
     }
 
     async fn commit(&mut self, live: &mut Live, so_far: RoundSoFar) -> Result<(), End> {
-        let RoundSoFar { decided: Some(mut decided), tickets: _held, .. } = so_far else { return Ok(()) };
+        let RoundSoFar { decided: Some(mut decided), tickets: _held, place: _kept, .. } = so_far else {
+            return Ok(());
+        };
         let term = &self.registry.term;
         if let Some(stored) =
             decided.commit.take().map(|commit| term.resources.commits.submit(term.epoch, commit))

@@ -86,6 +86,10 @@ impl Pending {
         matches!(self.origin, Origin::Task)
     }
 
+    pub(super) fn only_looks(&self) -> bool {
+        matches!(self.input, Input::Recovered | Input::Question(_))
+    }
+
     pub(super) fn is_from_outside(&self) -> bool {
         !matches!(self.origin, Origin::Host | Origin::Task | Origin::Wait)
     }

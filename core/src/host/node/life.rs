@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Link, Node, Role, committer};
 use crate::host::behavior::{Catalog, Surroundings};
-use crate::host::shared::{CommitQueue, Monitor, Resources, telemetry};
+use crate::host::shared::{CommitQueue, Monitor, Resources, most_rounds, telemetry};
 use crate::host::tenure::{LAST_COMMITS, Tenure};
 use crate::rows::{self, Space};
 use crate::store::{Reader, Store, StoreError, format_of, upgrade};
@@ -39,6 +39,7 @@ pub async fn start(
     let (commits, queue) = CommitQueue::new();
     let resources = Arc::new(Resources {
         recoveries: Semaphore::new(surroundings.limits.get(Limit::Recoveries)),
+        rounds: Arc::new(Semaphore::new(most_rounds(&surroundings.limits))),
         surroundings,
         catalog,
         monitor: Arc::new(Monitor::new(store)),

@@ -49,6 +49,13 @@ impl Decider<'_> {
         let goes_on = self.machine.mode == Mode::Forward;
         repaired.takes = required.iter().filter(|_| goes_on).chain(&ahead).map(name).collect();
         repaired.behind = required.iter().filter(|_| !goes_on).chain(&behind).map(name).collect();
+        let begun = self.machine.works().find(|(_, work)| work.attempts > 0 && goes_on);
+        if let Some((thread, _)) = begun.filter(|_| !required.is_empty()) {
+            let step = &self.machine.shape.node(thread.at).name;
+            repaired.notes.push(format!(
+                "it has begun {step:?}, and ends that before any required node; rewind it to prevent that"
+            ));
+        }
         self.record(ordered);
         self.record_migration(required);
         Ok(repaired)

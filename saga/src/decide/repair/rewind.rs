@@ -2,6 +2,7 @@
 
 use redrive_core::Error;
 
+use super::changes_between;
 use crate::Repaired;
 use crate::decide::Decider;
 use crate::machine::How;
@@ -23,7 +24,15 @@ impl Decider<'_> {
         may_repeat: bool,
         ordered: Entry,
     ) -> Result<Repaired, Error> {
-        let RewindOrder { mut rewind, uid, generation, amendment, irreversible_children } = order;
+        let RewindOrder {
+            mut rewind,
+            uid,
+            generation,
+            amendment,
+            irreversible_children,
+            has_outside_changes,
+        } = order;
+        let unamended = rewind.data.clone();
         self.check_root("rewind")?;
         let machine = &*self.machine;
         if (uid, generation) != (machine.identity.uid, machine.generation) {
@@ -47,7 +56,7 @@ impl Decider<'_> {
         if !repaired.repeats.is_empty() && !may_repeat {
             return self.refuse(format!(
                 "{:?} may have taken effect, and would run again though it has no undo or may run only once; \
-                 allow repeats, or rewind to a later node",
+                 allow repeats (`--allow-repeats`), or rewind to a later node",
                 repaired.repeats
             ));
         }
@@ -56,6 +65,14 @@ impl Decider<'_> {
         } else if let Some(definition) = self.definition {
             let misfit = "the data as it was there does not fit this build's type".to_owned();
             self.checked(misfit, || (definition.check_data)(&rewind.data))?;
+        }
+        // What steps did to the data they do again. Nothing brings back a signal, a request or an amendment.
+        let lost = changes_between(machine.root_data(), &unamended);
+        if has_outside_changes && !lost.is_empty() {
+            repaired.notes.push(format!(
+                "what signals, requests or amendments have done to its data since is lost, as it goes back: {}",
+                lost.join(", ")
+            ));
         }
         self.record(ordered);
         self.record(Entry::Rewinding(Box::new(rewind)));
