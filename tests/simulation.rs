@@ -87,3 +87,8 @@ fn a_seed_repeats_its_run() {
         assert!(first.errands == second.errands, "seed {seed}");
     }
 }
+
+#[test]
+fn a_call_that_spans_a_take_over_does_not_meet_the_throttles_of_the_tenure_before() {
+    assert!(!simulate(308).calls.is_empty());
+}

@@ -1,5 +1,7 @@
 //! One seed: a few lives of the engine that end badly, and a last one that must put all in order.
 
+use std::cell::Cell;
+use std::sync::Once;
 use std::time::Duration;
 
 use redrive::admin::Admin;
@@ -31,6 +33,7 @@ struct Machine {
 
 /// Panics if a promise is broken.
 pub fn simulate(seed: u64) -> Facts {
+    let panics_before = panics_on_this_thread();
     let (world, time) = (World::new(seed), Timestamp::from_unix_micros(1_800_000_000_000_000));
     let disk = FakeDisk::new(seed);
     let mut machine = Machine {
@@ -51,7 +54,22 @@ pub fn simulate(seed: u64) -> Facts {
     for backup in &facts.backups {
         paused_runtime().block_on(backups::check(backup, &facts));
     }
+    assert_eq!(panics_on_this_thread(), panics_before, "the engine caught a panic of its own");
     facts
+}
+
+/// The engine catches panics, its own assertions among them, so only the hook sees those. Injected ones pass it by.
+fn panics_on_this_thread() -> u64 {
+    thread_local!(static PANICS: Cell<u64> = const { Cell::new(0) });
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |info| {
+            PANICS.set(PANICS.get() + 1);
+            print(info);
+        }));
+    });
+    PANICS.get()
 }
 
 fn paused_runtime() -> Runtime {

@@ -28,7 +28,7 @@ pub(crate) struct Queues {
     pub(crate) all_steps: Arc<Queue>,
     /// The permits that are held for whole runs, which need not be in memory.
     of_runs: Mutex<HashMap<Address, Vec<Permit>>>,
-    epoch: Epoch,
+    pub(crate) epoch: Epoch,
     /// The number and the instant of the last arrival.
     last_arrival: Mutex<(u64, Timestamp)>,
     seats: Arc<Semaphore>,

@@ -171,10 +171,12 @@ impl Life {
         let Some(epoch) = store.acquire().await? else { return Ok(None) };
         resources.monitor.reset(None);
         let held = Held(Tenure::begin(resources.clone(), epoch).await);
-        *self.node.tenure.write() = Some(held.0.clone());
         let prepare = async {
             upgrade(store, epoch).await?;
-            held.0.prepare().await
+            let urgent = held.0.prepare().await?;
+            // No sooner, or a call that began in an earlier tenure would meet what the factories had then.
+            *self.node.tenure.write() = Some(held.0.clone());
+            held.0.give_turns(&urgent).await
         };
         let prepared = tokio::select! {
             biased;

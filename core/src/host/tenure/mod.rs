@@ -80,17 +80,21 @@ impl Tenure {
         self.end(Error::Standby);
     }
 
-    /// Lets the factories prepare, and gives a turn to the addresses that they name.
-    pub(super) async fn prepare(&self) -> Result<(), Error> {
+    /// Lets the factories prepare. Returns the addresses that they want to have a turn before any call.
+    pub(super) async fn prepare(&self) -> Result<Vec<Address>, Error> {
         let resources = &self.term.resources;
         let mut urgent = Vec::new();
         for factory in resources.catalog.factories() {
             urgent.extend(factory.begin_tenure(&*resources.monitor.store, self.term.epoch).await?);
         }
+        Ok(urgent)
+    }
+
+    pub(super) async fn give_turns(&self, addresses: &[Address]) -> Result<(), Error> {
         tokio::select! {
             biased;
             error = self.term.first_failure.wait() => Err(error.clone()),
-            () = Waker::new(self).wake_and_await(&urgent) => Ok(()),
+            () = Waker::new(self).wake_and_await(addresses) => Ok(()),
         }
     }
 

@@ -305,6 +305,11 @@ fn stamp(turn: &Turn<'_>) -> Stamp {
 impl Behavior for Driver {
     /// Concluding then drives the interrupted steps again, and sets the timer if it is missing.
     fn recovered(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+        debug_assert_eq!(
+            self.runtime.queues.epoch,
+            turn.epoch(),
+            "it has the throttles of an earlier tenure"
+        );
         self.sequence = turn.sequence();
         if let Some(machine) = self.journal.machine.as_deref() {
             self.must_advance = true;
