@@ -69,9 +69,9 @@ fn twenty_rounds_take_at_most_twice_the_room_of_five() {
         futures::TryStreamExt::try_concat(dump(engine.admin().freeze().await.unwrap())).await.unwrap()
     });
     let left = items.into_iter().filter(|item| match item {
-        // Like a plan's shape, the limits that a build gives a throttle are one row for good.
+        // A type's shape and rollout, and a throttle's limits, are one row each for good.
         Item::Row(row) if row.key[0] == Space::Throttle as u8 => !row.key.ends_with(&[0, 0]),
-        Item::Row(row) => row.key[0] != Space::Shape as u8,
+        Item::Row(row) => ![Space::Shape as u8, Space::Rollout as u8].contains(&row.key[0]),
         Item::Position(_) => false,
         _ => true,
     });
