@@ -41,3 +41,19 @@ async fn a_value_falls_overdue_in_its_own_time_after_a_build_that_lacks_its_sign
     let keys = app.engine.admin().keys(&Filter::default(), None, 9).await.unwrap();
     assert_says(keys[0].problem.as_deref().unwrap_or_default(), &["has not been claimed"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_came_before_the_clock_was_set_back_is_in_time() {
+    let app = app(|plan| _ = plan.wait("go", GO).key(|_| "till".to_owned()).within(MINUTE)).await;
+    app.engine.keyed("till").signal(GO, 1).await.unwrap();
+    app.rig.clock().jump_to(app.rig.clock().now() - HOUR);
+    // Handing the value to and fro would never let the clock move.
+    let mut commits = 0;
+    app.rig.store().set_policy(move |operation| {
+        commits += usize::from(!matches!(operation, redrive_testkit::Operation::Read(_)));
+        (commits > 100).then(redrive_testkit::Fault::io)
+    });
+    app.start(0).await;
+    app.rig.store().heal();
+    assert_eq!(app.status().await, Status::Completed);
+}

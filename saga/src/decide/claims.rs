@@ -82,6 +82,8 @@ impl Decider<'_> {
         let is_awaited =
             current.is_some_and(|claim| matches!(claim.state, ClaimState::Open | ClaimState::Closing));
         let until = self.deadline_of(number);
+        // After the clock has gone back, a value would otherwise be too late for a deadline that is yet to come.
+        let value = value.map(|value| Received { time: value.time.min(self.now()), ..value });
         let state = match value {
             Some(value) if is_awaited && value.is_in_time(until) => ClaimState::Filled(value),
             unusable => {

@@ -24,7 +24,10 @@ impl KeyState {
         match entry {
             KeyEntry::Kept(kept) => self.values.push_back(kept.clone()),
             KeyEntry::Returned(kept) => {
-                self.values.insert(self.values.partition_point(|other| other.time < kept.time), kept.clone());
+                // Times are out of order once the clock has gone back, and a binary search would then depend on how
+                // the queue lies in memory, which a recovery does not repeat.
+                let older = self.values.iter().take_while(|other| other.time < kept.time).count();
+                self.values.insert(older, kept.clone());
             }
             KeyEntry::Released => drop(self.values.pop_front().ok_or_else(illegal)?),
             KeyEntry::Claimed(claimant) => {
@@ -67,5 +70,34 @@ impl Recover for KeyState {
     fn replay(&mut self, event: &Event) -> Result<(), Error> {
         let entries: Vec<KeyEntry> = wire::decode(event.data.payload.bytes(), "a key's journal")?;
         Ok(entries.iter().try_for_each(|entry| self.apply(entry))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use redrive_core::{Codec, Payload, Timestamp};
+
+    use super::*;
+
+    #[test]
+    fn a_restated_key_goes_on_as_the_original_does_even_if_the_clock_went_back() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut live = KeyState::default();
+        for number in 0..=u8::MAX {
+            let mut recovered = KeyState::default();
+            live.restated().iter().for_each(|entry| recovered.apply(entry).unwrap());
+            let time = Timestamp::from_unix_micros(rng.i64(0..100));
+            let kept = Kept { time, value: Payload::new(Codec::Postcard, 1, vec![number]) };
+            let entry = match rng.bool() {
+                _ if live.size() > 5 => KeyEntry::Released,
+                true => KeyEntry::Kept(kept),
+                false => KeyEntry::Returned(kept),
+            };
+            let [live, recovered] = [&mut live, &mut recovered].map(|state| {
+                state.apply(&entry).unwrap();
+                Vec::from_iter(state.values.iter().map(|kept| kept.value.bytes()[0]))
+            });
+            assert_eq!(live, recovered);
+        }
     }
 }
