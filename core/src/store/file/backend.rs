@@ -4,17 +4,21 @@
 //! - If the sync fails, the header before it is put back, so that nobody finds the failed commit.
 //! - If a process died before it could do that, the next one writes again each page in doubt as
 //!   redb's repair reads it. The repair syncs before it builds on them.
+//! - The ring is hidden from redb, and each header names it. It sees to its own doubt.
 //!
 //! Dropping the cache would not do. On ext4, the lost pages then fail every read until a remount.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use redb::{BackendError, StorageBackend};
+use redb::{BackendError, StorageBackend, StorageError};
 
 use super::doubt::{Doubt, FIRST_PAGE_BYTES};
+use super::layout::FileError;
+use super::ring::Site;
 
 /// One opening of the file. Clones share it.
 #[derive(Clone, Debug)]
@@ -22,6 +26,9 @@ pub(super) struct Backend {
     storage: Arc<dyn StorageBackend>,
     phase: Arc<Mutex<Phase>>,
     unsynced: Arc<Mutex<Unsynced>>,
+    ring: Arc<Mutex<Option<Site>>>,
+    /// The last place where redb wrote what could become a ring.
+    written_filler: Arc<Mutex<Option<Site>>>,
 }
 
 #[derive(Debug)]
@@ -56,6 +63,8 @@ impl Backend {
             storage: Arc::new(storage),
             phase: Arc::new(Mutex::new(Phase::Locking)),
             unsynced: Arc::default(),
+            ring: Arc::default(),
+            written_filler: Arc::default(),
         }
     }
 
@@ -92,12 +101,66 @@ impl Backend {
         self.storage.sync_data()
     }
 
+    pub(super) fn take_written_filler(&self) -> Option<Site> {
+        self.written_filler.lock().take()
+    }
+
+    pub(super) fn ring(&self) -> Option<Site> {
+        *self.ring.lock()
+    }
+
+    /// Stores and syncs a header that names this ring, or none.
+    pub(super) fn name_ring(&self, site: Option<Site>) -> Result<(), FileError> {
+        let mut unsynced = self.unsynced.lock();
+        let header = unsynced.earlier_first_page.clone();
+        self.sync_with_header(&mut unsynced, &Site::header_for(site, &header), Doubt::NONE)
+            .map_err(StorageError::from)?;
+        *self.ring.lock() = site;
+        Ok(())
+    }
+
+    pub(super) fn read_ring(&self, offset: u64, length: u64) -> Result<Vec<u8>, FileError> {
+        if offset.saturating_add(length) > self.storage.len().map_err(StorageError::from)? {
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+        }
+        let mut bytes = vec![0; length as usize];
+        self.storage.read(offset, &mut bytes).map_err(StorageError::from)?;
+        Ok(bytes)
+    }
+
+    /// Writes and syncs.
+    pub(super) fn write_ring(&self, offset: u64, bytes: &[u8]) -> Result<(), FileError> {
+        let written = self.storage.write(offset, bytes).and_then(|()| self.storage.sync_data());
+        Ok(written.map_err(StorageError::from)?)
+    }
+
+    fn sync_with_header(
+        &self,
+        unsynced: &mut Unsynced,
+        header: &[u8],
+        inherited: Doubt,
+    ) -> Result<(), BackendError> {
+        let written = unsynced.operations.iter().filter_map(|operation| match operation {
+            Operation::Write { offset, .. } => Some(*offset),
+            Operation::Resize { .. } => None,
+        });
+        let first_page = inherited.and(written).first_page(header);
+        if let Err(error) = self.storage.write(0, &first_page).and_then(|()| self.storage.sync_data()) {
+            // If this fails too, the list of pages in doubt is there for the repair.
+            let _ = self.storage.write(0, &unsynced.earlier_first_page);
+            return Err(error);
+        }
+        unsynced.earlier_first_page = first_page;
+        Ok(())
+    }
+
     /// Whether the page at `offset` is in doubt, and has not been written again yet.
     fn must_rewrite(&self, offset: u64) -> Result<bool, BackendError> {
         let mut phase = self.phase.lock();
         if matches!(*phase, Phase::Locking) {
             let mut page = [0; FIRST_PAGE_BYTES];
             self.storage.read(0, &mut page)?;
+            *self.ring.lock() = Site::named_by(&page, "the file").map_err(io::Error::other)?;
             self.unsynced.lock().earlier_first_page = page.to_vec();
             *phase = Phase::Repairing { doubt: Doubt::in_first_page(&page), rewritten: BTreeSet::new() };
         }
@@ -126,7 +189,13 @@ impl StorageBackend for Backend {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), BackendError> {
         let rewrite = self.must_rewrite(offset)?;
         self.storage.read(offset, buffer)?;
-        if rewrite { self.storage.write(offset, buffer) } else { Ok(()) }
+        if rewrite {
+            self.storage.write(offset, buffer)?;
+        }
+        if let Some(ring) = self.ring() {
+            ring.mask(offset, buffer);
+        }
+        Ok(())
     }
 
     fn set_len(&self, size: u64) -> Result<(), BackendError> {
@@ -139,6 +208,12 @@ impl StorageBackend for Backend {
             self.unsynced.lock().header = Some(bytes.to_vec());
             return Ok(());
         }
+        if self.ring().is_some_and(|ring| !ring.overlap(offset, bytes.len()).is_empty()) {
+            return Err(io::Error::other("the storage library tried to write over the ring").into());
+        }
+        if let Some(site) = Site::within(offset, bytes) {
+            *self.written_filler.lock() = Some(site);
+        }
         self.unsynced.lock().operations.push(Operation::Write { offset, length: bytes.len() });
         self.storage.write(offset, bytes)
     }
@@ -146,20 +221,11 @@ impl StorageBackend for Backend {
     fn sync_data(&self) -> Result<(), BackendError> {
         let inherited = self.inherited_doubt();
         let mut unsynced = self.unsynced.lock();
-        if let Some(header) = unsynced.header.take() {
-            let written = unsynced.operations.iter().filter_map(|operation| match operation {
-                Operation::Write { offset, .. } => Some(*offset),
-                Operation::Resize { .. } => None,
-            });
-            let first_page = inherited.and(written).first_page(&header);
-            if let Err(error) = self.storage.write(0, &first_page).and_then(|()| self.storage.sync_data()) {
-                // If this fails too, the list of pages in doubt is there for the repair.
-                let _ = self.storage.write(0, &unsynced.earlier_first_page);
-                return Err(error);
+        match unsynced.header.take() {
+            Some(header) => {
+                self.sync_with_header(&mut unsynced, &Site::header_for(self.ring(), &header), inherited)?
             }
-            unsynced.earlier_first_page = first_page;
-        } else {
-            self.storage.sync_data()?;
+            None => self.storage.sync_data()?,
         }
         unsynced.operations.clear();
         Ok(())

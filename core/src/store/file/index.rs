@@ -7,7 +7,7 @@ use redb::{ReadOnlyTable, ReadableTable};
 
 use super::gaps::{Gaps, SHORTEST_GAP};
 use super::layout::{FileError, unseal_indexed};
-use super::moment::Moment;
+use super::moment::{Moment, Tables};
 use super::overlay::{Change, Overlay};
 use crate::store::{KeyRange, Order, StoreError};
 
@@ -18,15 +18,27 @@ pub(super) type Entries<'a> = Box<dyn Iterator<Item = Result<(Vec<u8>, Vec<u8>),
 pub(super) enum Index<'a> {
     /// As a read sees it.
     At(&'a Moment),
-    /// As the commit in progress sees it: the table under the overlay, under its own changes.
-    Staged { table: &'a IndexTable, overlay: &'a Overlay, staged: &'a Overlay },
+    /// As the commit in progress sees it, with its own changes as the first and topmost overlay.
+    Staged { tables: &'a Tables, overlays: [&'a Overlay; 3] },
 }
 
 impl<'a> Index<'a> {
-    fn table(self) -> &'a IndexTable {
+    pub(super) fn tables(self) -> &'a Tables {
         match self {
-            Self::At(moment) => &moment.tables.index,
-            Self::Staged { table, .. } => table,
+            Self::At(moment) => &moment.tables,
+            Self::Staged { tables, .. } => tables,
+        }
+    }
+
+    /// What has become of `key`, if its table does not know.
+    pub(super) fn change(self, key: &[u8]) -> Option<Cow<'a, Change>> {
+        match self {
+            Self::At(moment) => {
+                moment.recent.change(key).or_else(|| moment.older.change(key)).map(Cow::Owned)
+            }
+            Self::Staged { overlays, .. } => {
+                overlays.iter().find_map(|overlay| overlay.get(key)).map(Cow::Borrowed)
+            }
         }
     }
 
@@ -35,15 +47,9 @@ impl<'a> Index<'a> {
         key: &[u8],
         decode: impl FnOnce(&[u8]) -> Result<T, StoreError>,
     ) -> Result<Option<T>, FileError> {
-        let change = match self {
-            Self::At(moment) => moment.change(key).map(Cow::Owned),
-            Self::Staged { overlay, staged, .. } => {
-                staged.get(key).or_else(|| overlay.get(key)).map(Cow::Borrowed)
-            }
-        };
-        let decoded = match change {
+        let decoded = match self.change(key) {
             Some(change) => change.value.as_deref().map(decode),
-            None => self.table().get(key)?.map(|sealed| decode(unseal_indexed(key, sealed.value())?)),
+            None => self.tables().index.get(key)?.map(|sealed| decode(unseal_indexed(key, sealed.value())?)),
         };
         Ok(decoded.transpose()?)
     }
@@ -52,19 +58,18 @@ impl<'a> Index<'a> {
         if range.is_empty() {
             return Ok(Box::new(std::iter::empty()));
         }
-        let stored = self.table().range(range.start.as_slice()..range.end.as_slice())?.map(|entry| {
+        let stored = self.tables().index.range(range.start.as_slice()..range.end.as_slice())?.map(|entry| {
             let (key, sealed) = entry?;
             Ok((key.value().to_vec(), unseal_indexed(key.value(), sealed.value())?.to_vec()))
         });
         let stored: Entries<'a> = directed(stored, order);
         Ok(match self {
-            Self::At(moment) => {
-                cover(stored, moment.changes(range.clone(), order), order, Some(&moment.gaps))
-            }
-            Self::Staged { overlay, staged, .. } => {
-                let committed = cover(stored, directed(overlay.within(range), order), order, None);
-                cover(committed, directed(staged.within(range), order), order, None)
-            }
+            Self::At(moment) => [&moment.older, &moment.recent].into_iter().fold(stored, |below, layer| {
+                cover(below, layer.changes(range.clone(), order), order, Some(&moment.gaps))
+            }),
+            Self::Staged { overlays, .. } => overlays.into_iter().rfold(stored, |below, overlay| {
+                cover(below, directed(overlay.within(range), order), order, None)
+            }),
         })
     }
 }
@@ -114,7 +119,7 @@ fn cover<'a>(
         if deleted >= SHORTEST_GAP
             && let (Some(gaps), Some(first), Some(last)) = (gaps, first_deleted, last_deleted)
         {
-            gaps.note(first.as_ref(), last.as_ref());
+            gaps.note(first.as_ref(), last.as_ref(), deleted);
         }
         next
     }))

@@ -5,17 +5,21 @@ use std::io::ErrorKind;
 
 use redb::TableDefinition;
 use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
 use smallvec::SmallVec;
 
+use super::overlay::{Change, Overlay};
 use crate::store::{Epoch, Event, EventData, Head, Key, Position, StoreError};
 use crate::{Address, Timestamp, panic, wire};
 
 /// `format`: the format version.
 pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("redrive");
-/// Each [`Record`] under the offset of its last event, and then each [`TailEntry`] under its [`tail_key`].
+/// Each [`Record`] under the offset of its last event, and then each [`Entry`] of the tail under its [`tail_key`].
 pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 /// Heads, chunks, marks, tags and rows, each under its own first byte.
 pub(super) const INDEX: TableDefinition<&[u8], &[u8]> = TableDefinition::new("index");
+/// While the file has a ring: one value, whose inside that is.
+pub(super) const RING: TableDefinition<(), &[u8]> = TableDefinition::new("ring");
 
 /// Above every offset, and below every [`tail_key`].
 pub(super) const TAIL_START: u64 = 1 << 63;
@@ -24,6 +28,13 @@ pub(super) const TAIL_START: u64 = 1 << 63;
 /// small one dirties one leaf. This is its own inverse.
 pub(super) fn tail_key(commit: u64) -> u64 {
     u64::MAX - commit
+}
+
+/// What a record's key begins with until it is in the log's table. It is above every key of the index.
+pub(super) const RECORD_PREFIX: u8 = b'z';
+
+pub(super) fn record_key(last_offset: u64) -> Key {
+    Key::new().byte(RECORD_PREFIX).number(last_offset)
 }
 
 pub(super) fn head_prefix() -> Key {
@@ -105,12 +116,32 @@ impl Record<'static> {
     }
 }
 
-/// What one commit did to the index: each key, with its value unless it was deleted.
+/// What a commit in the ring changed, or what a checkpoint in the tail changed in the index: each
+/// key, with its value unless it was deleted.
 #[derive(Serialize, Deserialize)]
-pub(super) struct TailEntry<'a> {
-    pub(super) position: Position,
+pub(super) struct Entry<'a> {
+    position: Position,
     #[serde(borrow)]
-    pub(super) changes: Vec<(&'a serde_bytes::Bytes, Option<&'a serde_bytes::Bytes>)>,
+    changes: Vec<(&'a Bytes, Option<&'a Bytes>)>,
+}
+
+impl<'a> Entry<'a> {
+    pub(super) fn encode(
+        position: Position,
+        changes: impl Iterator<Item = (&'a [u8], &'a Change)>,
+    ) -> Vec<u8> {
+        let changes = changes.map(|(key, change)| (Bytes::new(key), change.value.as_deref().map(Bytes::new)));
+        wire::encode(&Self { position, changes: changes.collect() })
+    }
+
+    /// Makes the changes of an encoded entry in `overlay`, and returns the position after them.
+    pub(super) fn replay(bytes: &'a [u8], overlay: &mut Overlay) -> Result<Position, StoreError> {
+        let Self { position, changes } = wire::decode(bytes, "the entry of a commit")?;
+        for (key, value) in changes {
+            overlay.set(key, Change { value: value.map(|value| (**value).into()), fresh: false });
+        }
+        Ok(position)
+    }
 }
 
 /// The key is covered too, so that a value cannot pass as another key's.

@@ -1,21 +1,29 @@
 //! The store in one redb file: a log by offset, under an index that is flushed lazily.
 //!
-//! A commit costs the b-tree pages that it dirties. So it only appends: events to the *log*, and
-//! its changes to the index as one entry of the *tail*. Those changes then live in an in-memory
-//! *overlay*, which a *sweep* writes to the *index* table in key order, a slice with each commit.
-//! Opening the file rebuilds the overlay from the tail.
+//! A transaction of redb's costs the b-tree pages that it dirties. So most commits are none: they
+//! are one write to the *ring*, and then live in memory, in an *overlay* that reads go through. The
+//! commit that does not fit is a *checkpoint*, a transaction that stores all that the ring holds.
+//!
+//! Even that only appends: events to the *log*, and changes to the index as one entry of the *tail*.
+//! Those move to a second overlay, which a *sweep* writes to the *index* table in key order, a slice
+//! with each checkpoint. Opening the file rebuilds both overlays, from the tail and from the ring.
 
 mod backend;
+mod checkpoint;
 mod disk;
 mod doubt;
 mod gaps;
 mod index;
+mod layer;
 mod layout;
+mod log;
 mod moment;
 mod open;
+mod open_file;
 mod outage;
 mod overlay;
 mod read;
+mod ring;
 mod stage;
 mod sweep;
 mod writer;

@@ -1,6 +1,6 @@
 //! Making a store's file, and refusing one that is not ours without changing it.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -14,7 +14,9 @@ use redb::{
 use super::FileOptions;
 use super::backend::Backend;
 use super::disk::{Disk, DiskBackend};
+use super::doubt::FIRST_PAGE_BYTES;
 use super::layout::{FileError, INDEX, LOG, META};
+use super::ring::{RING_MAGIC, Site};
 use crate::store::{FIRST_FORMAT, FORMAT, StoreError};
 
 pub(super) enum Medium {
@@ -30,6 +32,12 @@ pub(super) struct Source {
     opened_before: bool,
 }
 
+pub(super) struct Opened {
+    pub(super) database: Database,
+    pub(super) backend: Backend,
+    pub(super) format: u64,
+}
+
 impl Source {
     pub(super) fn new(medium: Medium, options: FileOptions) -> Self {
         let (place, medium) = match medium {
@@ -42,7 +50,7 @@ impl Source {
         Self { medium, options, place, opened_before: false }
     }
 
-    pub(super) fn open(&mut self) -> Result<(Database, Backend), FileError> {
+    pub(super) fn open(&mut self) -> Result<Opened, FileError> {
         let mut unchecked = self.options.check_integrity;
         if !self.opened_before {
             self.create_if_missing()?;
@@ -61,9 +69,9 @@ impl Source {
         }
         let database = self.builder(unchecked).create_with_backend(backend.clone())?;
         backend.end_repair();
-        self.check_format(&database)?;
+        let format = self.check_format(&database)?;
         self.opened_before = true;
-        Ok((database, backend))
+        Ok(Opened { database, backend, format })
     }
 
     fn builder(&self, check_integrity: bool) -> Builder {
@@ -105,12 +113,38 @@ impl Source {
             other => other,
         };
         match opened {
-            Ok(database) => self.check_format(&database).map(|()| true),
+            Ok(database) => self.check_format(&database).map(|_| true),
             Err(DatabaseError::RepairAborted) => Ok(false),
             Err(DatabaseError::UpgradeRequired(_)) => {
                 Err(FileError::Store(StoreError::Foreign { place: self.place.clone() }))
             }
+            Err(DatabaseError::Storage(redb::StorageError::Io(cause)))
+                if cause.kind() == ErrorKind::InvalidData && self.has_ring()? =>
+            {
+                Ok(false)
+            }
             Err(cause) => Err(cause.into()),
+        }
+    }
+
+    /// redb takes a file that was left with its ring for another program's.
+    fn has_ring(&self) -> Result<bool, FileError> {
+        let mut start = Vec::new();
+        match &self.medium {
+            Medium::Path(path) => {
+                fs::File::open(path)?.take(FIRST_PAGE_BYTES as u64).read_to_end(&mut start)?;
+            }
+            Medium::Disk(disk) => {
+                start.resize(disk.size()?.min(FIRST_PAGE_BYTES as u64) as usize, 0);
+                disk.read(0, &mut start)?;
+            }
+        }
+        match start.first_chunk() {
+            Some(page) => Ok(Site::named_by(page, &self.place)?.is_some()),
+            None if start.starts_with(&RING_MAGIC) => {
+                Err(StoreError::Truncated { place: self.place.clone() }.into())
+            }
+            None => Ok(false),
         }
     }
 
@@ -123,7 +157,8 @@ impl Source {
         }
     }
 
-    fn check_format(&self, database: &impl ReadableDatabase) -> Result<(), FileError> {
+    /// Returns the format, if this build reads it.
+    fn check_format(&self, database: &impl ReadableDatabase) -> Result<u64, FileError> {
         let found = match database.begin_read()?.open_table(META) {
             Ok(meta) => meta.get("format")?.map(|format| format.value()),
             Err(TableError::Storage(cause)) => return Err(cause.into()),
@@ -131,7 +166,7 @@ impl Source {
         };
         let place = self.place.clone();
         match found {
-            Some(FIRST_FORMAT..=FORMAT) => Ok(()),
+            Some(found @ FIRST_FORMAT..=FORMAT) => Ok(found),
             Some(found) if found > FORMAT => {
                 Err(FileError::Store(StoreError::NewerFormat { place, found, supported: FORMAT }))
             }

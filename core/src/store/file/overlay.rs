@@ -1,4 +1,4 @@
-//! Index changes that are not yet in the index table.
+//! Changes that are not yet in the tables: to the index, and after those in key order, to the log.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -6,6 +6,7 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use smallvec::SmallVec;
 
+use super::layout::RECORD_PREFIX;
 use crate::store::KeyRange;
 
 /// What the map and the allocator add to an entry's own bytes.
@@ -88,6 +89,20 @@ impl Overlay {
     /// The changes from `key` on, in order.
     pub(super) fn from(&self, key: &[u8]) -> impl Iterator<Item = (&[u8], &Change)> + use<'_> {
         self.changes.range::<[u8], _>((Included(key), Unbounded)).map(|(key, change)| (&**key, change))
+    }
+
+    /// The changes to the index, in order.
+    pub(super) fn of_index(&self) -> impl Iterator<Item = (&[u8], &Change)> {
+        let bounds = (Unbounded, Excluded(&[RECORD_PREFIX][..]));
+        self.changes.range::<[u8], _>(bounds).map(|(key, change)| (&**key, change))
+    }
+
+    /// Takes out the changes to the log.
+    pub(super) fn take_records(&mut self) -> Self {
+        let changes = self.changes.split_off(&[RECORD_PREFIX][..]);
+        let bytes = changes.iter().map(|(key, change)| key.len() + ENTRY_OVERHEAD + change.size()).sum();
+        self.bytes -= bytes;
+        Self { changes, bytes }
     }
 
     /// Forgets the changes from `start` up to `end`, or to the last, which the table now has.

@@ -1,13 +1,11 @@
 //! Answering reads at one moment.
 
 use std::future::ready;
-use std::ops::Bound::Excluded;
 use std::ops::RangeInclusive;
 
-use redb::ReadableTable;
-
 use super::index::{Entries, Index};
-use super::layout::{self, FileError, IndexedHead, Locator, Record, TAIL_START, guarded};
+use super::layout::{self, FileError, IndexedHead, Locator, Record, guarded};
+use super::log;
 use super::moment::Moment;
 use crate::store::{
     Event, Found, Head, Key, KeyRange, KeyReader, LogFilter, LogPage, Marks, Offset, Order, PAGE_BYTES, Page,
@@ -50,15 +48,6 @@ pub(super) fn within(prefix: &Key, range: &KeyRange) -> KeyRange {
         start: [prefix, range.start.as_slice()].concat(),
         end: [prefix, range.end.as_slice()].concat(),
     }
-}
-
-pub(super) fn record(
-    log: &impl ReadableTable<u64, &'static [u8]>,
-    offset: u64,
-) -> Result<Record<'static>, FileError> {
-    let sealed =
-        log.get(offset)?.ok_or_else(|| StoreError::damaged(format!("log record {offset} is missing")));
-    Ok(Record::decode(offset, sealed?.value())?)
 }
 
 impl Moment {
@@ -156,7 +145,7 @@ impl Moment {
             .chain([Ok(recent.into_vec())])
         {
             for (last, offset) in locators?.into_iter().filter(|(last, _)| last >= wanted.start()) {
-                let events = record(&self.tables.log, offset)?.into_events(offset);
+                let events = log::record(self.index(), offset)?.into_events(offset);
                 for event in events.filter(|event| wanted.contains(&event.sequence)) {
                     if page.items.len() >= limit || bytes >= PAGE_BYTES {
                         page.more = true;
@@ -186,16 +175,16 @@ impl Moment {
             let mut found = false;
             // With a tag, the index says which record comes next; without, they are read in turn.
             let stride = if filter.tag.is_some() { 1 } else { LOG_RECORDS_PER_READ };
-            for entry in self.tables.log.range((Excluded(skip_to), Excluded(TAIL_START)))?.take(stride) {
+            for entry in log::records_after(self, skip_to)?.take(stride) {
                 let (offset, sealed) = entry?;
                 (found, records) = (true, records + 1);
                 if let Some(kind) = &kind
-                    && Record::is_of_other(kind, offset.value(), sealed.value())?
+                    && Record::is_of_other(kind, offset, sealed.bytes())?
                 {
-                    page.reached = offset.value().into();
+                    page.reached = offset.into();
                     continue;
                 }
-                for event in Record::decode(offset.value(), sealed.value())?.into_events(offset.value()) {
+                for event in Record::decode(offset, sealed.bytes())?.into_events(offset) {
                     if event.offset <= page.reached {
                         continue;
                     }

@@ -1,15 +1,11 @@
-//! Turning writes into log records and index changes, inside one transaction.
+//! Turning writes into log records and index changes, in memory.
 
 use std::borrow::Cow;
-use std::ops::Bound::Excluded;
 
-use redb::Table;
-use serde::Serialize;
-use serde_bytes::Bytes;
-
-use super::index::{Index, IndexTable};
-use super::layout::{self, FileError, IndexedHead, Locator, Record, TAIL_START, TailEntry};
-use super::moment::Moment;
+use super::index::Index;
+use super::layout::{self, FileError, IndexedHead, Locator, Record};
+use super::log;
+use super::moment::{Moment, Tables};
 use super::overlay::{Change, Overlay};
 use super::read;
 use crate::store::{
@@ -24,14 +20,10 @@ const RECORD_BYTES: usize = 3600;
 /// Locators kept in a head before they are moved to a chunk.
 const RECENT_LOCATORS: usize = 16;
 
-pub(super) struct Stage<'a, 't> {
-    table: &'a IndexTable,
-    overlay: &'a Overlay,
-    log: Table<'t, u64, &'static [u8]>,
-    /// What goes after the log's last record, in one pass, which is faster and fills its pages.
-    /// Each is its key, and where it ends in `appended_bytes`.
-    appended: Vec<(u64, usize)>,
-    appended_bytes: Vec<u8>,
+pub(super) struct Stage<'a> {
+    tables: &'a Tables,
+    recent: &'a Overlay,
+    older: &'a Overlay,
     scratch: Vec<u8>,
     changes: Overlay,
     position: Position,
@@ -43,43 +35,28 @@ pub(super) struct Staged {
     pub(super) position: Position,
     /// The file's new format, if a marker was stored.
     pub(super) format: Option<u64>,
-    pub(super) tail_bytes: usize,
 }
 
-impl<'a, 't> Stage<'a, 't> {
-    pub(super) fn new(latest: &'a Moment, overlay: &'a Overlay, log: Table<'t, u64, &'static [u8]>) -> Self {
-        Self {
-            table: &latest.tables.index,
-            overlay,
-            log,
-            appended: Vec::new(),
-            appended_bytes: Vec::new(),
-            scratch: Vec::new(),
-            changes: Overlay::default(),
-            position: latest.position,
-            format: None,
-        }
-    }
+/// What `work` writes on top of `latest`, which no commit may change meanwhile.
+pub(super) fn stage<T>(
+    latest: &Moment,
+    work: impl FnOnce(&mut Stage<'_>) -> Result<T, FileError>,
+) -> Result<(T, Staged), FileError> {
+    let mut stage = Stage {
+        tables: &latest.tables,
+        recent: &latest.recent.overlay.read(),
+        older: &latest.older.overlay.read(),
+        scratch: Vec::new(),
+        changes: Overlay::default(),
+        position: latest.position,
+        format: None,
+    };
+    let result = work(&mut stage)?;
+    Ok((result, Staged { changes: stage.changes, position: stage.position, format: stage.format }))
+}
 
-    /// Writes the records, and the tail entry of commit number `commit`.
-    pub(super) fn finish(mut self, commit: u64) -> Result<Staged, FileError> {
-        let changes = self.changes.from(&[]);
-        let changes =
-            changes.map(|(key, change)| (Bytes::new(key), change.value.as_deref().map(Bytes::new))).collect();
-        let (key, start) = (layout::tail_key(commit), self.appended_bytes.len());
-        seal_onto(&mut self.appended_bytes, &TailEntry { position: self.position, changes }, key);
-        let end = self.appended_bytes.len();
-        self.appended.push((key, end));
-        self.write_appended()?;
-        Ok(Staged {
-            changes: self.changes,
-            position: self.position,
-            format: self.format,
-            tail_bytes: end - start,
-        })
-    }
-
-    /// The outer error spoils the transaction; the inner one rejects this write alone.
+impl Stage<'_> {
+    /// The outer error spoils the commit; the inner one rejects this write alone.
     pub(super) fn write(
         &mut self,
         writer: Epoch,
@@ -181,8 +158,7 @@ impl<'a, 't> Stage<'a, 't> {
                 self.put(&layout::tag_prefix(tag).number(offset), &[], true);
             }
         }
-        seal_onto(&mut self.appended_bytes, record, last_offset);
-        self.appended.push((last_offset, self.appended_bytes.len()));
+        self.put_record(last_offset, record, true);
         indexed.recent.push((record.last_sequence, last_offset));
         if indexed.recent.len() > RECENT_LOCATORS {
             indexed.chunked = record.last_sequence;
@@ -221,33 +197,18 @@ impl<'a, 't> Stage<'a, 't> {
 
     /// Deletes all but the last `keep` events of a record.
     fn trim_record(&mut self, last_offset: u64, keep: u64) -> Result<(), FileError> {
-        if self.appended.first().is_some_and(|(first, _)| *first <= last_offset) {
-            self.write_appended()?;
-        }
-        let missing = || StoreError::damaged(format!("log record {last_offset} is missing"));
-        let removed = self.log.remove(last_offset)?.map(|sealed| Record::decode(last_offset, sealed.value()));
-        let mut record = removed.ok_or_else(missing).flatten()?;
+        let mut record = log::record(self.index(), last_offset)?;
         let count = record.events.len() as u64;
         let deleted = record.events.to_mut().drain(..count.saturating_sub(keep) as usize);
         for (offset, event) in (last_offset - count + 1..).zip(deleted) {
             event.tags.iter().for_each(|tag| self.delete(&layout::tag_prefix(tag).number(offset)));
         }
-        if !record.events.is_empty() {
-            self.scratch.clear();
-            seal_onto(&mut self.scratch, &record, last_offset);
-            self.log.insert(last_offset, self.scratch.as_slice())?;
+        if record.events.is_empty() {
+            self.delete(&layout::record_key(last_offset));
+        } else {
+            self.put_record(last_offset, &record, false);
         }
         Ok(())
-    }
-
-    fn write_appended(&mut self) -> Result<(), FileError> {
-        let (mut cursor, mut start) = (self.log.upper_bound_mut(Excluded(TAIL_START))?, 0);
-        for (key, end) in self.appended.drain(..) {
-            cursor.insert_before(key, &self.appended_bytes[start..end])?;
-            start = end;
-        }
-        self.appended_bytes.clear();
-        Ok(cursor.close()?)
     }
 
     fn move_marks(&mut self, address: &Address, old: Marks, new: Marks) {
@@ -268,7 +229,7 @@ impl<'a, 't> Stage<'a, 't> {
     }
 
     fn index(&self) -> Index<'_> {
-        Index::Staged { table: self.table, overlay: self.overlay, staged: &self.changes }
+        Index::Staged { tables: self.tables, overlays: [&self.changes, self.recent, self.older] }
     }
 
     fn put(&mut self, key: &[u8], value: &[u8], known_absent: bool) {
@@ -286,6 +247,14 @@ impl<'a, 't> Stage<'a, 't> {
         self.changes.set(key, Change { value: Some(self.scratch.as_slice().into()), fresh: known_absent });
     }
 
+    fn put_record(&mut self, last_offset: u64, record: &Record<'_>, known_absent: bool) {
+        self.scratch.clear();
+        wire::append(record, &mut self.scratch);
+        layout::seal(&last_offset.to_be_bytes(), &mut self.scratch);
+        let change = Change { value: Some(self.scratch.as_slice().into()), fresh: known_absent };
+        self.changes.set(&layout::record_key(last_offset), change);
+    }
+
     fn delete(&mut self, key: &[u8]) {
         self.changes.set(key, Change { value: None, fresh: false });
     }
@@ -295,12 +264,6 @@ impl<'a, 't> Stage<'a, 't> {
         keys.collect::<Result<Vec<_>, _>>()?.iter().for_each(|key| self.delete(key));
         Ok(())
     }
-}
-
-fn seal_onto(bytes: &mut Vec<u8>, record: &impl Serialize, key: u64) {
-    let start = bytes.len();
-    wire::append(record, bytes);
-    bytes.extend(layout::checksum(&key.to_be_bytes(), &bytes[start..]));
 }
 
 fn split(mut events: &[EventData]) -> impl Iterator<Item = &[EventData]> {

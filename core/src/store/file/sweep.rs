@@ -1,4 +1,4 @@
-//! How much of the overlay each commit flushes, and which tail entries that makes needless.
+//! How much of the overlay each checkpoint flushes, and which tail entries that makes needless.
 //!
 //! A cursor goes round the overlay in key order. When it has been round once, every change made
 //! before it set out is in the index table, or has been overwritten by a later tail entry.
@@ -16,11 +16,11 @@ const SHORTEST_ROUND_BYTES: usize = 256 << 10;
 pub(super) struct Sweep {
     /// The key that the next slice starts at.
     cursor: Vec<u8>,
-    /// The first commit whose changes this round may miss.
+    /// The first checkpoint whose changes this round may miss.
     round_began: u64,
     /// Bytes of tail written since the last slice.
     debt: usize,
-    /// Tail entries before this commit can go.
+    /// Tail entries before this checkpoint can go.
     pub(super) flushed_before: u64,
 }
 
@@ -41,13 +41,13 @@ pub(super) struct Load {
     pub(super) index_entries: usize,
     /// The most memory that the overlay should take.
     pub(super) overlay_budget: usize,
-    /// The size of this commit's tail entry.
+    /// The size of this checkpoint's tail entry.
     pub(super) tail_bytes: usize,
 }
 
 impl Sweep {
-    /// The slice that commit number `commit` flushes, if any.
-    pub(super) fn next(&mut self, overlay: &Overlay, commit: u64, load: &Load) -> Option<Slice> {
+    /// The slice that checkpoint `number` flushes, if any.
+    pub(super) fn next(&mut self, overlay: &Overlay, number: u64, load: &Load) -> Option<Slice> {
         let longest_round = 2 * load.overlay_budget;
         let round_bytes =
             (load.index_entries * TAIL_BYTES_PER_ENTRY).max(SHORTEST_ROUND_BYTES).min(longest_round).max(1);
@@ -60,18 +60,18 @@ impl Sweep {
         if entries < SMALLEST_SLICE && self.debt < round_bytes / 8 {
             return None;
         }
-        Some(self.take(overlay, commit, entries.max(1)))
+        Some(self.take(overlay, number, entries.max(1)))
     }
 
     /// The whole overlay, as a round of its own.
-    pub(super) fn everything(&mut self, overlay: &Overlay, commit: u64) -> Slice {
+    pub(super) fn everything(&mut self, overlay: &Overlay, number: u64) -> Slice {
         self.cursor.clear();
-        self.take(overlay, commit, usize::MAX)
+        self.take(overlay, number, usize::MAX)
     }
 
-    fn take(&mut self, overlay: &Overlay, commit: u64, entries: usize) -> Slice {
+    fn take(&mut self, overlay: &Overlay, number: u64, entries: usize) -> Slice {
         if self.cursor.is_empty() {
-            self.round_began = commit;
+            self.round_began = number;
         }
         let end = overlay.from(&self.cursor).nth(entries).map(|(key, _)| key.to_vec());
         if end.is_none() {

@@ -1,0 +1,101 @@
+//! The ring: bytes of the file that are already written, where a commit costs one write and one sync.
+//!
+//! It holds the commits since the last checkpoint, and begins a new *lap* after each. A lap has the
+//! number of the checkpoint that will end it, so what earlier laps left is never taken for a commit.
+
+mod frames;
+mod site;
+
+use redb::{Database, ReadableDatabase, TableHandle};
+
+use self::frames::PAGE_BYTES;
+use self::site::FILLER;
+pub(super) use self::site::{RING_MAGIC, Site};
+use super::backend::Backend;
+use super::layout::{FileError, RING};
+use crate::store::StoreError;
+
+/// Room for what redb puts around a value, so that the page that holds it is not doubled.
+const LEAF_OVERHEAD: usize = 64;
+
+pub(super) struct Ring {
+    backend: Backend,
+    site: Site,
+    lap: u64,
+    /// The pages that this lap has written, or may have.
+    used: usize,
+}
+
+impl Ring {
+    /// Gives a file that has no ring one of almost `bytes`, which is a power of two.
+    pub(super) fn add(
+        database: &Database,
+        backend: &Backend,
+        bytes: usize,
+        lap: u64,
+    ) -> Result<Self, FileError> {
+        backend.take_written_filler();
+        let mut transaction = database.begin_write()?;
+        // Otherwise a repair could go back to the commit before, in which the ring's pages are free.
+        transaction.set_two_phase_commit(true);
+        // A crash may have left one that the header never came to name.
+        transaction.delete_table(RING)?;
+        transaction.open_table(RING)?.insert((), vec![FILLER; bytes - LEAF_OVERHEAD].as_slice())?;
+        transaction.commit()?;
+        let unseen = || StoreError::damaged("the storage library did not write the ring in one piece");
+        let site = backend.take_written_filler().ok_or_else(unseen)?;
+        backend.name_ring(Some(site))?;
+        Ok(Self { backend: backend.clone(), site, lap, used: 0 })
+    }
+
+    /// The file's ring, if it has one, and the commits of `lap` in it.
+    pub(super) fn recover(backend: &Backend, lap: u64) -> Result<Option<(Self, Vec<Vec<u8>>)>, FileError> {
+        let Some(site) = backend.ring() else { return Ok(None) };
+        let bytes = backend.read_ring(site.offset, site.length)?;
+        let commits = frames::scan(&bytes, lap)?;
+        // The last may be in the system's cache alone, after a sync that failed or never came.
+        if let Some((last, earlier)) = commits.split_last() {
+            let start = earlier.iter().map(|commit| frames::pages_for(commit.len()) * PAGE_BYTES).sum();
+            let frame = &bytes[start..][..frames::pages_for(last.len()) * PAGE_BYTES];
+            backend.write_ring(site.offset + start as u64, frame)?;
+        }
+        // Any page may hold part of a torn commit, so this lap takes no more.
+        let used = bytes.len() / PAGE_BYTES;
+        Ok(Some((Self { backend: backend.clone(), site, lap, used }, commits)))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.used == 0
+    }
+
+    pub(super) fn has_room_for(&self, bytes: usize) -> bool {
+        self.used + frames::pages_for(bytes) <= self.site.length as usize / PAGE_BYTES
+    }
+
+    /// Stores and syncs a commit that there is room for.
+    pub(super) fn append(&mut self, commit: &[u8]) -> Result<(), FileError> {
+        let frame = frames::encode(self.lap, self.used, commit);
+        let offset = self.site.offset + (self.used * PAGE_BYTES) as u64;
+        self.used += frame.len() / PAGE_BYTES;
+        self.backend.write_ring(offset, &frame)
+    }
+
+    /// To be called once a checkpoint is on disk.
+    pub(super) fn begin_lap(&mut self, lap: u64) {
+        (self.lap, self.used) = (lap, 0);
+    }
+
+    /// Leaves a plain redb file, with no trace of what went through the ring. That must be empty.
+    pub(super) fn remove(ring: Option<Self>, database: &Database) -> Result<(), FileError> {
+        if let Some(Self { backend, site, .. }) = ring {
+            backend.write_ring(site.offset, &vec![FILLER; site.length as usize])?;
+            backend.name_ring(None)?;
+        }
+        if database.begin_read()?.list_tables()?.any(|table| table.name() == RING.name()) {
+            let transaction = database.begin_write()?;
+            transaction.delete_table(RING)?;
+            transaction.commit()?;
+        }
+        Ok(())
+    }
+}
