@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use std::{env, io};
 
 use redrive::admin::Admin;
 use redrive::store::{Disk, Epoch, FileStore, Reader, Store, StoreError, StreamWrite, Write};
-use redrive::{Address, Codec, Error, EventData, Family, FileOptions, Payload, Timestamp};
+use redrive::{Address, Codec, Engine, Error, EventData, Family, FileOptions, Payload, Timestamp};
 
 use crate::thin_disk::ThinDisk;
 
@@ -23,6 +24,14 @@ fn address() -> Address {
 
 async fn open(file: &Path) -> FileStore {
     FileStore::open(file, FileOptions::default()).await.unwrap()
+}
+
+/// An engine raises the file's format, so that commits go to a ring. Without one, each is a checkpoint.
+async fn make(file: &Path, with_ring: bool) {
+    if with_ring {
+        Engine::builder().open(file).await.unwrap().shutdown(Duration::ZERO).await.unwrap();
+    }
+    open(file).await.close().await.unwrap();
 }
 
 async fn sequence(store: &dyn Reader) -> Result<u64, StoreError> {
@@ -56,12 +65,22 @@ async fn check_after_remount(disk: &ThinDisk, acknowledged: u64) {
 #[tokio::test]
 #[ignore = "needs root, to mount a file system"]
 async fn on_ext4_a_process_that_saw_its_syncs_fail_builds_on_nothing_that_was_lost() {
-    for (failures, reopened_while_full, evicted) in [(1, false, false), (5, false, true), (1, true, true)] {
+    let cases = [(1, false, false), (5, false, true), (1, true, true)];
+    for (with_ring, (failures, reopened_while_full, evicted)) in
+        [false, true].into_iter().flat_map(|with_ring| cases.map(|case| (with_ring, case)))
+    {
         let disk = ThinDisk::mount();
+        make(&disk.file(), with_ring).await;
         let mut store = open(&disk.file()).await;
-        let before = write_on(&store).await;
+        let mut before = write_on(&store).await;
         disk.fill();
-        for _ in 0..failures {
+        // The ring has its space already, so only the next checkpoint fails.
+        while let Ok(acknowledged) = commit(&store).await {
+            assert!(with_ring);
+            before = acknowledged;
+        }
+        assert!(sequence(&store).await.unwrap() >= before, "a full disk can still be read");
+        for _ in 1..failures {
             commit(&store).await.unwrap_err();
             assert!(sequence(&store).await.unwrap() >= before, "a full disk can still be read");
         }
@@ -121,7 +140,7 @@ impl Disk for Killed {
 
 /// Leaves a whole commit in the cache of a full disk. Returns the last event before it.
 async fn die_before_a_sync(disk: &ThinDisk) -> u64 {
-    open(&disk.file()).await.close().await.unwrap();
+    make(&disk.file(), false).await;
     let file = File::options().read(true).write(true).open(disk.file()).unwrap();
     let doomed = Arc::new(AtomicBool::new(false));
     let killed = Killed { file, doomed: doomed.clone(), committing: false.into(), dead: false.into() };

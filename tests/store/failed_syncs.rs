@@ -72,7 +72,7 @@ async fn a_process_builds_on_nothing_that_its_failed_syncs_lost() {
 
 /// Opens a store for a process that is killed as it comes to its sync number `last_sync`. The
 /// system then tries to write what the process left, fails, and tells nobody.
-async fn live_until(disk: &FakeDisk, last_sync: usize, work: impl AsyncFnOnce(&FileStore)) {
+pub async fn live_until(disk: &FakeDisk, last_sync: usize, work: impl AsyncFnOnce(&FileStore)) {
     let (syncs, dead) = (AtomicUsize::new(0), AtomicBool::new(false));
     let mortal = Tapped::new(disk, move |access| {
         let dies = matches!(access, Access::Sync) && syncs.fetch_add(1, Ordering::Relaxed) == last_sync;

@@ -6,6 +6,8 @@ use redrive::store::{
 use redrive_testkit::FakeDisk;
 use tokio::runtime::Builder;
 
+use crate::{disk_for_ring, either_disk};
+
 const PREFIX: u8 = 40;
 const AT_A_TIME: usize = 20;
 
@@ -55,17 +57,26 @@ fn reading_the_front_of_a_queue_costs_no_more_for_all_that_have_left_it() {
     }
 }
 
+#[test]
+fn nor_does_it_with_a_ring_where_those_that_left_are_flushed_now_and_then() {
+    let runtime = Builder::new_current_thread().build().unwrap();
+    let store = runtime.block_on(async { queue(&disk_for_ring(0).await, 20_000).await });
+    let round = || runtime.block_on(serve(&store, Order::Ascending)).unwrap();
+    let costs = [(); 8].map(|()| allocation_counter::measure(|| (0..100).for_each(|_| round())).count_total);
+    assert!(costs.iter().all(|cost| *cost < costs[0] * 3 / 2), "{costs:?}");
+}
+
 #[tokio::test]
 async fn a_power_cut_neither_brings_back_a_row_that_left_nor_loses_one_that_came() {
-    for seed in 0..60 {
-        let (disk, length) = (FakeDisk::new(seed), 1000);
+    for seed in 0..120 {
+        let (disk, length) = (either_disk(seed).await, 1500);
         let (store, mut rounds) = (queue(&disk, length).await, 0);
         // Each round takes rows from the front, and puts one back among those that have left.
         let after = |rounds: u64| {
             let front = rounds * AT_A_TIME as u64;
             Vec::from_iter(front.checked_sub(30).into_iter().chain(front..length).map(key))
         };
-        disk.cut_power_after(seed as usize * 2);
+        disk.cut_power_after(seed as usize);
         loop {
             let Ok(found) = first(&store, Order::Ascending, usize::MAX).await else { break };
             assert_eq!(found, after(rounds), "seed {seed}");

@@ -14,7 +14,7 @@ use redrive_testkit::FakeDisk;
 use tokio::runtime::Builder;
 
 use crate::tapped::Tapped;
-use crate::{address, small, three_events};
+use crate::{address, disk_for_ring, small, three_events};
 
 const STREAMS: u64 = 300;
 /// Only a test that has already failed waits this long.
@@ -53,7 +53,9 @@ impl Pair {
     }
 
     fn random_commits(&mut self, count: usize) -> Vec<Vec<Write>> {
-        (0..count).map(|_| (0..20).map(|_| self.random_write()).collect()).collect()
+        // The small ones fit in the ring.
+        let sizes = [20, 2, 2, 20, 3].into_iter().cycle().take(2 * count);
+        sizes.map(|size| (0..size).map(|_| self.random_write()).collect()).collect()
     }
 
     async fn commit(&self, commits: Vec<Vec<Write>>) {
@@ -66,7 +68,12 @@ impl Pair {
 
 #[test]
 fn a_read_that_waits_for_the_disk_holds_up_nobody_and_sees_one_moment() {
-    let disk = Tapped::new(&FakeDisk::new(0), |_| {
+    read_while_commits_land(&FakeDisk::new(0));
+    read_while_commits_land(&block_on(disk_for_ring(0)));
+}
+
+fn read_while_commits_land(disk: &FakeDisk) {
+    let disk = Tapped::new(disk, |_| {
         if let Some(wait) = BEFORE_NEXT_READ.take() {
             wait();
         }
