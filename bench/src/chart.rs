@@ -14,7 +14,7 @@ pub fn draw(results: &Results) -> String {
     let trials = ours
         .map(|(label, trial)| (label, trial.to_owned()))
         .into_iter()
-        .chain(PEERS.map(|(peer, ..)| (peer, format!("{peer}-256"))));
+        .chain(PEERS.map(|peer| (peer.name, format!("{}-256", peer.name))));
     let mut bars: Vec<_> =
         trials.filter_map(|(label, trial)| Some((label, results.median(&trial, "per_second")?))).collect();
     bars.sort_by(|(_, one), (_, other)| other.total_cmp(one));

@@ -41,6 +41,14 @@ impl Figures {
         }
     }
 
+    /// Adds the processor time for each of a run's `steps`, if that for each run is known.
+    pub fn with_cpu_per_step(self, steps: u32) -> Self {
+        match self.0.get("cpu_each_us").copied() {
+            Some(each) => self.with("cpu_per_step_us", each / f64::from(steps)),
+            None => self,
+        }
+    }
+
     /// Adds the process's peak resident memory, where the system tells it.
     pub fn with_peak_memory(self) -> Self {
         match memory_mb("VmHWM:") {
@@ -75,6 +83,13 @@ impl Results {
         match self.0.iter_mut().find(|(name, _)| name == trial) {
             Some((_, runs)) => runs.push(figures),
             None => self.0.push((trial.to_owned(), vec![figures])),
+        }
+    }
+
+    /// Lists a trial that could not be run, with no runs.
+    pub fn add_unmeasured(&mut self, trial: &str) {
+        if !self.0.iter().any(|(name, _)| name == trial) {
+            self.0.push((trial.to_owned(), Vec::new()));
         }
     }
 

@@ -1,6 +1,7 @@
 //! The benchmark. `docs/performance.md` gives its method and its current figures.
 
 mod chart;
+mod earlier;
 mod figures;
 mod report;
 mod runner;
@@ -12,18 +13,26 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::Parser;
 
+use crate::workloads::Workload;
+
+const OUR_PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
+
 /// Measures redrive through its public API, with default settings and every commit synced,
 /// against baselines from the same run. Stores go under TMPDIR, which must be on a disk.
 #[derive(Debug, Parser)]
 struct Arguments {
-    /// Only the workloads whose names contain this. `soak` runs only when it is named
+    /// Only the workloads whose names contain one of these words, separated by commas. `soak` runs only when it is named
     filter: Option<String>,
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
-    /// Also measure the peers, through their runner: `run.sh`, or the folder that holds it
-    #[arg(long, value_name = "PATH")]
+    /// Also measure the peers, through their runner: `run.sh`, or the folder that holds it. With no
+    /// PATH, that is `bench/peers`. dbos-rust is measured only with --postgres
+    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = OUR_PEERS)]
     peers: Option<PathBuf>,
+    /// Also run the repeated trials with this commit's own benchmark, which is kept in `target/against`
+    #[arg(long, value_name = "COMMIT")]
+    against: Option<String>,
     /// Also measure on this PostgreSQL server, in schemas that are dropped afterwards
     #[arg(long, value_name = "URL")]
     postgres: Option<String>,
@@ -53,13 +62,10 @@ fn main() -> anyhow::Result<()> {
         return Ok(());
     }
 
-    let filter = arguments.filter.as_deref().unwrap_or_default().trim().to_lowercase();
-    let mut chosen = workloads::all(arguments.peers.is_some(), arguments.postgres.is_some());
-    chosen.extend((filter == "soak").then(|| workloads::soak(arguments.postgres.is_some())));
-    let names: Vec<_> = chosen.iter().map(|workload| workload.name).collect();
-    chosen.retain(|workload| workload.name.contains(&filter));
-    ensure!(!chosen.is_empty(), "no workload's name contains {filter:?}; they are {}", names.join(", "));
-
+    if let Some(runner) = &arguments.peers {
+        ensure!(runner.exists(), "there is no runner of peers at {runner:?}; name workloads before --peers");
+    }
+    let chosen = choose(&arguments)?;
     let results = runner::run(&chosen, &arguments)?;
     if let Some(path) = &arguments.chart {
         std::fs::write(path, chart::draw(&results))
@@ -74,4 +80,20 @@ fn main() -> anyhow::Result<()> {
         }
     );
     Ok(())
+}
+
+fn choose(arguments: &Arguments) -> anyhow::Result<Vec<Workload>> {
+    let filter = arguments.filter.as_deref().unwrap_or_default().to_lowercase();
+    let words: Vec<_> = filter.split(',').map(str::trim).filter(|word| !word.is_empty()).collect();
+    let mut chosen = workloads::all(arguments.peers.is_some(), arguments.postgres.is_some());
+    if words.contains(&"soak") {
+        chosen.push(workloads::soak(arguments.postgres.is_some()));
+    }
+    let names: Vec<_> = chosen.iter().map(|workload| workload.name).collect();
+    for word in &words {
+        let is_known = names.iter().any(|name| name.contains(word));
+        ensure!(is_known, "no workload's name contains {word:?}; they are {}", names.join(", "));
+    }
+    chosen.retain(|workload| words.is_empty() || words.iter().any(|word| workload.name.contains(word)));
+    Ok(chosen)
 }

@@ -3,7 +3,7 @@
 use comfy_table::Table;
 use serde_json::{Value, json};
 
-use crate::figures::Results;
+use crate::figures::{Figures, Results};
 use crate::workloads::{Bound, Workload};
 
 const COLUMNS: [&str; 6] = ["per_second", "p50_ms", "p99_ms", "commits_each", "peak_mb", "file_mb"];
@@ -19,6 +19,10 @@ fn table(header: &[&str]) -> Table {
     let mut table = Table::new();
     table.load_style(comfy_table::presets::ASCII_MARKDOWN).set_header(header);
     table
+}
+
+fn figure_names(runs: &[Figures]) -> impl Iterator<Item = &String> {
+    runs.iter().take(1).flat_map(|first| first.0.keys())
 }
 
 pub fn tables(workloads: &[Workload], results: &Results) -> String {
@@ -39,11 +43,12 @@ pub fn tables(workloads: &[Workload], results: &Results) -> String {
             }
             spread => spread.map(|[_, median, _]| number(median)).unwrap_or_default(),
         });
-        let others = runs[0].0.keys().filter(|figure| !COLUMNS.contains(&figure.as_str()));
+        let others = figure_names(runs).filter(|figure| !COLUMNS.contains(&figure.as_str()));
         let others: Vec<_> = others
             .filter_map(|figure| Some(format!("{figure} {}", number(results.median(trial, figure)?))))
             .collect();
-        trials.add_row([trial.clone()].into_iter().chain(cells).chain([others.join(", ")]));
+        let others = if runs.is_empty() { "not measured".to_owned() } else { others.join(", ") };
+        trials.add_row([trial.clone()].into_iter().chain(cells).chain([others]));
     }
     let mut targets = table(&["Workload", "Figure", "Target", "Measured", "Met"]);
     for workload in workloads {
@@ -70,7 +75,7 @@ pub fn tables(workloads: &[Workload], results: &Results) -> String {
 pub fn json(workloads: &[Workload], results: &Results) -> Value {
     let trials = results.0.iter().map(|(trial, runs)| {
         let medians: serde_json::Map<_, _> =
-            runs[0].0.keys().map(|figure| (figure.clone(), json!(results.median(trial, figure)))).collect();
+            figure_names(runs).map(|figure| (figure.clone(), json!(results.median(trial, figure)))).collect();
         json!({ "trial": trial, "median": medians, "runs": runs })
     });
     let targets = workloads.iter().flat_map(|workload| {

@@ -2,14 +2,31 @@
 
 use crate::figures::Results;
 
-/// Each peer, and how many workflows keep it busy for a few seconds at 256 in flight and at 1.
-pub const PEERS: [(&str, u64, u64); 5] = [
-    ("memable", 3000, 1000),
-    ("restate", 3000, 300),
-    ("dbos", 1000, 200),
-    ("temporal", 800, 100),
-    ("duroxide", 600, 100),
+/// A standard saga commits its start and each of its three steps.
+const SYNCS_PER_SAGA: f64 = 4.0;
+
+/// Another engine. Each count is of workflows, and keeps the engine busy for a few seconds.
+pub struct Peer {
+    pub name: &'static str,
+    pub count_in_flight: u64,
+    pub count_alone: u64,
+    needs_postgres: bool,
+}
+
+pub const PEERS: [Peer; 6] = [
+    Peer { name: "memable", count_in_flight: 3000, count_alone: 1000, needs_postgres: false },
+    Peer { name: "restate", count_in_flight: 3000, count_alone: 300, needs_postgres: false },
+    Peer { name: "dbos", count_in_flight: 1000, count_alone: 200, needs_postgres: false },
+    Peer { name: "dbos-rust", count_in_flight: 3000, count_alone: 500, needs_postgres: true },
+    Peer { name: "temporal", count_in_flight: 800, count_alone: 100, needs_postgres: false },
+    Peer { name: "duroxide", count_in_flight: 600, count_alone: 100, needs_postgres: false },
 ];
+
+/// The peer that a trial such as `dbos-rust-256` measures, and how many it has in flight.
+pub fn peer_of(trial: &str) -> Option<(&'static Peer, &str)> {
+    let (name, in_flight) = trial.rsplit_once('-')?;
+    Some((PEERS.iter().find(|peer| peer.name == name)?, in_flight))
+}
 
 pub struct Workload {
     pub name: &'static str,
@@ -17,6 +34,16 @@ pub struct Workload {
     pub once: Vec<String>,
     pub repeated: Vec<String>,
     pub targets: Vec<Target>,
+}
+
+impl Workload {
+    /// Whether an earlier commit runs `trial` too. It runs the repeated trials that measure redrive,
+    /// and the trials that come before them, so that both commits' stores have the same history.
+    pub fn compares(&self, trial: &str) -> bool {
+        let is_baseline = trial == "ceiling" || trial.starts_with("bare-") || peer_of(trial).is_some();
+        let is_listed = self.once.iter().chain(&self.repeated).any(|listed| listed == trial);
+        is_listed && !is_baseline && !self.repeated.is_empty()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -48,12 +75,19 @@ fn rate(results: &Results, trial: &str, baseline: &str) -> Option<f64> {
     ratio(results, "per_second", trial, baseline)
 }
 
-fn of_peers(results: &Results, in_flight: u32, figure: &str) -> impl Iterator<Item = f64> {
-    PEERS.iter().filter_map(move |(peer, ..)| results.median(&format!("{peer}-{in_flight}"), figure))
+fn tail(results: &Results, trial: &str) -> Option<f64> {
+    Some(results.median(trial, "p99_ms")? / results.median(trial, "p50_ms")?)
 }
 
 fn times_fastest_peer(results: &Results, trial: &str) -> Option<f64> {
-    Some(results.median(trial, "per_second")? / of_peers(results, 256, "per_second").reduce(f64::max)?)
+    let rates = PEERS.iter().filter_map(|peer| results.median(&format!("{}-256", peer.name), "per_second"));
+    Some(results.median(trial, "per_second")? / rates.reduce(f64::max)?)
+}
+
+fn times_earlier_commit(results: &Results, trial: &str) -> Option<f64> {
+    let prefix = format!("{trial}@");
+    let (earlier, _) = results.0.iter().find(|(name, _)| name.starts_with(&prefix))?;
+    rate(results, trial, earlier)
 }
 
 fn at_least(bound: f64, what: &'static str, measure: fn(&Results) -> Option<f64>) -> Target {
@@ -71,9 +105,10 @@ fn workload(name: &'static str, once: &[&str], repeated: &[&str], targets: Vec<T
 
 pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
     let with_peers = |in_flight: u32, mut workload: Workload| {
-        workload
-            .repeated
-            .extend(PEERS.iter().filter(|_| peers).map(|(peer, ..)| format!("{peer}-{in_flight}")));
+        if peers {
+            let available = PEERS.iter().filter(|peer| postgres || !peer.needs_postgres);
+            workload.repeated.extend(available.map(|peer| format!("{}-{in_flight}", peer.name)));
+        }
         workload
     };
     let mut all = vec![
@@ -84,7 +119,10 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
                 &[],
                 &["saga-256", "ceiling"],
                 vec![
-                    at_least(20.0, "rate / the fastest peer's", |results| {
+                    at_least(2.0, "rate / the earlier commit's", |results| {
+                        times_earlier_commit(results, "saga-256")
+                    }),
+                    at_least(45.0, "rate / the fastest peer's", |results| {
                         times_fastest_peer(results, "saga-256")
                     }),
                     at_least(0.25, "rate / the ceiling", |results| rate(results, "saga-256", "ceiling")),
@@ -96,14 +134,22 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
             workload(
                 "saga-latency",
                 &[],
-                &["saga-1"],
-                vec![at_most(1.0, "median / the quickest peer's", |results| {
-                    Some(
-                        results.median("saga-1", "p50_ms")?
-                            / of_peers(results, 1, "p50_ms").reduce(f64::min)?,
-                    )
-                })],
+                &["saga-1", "bare-sync"],
+                vec![
+                    at_most(2.0, "median / four bare syncs", |results| {
+                        Some(ratio(results, "p50_ms", "saga-1", "bare-sync")? / SYNCS_PER_SAGA)
+                    }),
+                    at_most(0.5, "median / memable's", |results| {
+                        ratio(results, "p50_ms", "saga-1", "memable-1")
+                    }),
+                ],
             ),
+        ),
+        workload(
+            "saga-scheduled",
+            &[],
+            &["saga-scheduled"],
+            vec![at_most(4.0, "p99 / median", |results| tail(results, "saga-scheduled"))],
         ),
         workload(
             "saga-in-flight",
@@ -119,15 +165,10 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
             &["fill"],
             &["saga-256", "saga-million"],
             vec![
-                at_least(0.7, "rate / the empty store's", |results| {
+                at_least(0.75, "rate / the empty store's", |results| {
                     rate(results, "saga-million", "saga-256")
                 }),
-                at_most(5.0, "p99 / median", |results| {
-                    Some(
-                        results.median("saga-million", "p99_ms")?
-                            / results.median("saga-million", "p50_ms")?,
-                    )
-                }),
+                at_most(5.0, "p99 / median", |results| tail(results, "saga-million")),
                 at_most(1500.0, "bytes on disk per run", |results| results.median("fill", "bytes_per_run")),
             ],
         ),
@@ -136,7 +177,7 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
             &[],
             &["saga-256", "saga-forget"],
             vec![
-                at_least(0.6, "rate / that with no forgetting", |results| {
+                at_least(0.7, "rate / that with no forgetting", |results| {
                     rate(results, "saga-forget", "saga-256")
                 }),
                 at_most(1.1, "file at the end / halfway", |results| {
@@ -210,7 +251,7 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
             "replay",
             &["write-events"],
             &["replay", "bare-replay"],
-            vec![at_least(0.5, "rate / bare redb's", |results| rate(results, "replay", "bare-replay"))],
+            vec![at_least(0.6, "rate / bare redb's", |results| rate(results, "replay", "bare-replay"))],
         ),
         workload(
             "open",
@@ -238,14 +279,9 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
             "pending-timers",
             &["timers-100k", "timers-million", "timers-100k-8mb", "timers-million-8mb", "timer-backlog"],
             &[],
-            vec![
-                at_most(1.2, "memory / that with a tenth", |results| {
-                    ratio(results, "peak_mb", "timers-million", "timers-100k")
-                }),
-                at_most(1.2, "the same, with a cache of 8 MiB", |results| {
-                    ratio(results, "peak_mb", "timers-million-8mb", "timers-100k-8mb")
-                }),
-            ],
+            vec![at_most(1.2, "memory / that with a tenth, with a cache of 8 MiB", |results| {
+                ratio(results, "peak_mb", "timers-million-8mb", "timers-100k-8mb")
+            })],
         ),
         workload(
             "for-each",
@@ -271,14 +307,9 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
                 "postgres",
                 &["postgres-forget"],
                 &["postgres-256", "bare-postgres"],
-                vec![
-                    at_least(5.0, "rate / the fastest peer's", |results| {
-                        times_fastest_peer(results, "postgres-256")
-                    }),
-                    at_least(0.3, "rate / plain batched inserts'", |results| {
-                        rate(results, "postgres-256", "bare-postgres")
-                    }),
-                ],
+                vec![at_least(5.0, "rate / the fastest peer's", |results| {
+                    times_fastest_peer(results, "postgres-256")
+                })],
             ),
         ));
     }

@@ -1,5 +1,7 @@
-//! The baselines: the same work on redb alone, with its default settings.
+//! The baselines: the same work on redb alone, with its default settings, or on a plain file.
 
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -31,6 +33,28 @@ pub fn ceiling(path: &Path, sagas: u64, records: &[Vec<u8>]) -> Result<Figures> 
         append(&database, (commit * IN_FLIGHT..(commit + 1) * IN_FLIGHT).map(|offset| (offset, record)))?;
     }
     Ok(Figures::default().with_rate(batches * IN_FLIGHT, began.elapsed()))
+}
+
+/// Writes 4 KiB and syncs it, `count` times. The bytes it replaces are already on the disk, so the
+/// file system has no blocks to allocate and no new length to record.
+pub fn sync(path: &Path, count: u64) -> Result<Figures> {
+    const PAGES: u64 = 256;
+    let mut page = [0; 4096];
+    let mut file = File::create(path)?;
+    for _ in 0..PAGES {
+        file.write_all(&page)?;
+    }
+    file.sync_all()?;
+    let mut latencies = Vec::new();
+    for number in 0..count {
+        fastrand::fill(&mut page);
+        file.seek(SeekFrom::Start(number % PAGES * page.len() as u64))?;
+        let began = Instant::now();
+        file.write_all(&page)?;
+        file.sync_data()?;
+        latencies.push(began.elapsed());
+    }
+    Ok(Figures::default().with_rate(count, latencies.iter().sum()).with_latencies(latencies))
 }
 
 pub fn put(path: &Path, count: u64) -> Result<Figures> {

@@ -17,11 +17,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use redrive::FileOptions;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::figures::Figures;
+
+/// The runner knows by these words that an earlier commit lacks a trial, so they must not change.
+pub const NO_SUCH_TRIAL: &str = "there is no trial called";
 
 const IN_FLIGHT: u64 = 256;
 const MILLION: u64 = 1_000_000;
@@ -57,6 +61,8 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         "saga-2048-unqueued" => sagas::unqueued(empty, count(10_000), count(100_000), 2048).await,
         "saga-in-memory" => sagas::in_memory(count(10_000), count(100_000)).await,
         "saga-1" => sagas::standard(empty, count(200), count(2000), 1).await,
+        "bare-sync" => bare::sync(empty, count(8000)),
+        "saga-scheduled" => sagas::scheduled(empty, count(10_000), count(100_000)).await,
         "fill" => sagas::fill(million, count(MILLION)).await,
         // The long warm-up fills the index's overlay, so that flushing is in full swing.
         "saga-million" => sagas::standard(million, count(100_000), count(100_000), IN_FLIGHT).await,
@@ -107,7 +113,7 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         "timer-backlog" => timers::backlog(empty, count(100_000)).await,
         "soak-file" => soak::file(empty, count(3000)).await,
         "soak-postgres" => soak::postgres(server()?, count(3000)).await,
-        _ => bail!("there is no trial called {trial:?}"),
+        _ => bail!("{NO_SUCH_TRIAL} {trial:?}"),
     }
 }
 
@@ -162,4 +168,35 @@ where
     }
     let latencies = tasks.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
     Ok(Figures::default().with_rate(count, began.elapsed()).with_latencies(latencies.concat()))
+}
+
+/// Makes `count` calls at even intervals, whether or not the earlier ones have returned. Each
+/// latency counts from the instant when the call was due, so a stall shows in every call it delays.
+async fn on_schedule<F>(
+    count: u64,
+    per_second: f64,
+    call: impl Fn(u64) -> F + Send + 'static,
+) -> Result<Figures>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let (sender, mut receiver) = mpsc::channel(count as usize);
+    // A thread sets the pace, because tokio's timers would bunch the calls of each millisecond.
+    let pacer = tokio::task::spawn_blocking(move || {
+        let began = Instant::now();
+        for number in 0..count {
+            let due = began + Duration::from_secs_f64(number as f64 / per_second);
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            let (returned, sender) = (call(number), sender.clone());
+            tokio::spawn(async move { sender.send(returned.await.map(|()| due.elapsed())).await });
+        }
+        began
+    });
+    let began = pacer.await?;
+    let mut latencies = Vec::new();
+    while let Some(latency) = receiver.recv().await {
+        latencies.push(latency?);
+    }
+    ensure!(latencies.len() as u64 == count, "a call panicked");
+    Ok(Figures::default().with_rate(count, began.elapsed()).with_latencies(latencies))
 }

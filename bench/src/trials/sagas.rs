@@ -12,9 +12,10 @@ use redrive::{Builder, Engine, Limit, Outcome, Plan, Saga, SagaOptions, Status, 
 use tokio::sync::Semaphore;
 
 use super::counted::{self, Counter};
-use super::{IN_FLIGHT, bytes_on_disk, hundred_bytes, load, random_id};
+use super::{IN_FLIGHT, bytes_on_disk, hundred_bytes, load, on_schedule, random_id};
 use crate::figures::{Figures, cpu_time};
 
+const STEPS: u32 = 3;
 const RETENTION: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -55,6 +56,18 @@ impl<const FORGET: bool> Saga for Standard<FORGET> {
     }
 }
 
+fn run_one<S: Saga<Input = String, Data = String>>(
+    engine: &Engine,
+    number: u64,
+) -> impl Future<Output = Result<()>> + Send + use<S> {
+    let (run, input) = (engine.saga::<S>(random_id()), hundred_bytes(number));
+    async move {
+        run.start(input.clone()).await?;
+        ensure!(run.outcome().await? == Outcome::Completed(input), "a run gave the wrong result");
+        Ok(())
+    }
+}
+
 pub async fn run_many<S: Saga<Input = String, Data = String>>(
     engine: &Engine,
     commits: &Counter,
@@ -64,15 +77,8 @@ pub async fn run_many<S: Saga<Input = String, Data = String>>(
     let engine = engine.clone();
     commits.take();
     let cpu_before = cpu_time();
-    let figures = load(count, callers, move |number| {
-        let (run, input) = (engine.saga::<S>(random_id()), hundred_bytes(number));
-        async move {
-            run.start(input.clone()).await?;
-            ensure!(run.outcome().await? == Outcome::Completed(input), "a run gave the wrong result");
-            Ok(())
-        }
-    });
-    let figures = figures.await?.with_cpu_since(cpu_before, count);
+    let figures = load(count, callers, move |number| run_one::<S>(&engine, number));
+    let figures = figures.await?.with_cpu_since(cpu_before, count).with_cpu_per_step(STEPS);
     Ok(figures.with("commits_each", commits.take() / count as f64))
 }
 
@@ -107,6 +113,20 @@ async fn standard_on(
     let figures = run_many::<Standard<false>>(&engine, &commits, count, callers).await?;
     engine.shutdown(Duration::ZERO).await?;
     Ok(figures.with("file_mb", bytes_on_disk(path)? / 1e6))
+}
+
+/// Runs arrive on a schedule, at half the top rate. That rate is measured first, on another store.
+pub async fn scheduled(path: &Path, warm_up: u64, count: u64) -> Result<Figures> {
+    let top_rate = standard(&path.with_extension("top"), warm_up, count, IN_FLIGHT).await?.0["per_second"];
+    let (engine, commits) = counted::open(Engine::builder().saga(Standard::<false>::default()), path).await?;
+    run_many::<Standard<false>>(&engine, &commits, warm_up, IN_FLIGHT).await?;
+    let starter = engine.clone();
+    let figures =
+        on_schedule(count, top_rate / 2.0, move |number| run_one::<Standard<false>>(&starter, number))
+            .await?;
+    let commits_each = commits.take() / count as f64;
+    engine.shutdown(Duration::ZERO).await?;
+    Ok(figures.with("commits_each", commits_each).with("top_per_second", top_rate))
 }
 
 pub async fn in_memory(warm_up: u64, count: u64) -> Result<Figures> {
