@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use redrive::store::{Epoch, FileStore, RowChange, Store, StoreError, Write};
+use redrive::store::{Epoch, FileStore, KeyRange, RowChange, Store, StoreError, Write};
 use redrive::{Codec, EventData, Payload};
 use redrive_testkit::FakeDisk;
 
@@ -251,7 +251,7 @@ async fn a_crashed_file_that_is_newer_or_cut_short_is_refused_unchanged() {
     let crashed = crashed_files(3).await.remove(2);
     let mut newer = crashed.clone();
     newer[320] += 1;
-    let checksum = crc32fast::hash(&[&newer[..9], &newer[320..344]].concat());
+    let checksum = crc32fast::hash(&newer[..344]);
     newer[344..348].copy_from_slice(&checksum.to_le_bytes());
     let disk = FakeDisk::holding(0, newer.clone());
     let refusal = FileStore::open_on(disk.clone(), small()).await.unwrap_err();
@@ -265,4 +265,100 @@ async fn a_crashed_file_that_is_newer_or_cut_short_is_refused_unchanged() {
             "{length}: {refusal}"
         );
     }
+}
+
+/// Whether a flip at `place` is refused and leaves the file as it is, or costs nothing.
+async fn check_flip(file: &[u8], place: usize, bit: u8, acknowledged: u64) {
+    let mut damaged = file.to_vec();
+    damaged[place] ^= 1 << bit;
+    let disk = FakeDisk::holding(0, damaged.clone());
+    match FileStore::open_on(disk.clone(), small()).await {
+        Ok(store) => assert_eq!(reached(&store).await, acknowledged, "bit {bit} of byte {place}"),
+        Err(_) if place < PAGE => assert!(disk.bytes() == damaged, "bit {bit} of byte {place}"),
+        Err(_) => {}
+    }
+}
+
+#[tokio::test]
+async fn no_flip_in_the_header_of_a_file_with_a_ring_takes_it_back_to_an_earlier_checkpoint() {
+    for (commits, file) in (1..).zip(crashed_files(7).await).skip(1) {
+        for (place, bit) in [(9, 0), (9, 1), (9, 2), (80, 0), (208, 0)] {
+            check_flip(&file, place, bit, 3 * commits).await;
+        }
+    }
+}
+
+/// Flips a bit wherever the last event's number is stored.
+async fn check_flips_in_the_last_commit(file: &[u8], acknowledged: u64) {
+    let text = format!("0/{acknowledged:0>200}");
+    let places = file.windows(text.len()).enumerate().filter(|(_, window)| *window == text.as_bytes());
+    let places = Vec::from_iter(places.map(|(place, _)| place));
+    assert!(!places.is_empty());
+    for place in places {
+        check_flip(file, place, 0, acknowledged).await;
+    }
+}
+
+#[tokio::test]
+async fn the_last_commit_is_not_taken_for_torn_once_the_store_was_dropped_or_has_recovered() {
+    let disk = disk_for_ring(0).await;
+    let store = open_on(&disk).await;
+    let acknowledged = write_on(&store, 3).await;
+    let crashed = FakeDisk::holding(0, disk.bytes());
+    drop(store);
+    check_flips_in_the_last_commit(&disk.bytes(), acknowledged).await;
+
+    let _recovered = open_on(&crashed).await;
+    check_flips_in_the_last_commit(&crashed.bytes(), acknowledged).await;
+}
+
+#[tokio::test]
+async fn nor_is_the_checkpoint_that_took_over_from_a_ring_that_is_being_removed() {
+    let (disk, files) = (disk_for_ring(0).await, Arc::new(Mutex::new(Vec::new())));
+    let tapped = Tapped::new(&disk, {
+        let (disk, files) = (disk.clone(), files.clone());
+        move |access| {
+            files.lock().extend(matches!(access, Access::Sync).then(|| disk.bytes()));
+            Ok(())
+        }
+    });
+    let store = FileStore::open_on(tapped, small()).await.unwrap();
+    let acknowledged = write_on(&store, 3).await;
+    store.commit(Epoch::VISITOR, Vec::new()).await.unwrap();
+    files.lock().clear();
+    store.close().await.unwrap();
+    for file in std::mem::take(&mut *files.lock()) {
+        check_flips_in_the_last_commit(&file, acknowledged).await;
+    }
+}
+
+#[tokio::test]
+async fn a_row_that_came_and_went_within_one_lap_is_gone_after_a_compaction() {
+    let disk = disk_for_ring(0).await;
+    let store = open_on(&disk).await;
+    // The second fills the ring, so that the third is a checkpoint.
+    let changes = [
+        RowChange::Delete(vec![41]),
+        RowChange::Append(vec![40], b"a secret".repeat(2900)),
+        RowChange::DeleteRange(KeyRange::prefix(&[40])),
+    ];
+    for change in changes {
+        store.commit(Epoch::VISITOR, vec![Write::rows(vec![change])]).await.unwrap();
+    }
+    store.compact().await.unwrap();
+    assert!(!disk.bytes().windows(8).any(|window| window == b"a secret"));
+}
+
+#[tokio::test]
+async fn a_commit_whose_sync_failed_is_taken_back_and_the_next_needs_no_more_room() {
+    let disk = disk_for_ring(0).await;
+    let store = open_on(&disk).await;
+    let acknowledged = write_on(&store, 2).await;
+    disk.fail_syncs(0..1);
+    commit(&store, acknowledged).await.unwrap_err();
+    assert_eq!(reached(&store).await, acknowledged);
+
+    let header = disk.bytes()[..PAGE].to_vec();
+    assert_eq!(write_on(&store, 1).await, acknowledged + 3);
+    assert!(disk.bytes()[..PAGE] == header, "it was a checkpoint");
 }

@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::ops::Bound;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend, StorageError};
@@ -29,6 +30,8 @@ pub(super) struct Backend {
     ring: Arc<Mutex<Option<Site>>>,
     /// The last place where redb wrote what could become a ring.
     written_filler: Arc<Mutex<Option<Site>>>,
+    /// A sync has failed that redb knows nothing of. It may have lost pages of redb's too.
+    spoiled: Arc<AtomicBool>,
 }
 
 #[derive(Debug)]
@@ -65,6 +68,7 @@ impl Backend {
             unsynced: Arc::default(),
             ring: Arc::default(),
             written_filler: Arc::default(),
+            spoiled: Arc::default(),
         }
     }
 
@@ -114,7 +118,7 @@ impl Backend {
         let mut unsynced = self.unsynced.lock();
         let header = unsynced.earlier_first_page.clone();
         self.sync_with_header(&mut unsynced, &Site::header_for(site, &header), Doubt::NONE)
-            .map_err(StorageError::from)?;
+            .map_err(|error| self.spoil(error))?;
         *self.ring.lock() = site;
         Ok(())
     }
@@ -131,7 +135,16 @@ impl Backend {
     /// Writes and syncs.
     pub(super) fn write_ring(&self, offset: u64, bytes: &[u8]) -> Result<(), FileError> {
         let written = self.storage.write(offset, bytes).and_then(|()| self.storage.sync_data());
-        Ok(written.map_err(StorageError::from)?)
+        written.map_err(|error| self.spoil(error))
+    }
+
+    pub(super) fn overwrite_after_failure(&self, offset: u64, bytes: &[u8]) {
+        let _ = self.storage.write(offset, bytes);
+    }
+
+    fn spoil(&self, error: BackendError) -> FileError {
+        self.spoiled.store(true, Ordering::Relaxed);
+        StorageError::from(error).into()
     }
 
     fn sync_with_header(
@@ -219,6 +232,9 @@ impl StorageBackend for Backend {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
+        if self.spoiled.load(Ordering::Relaxed) {
+            return Err(io::Error::other("an earlier sync failed").into());
+        }
         let inherited = self.inherited_doubt();
         let mut unsynced = self.unsynced.lock();
         match unsynced.header.take() {

@@ -58,11 +58,12 @@ impl Checkpoints {
     pub(super) fn make(
         &mut self,
         database: &Database,
+        transaction: WriteTransaction,
         timeline: &mut Timeline,
         Staged { changes, position, format }: Staged,
         flush: Flush,
     ) -> Result<(), FileError> {
-        let (transaction, latest) = (database.begin_write()?, timeline.latest());
+        let latest = timeline.latest();
         let (recent, older) = (latest.recent.overlay.read(), latest.older.overlay.read());
         if let Some(format) = format {
             transaction.open_table(META)?.insert("format", format)?;

@@ -17,7 +17,7 @@ pub trait Disk: Debug + Send + Sync + 'static {
     /// Fills `buffer` from `offset`, or fails.
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 
-    /// Writes all of `bytes` at `offset`.
+    /// Writes all of `bytes` at `offset`. A power cut may tear a write only between sectors of 512 bytes.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
     /// Makes everything written so far survive a power cut.

@@ -41,10 +41,16 @@ impl OpenFile {
         let Opened { database, backend, format } = source.open()?;
         let cache_bytes = source.options.cache_bytes;
         let (checkpoints, older, mut position) = Checkpoints::load(&database, cache_bytes / 2)?;
-        let (ring, commits) = Ring::recover(&backend, checkpoints.next)?.unzip();
+        let (mut ring, commits) = Ring::recover(&backend, checkpoints.next)?.unzip();
         let mut recent = Overlay::default();
         for commit in commits.unwrap_or_default() {
             position = Entry::replay(&commit, &mut recent)?;
+        }
+        // Readers are about to see the last commit. With another after it, damage to it cannot pass for a torn end.
+        let nothing = Entry::encode(position, std::iter::empty());
+        if let Some(ring) = ring.as_mut().filter(|ring| !ring.is_empty() && ring.has_room_for(nothing.len()))
+        {
+            ring.append(&nothing)?;
         }
         position.epoch = position.epoch.max(acquired);
         let moment =
@@ -108,30 +114,43 @@ impl OpenFile {
     fn checkpoint(&mut self, staged: Staged, flush: Flush) -> Result<(), FileError> {
         let timeline = self.timeline.as_mut().ok_or(StoreError::Closed)?;
         self.format = staged.format.unwrap_or(self.format);
-        self.checkpoints.make(&self.database, timeline, staged, flush)?;
+        let mut transaction = self.database.begin_write()?;
+        // A repair takes a damaged commit of one phase for torn, and drops it. That would lose a whole lap.
+        transaction.set_two_phase_commit(self.ring.is_some());
+        self.checkpoints.make(&self.database, transaction, timeline, staged, flush)?;
         if let Some(ring) = &mut self.ring {
             ring.begin_lap(self.checkpoints.next);
         }
         Ok(())
     }
 
-    /// Empties the ring and the tail into the tables, and takes the ring out of the file.
-    pub(super) fn settle(&mut self) -> Result<(), FileError> {
+    fn checkpoint_nothing(&mut self, flush: Flush) -> Result<(), FileError> {
         let position = self.latest()?.position;
-        let nothing = || Staged { changes: Overlay::default(), position, format: None };
+        self.checkpoint(Staged { changes: Overlay::default(), position, format: None }, flush)
+    }
+
+    /// Stores what the ring holds, and takes it out of the file.
+    pub(super) fn remove_ring(&mut self) -> Result<(), FileError> {
         if self.ring.as_ref().is_some_and(|ring| !ring.is_empty()) {
-            self.checkpoint(nothing(), Flush::Paced)?;
+            self.checkpoint_nothing(Flush::Paced)?;
         }
-        Ring::remove(self.ring.take(), &self.database)?;
+        Ring::remove(self.ring.take(), &self.database)
+    }
+
+    /// Leaves all in the tables, so that the next open has no ring and no tail to read.
+    pub(super) fn settle(&mut self) -> Result<(), FileError> {
+        self.remove_ring()?;
         if self.latest()?.older.overlay.read().len() > 0 || self.checkpoints.can_shorten_tail() {
-            self.checkpoint(nothing(), Flush::Everything)?;
+            self.checkpoint_nothing(Flush::Everything)?;
         }
         Ok(())
     }
 
     /// Returns false if a frozen view is in the way.
     pub(super) fn compact(&mut self) -> Result<bool, FileError> {
-        self.settle()?;
+        self.remove_ring()?;
+        // Even the tail's last entry may hold what has been erased.
+        self.checkpoint_nothing(Flush::Everything)?;
         let (place, position) = (self.latest()?.place.clone(), self.latest()?.position);
         // Readers find no moment, and queue behind this job.
         self.published.withdraw();

@@ -85,21 +85,17 @@ impl Writer {
     }
 
     pub(super) fn commit(&mut self, epoch: Epoch, writes: &[Write]) -> Result<Verdicts, StoreError> {
-        let current = self.with_file(|file| Ok(file.latest()?.position.epoch))?;
+        if let Some(outage) = self.outage.as_ref().filter(|outage| !outage.lets_through(writes)) {
+            let operations = outage.operations.clone();
+            let backend = self.with_file(|file| Ok(file.backend.clone()))?;
+            guarded(&self.source.place, || Ok(backend.rehearse(&operations).map_err(StorageError::from)?))?;
+            self.outage = None;
+        }
+        self.add_ring_if_due();
+        let (current, backend) =
+            self.with_file(|file| Ok((file.latest()?.position.epoch, file.backend.clone())))?;
         if epoch != Epoch::VISITOR && epoch != current {
             return Err(StoreError::Fenced);
-        }
-        if self.outage.is_none() {
-            self.add_ring_if_due();
-        }
-        let backend = self.with_file(|file| Ok(file.backend.clone()))?;
-        if let Some(outage) = &self.outage
-            && !outage.lets_through(writes)
-        {
-            guarded(&self.source.place, || {
-                Ok(backend.rehearse(&outage.operations).map_err(StorageError::from)?)
-            })?;
-            self.outage = None;
         }
         let verdicts = self.with_file(|file| {
             file.commit(|stage| writes.iter().map(|write| stage.write(epoch, write)).collect())
@@ -136,7 +132,6 @@ impl Writer {
         })
     }
 
-    /// Leaves all in the tables, so that the next open has no ring and no tail to read.
     pub(super) fn close(&mut self) -> Result<(), StoreError> {
         self.closed = true;
         if let Some(file) = &mut self.file
@@ -151,6 +146,10 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
+        if let Some(file) = &mut self.file {
+            // If this fails, the next open recovers the ring.
+            let _ = guarded(&self.source.place, || file.remove_ring());
+        }
         self.drop_file();
     }
 }

@@ -51,16 +51,15 @@ impl Ring {
     /// The file's ring, if it has one, and the commits of `lap` in it.
     pub(super) fn recover(backend: &Backend, lap: u64) -> Result<Option<(Self, Vec<Vec<u8>>)>, FileError> {
         let Some(site) = backend.ring() else { return Ok(None) };
-        let bytes = backend.read_ring(site.offset, site.length)?;
+        let mut bytes = backend.read_ring(site.offset, site.length)?;
         let commits = frames::scan(&bytes, lap)?;
-        // The last may be in the system's cache alone, after a sync that failed or never came.
-        if let Some((last, earlier)) = commits.split_last() {
-            let start = earlier.iter().map(|commit| frames::pages_for(commit.len()) * PAGE_BYTES).sum();
-            let frame = &bytes[start..][..frames::pages_for(last.len()) * PAGE_BYTES];
-            backend.write_ring(site.offset + start as u64, frame)?;
-        }
-        // Any page may hold part of a torn commit, so this lap takes no more.
-        let used = bytes.len() / PAGE_BYTES;
+        let pages = |commit: &Vec<u8>| frames::pages_for(commit.len());
+        let used: usize = commits.iter().map(pages).sum();
+        // The last commit may be in the system's cache alone, after a sync that failed or never came.
+        // And any page after it may hold part of a torn one, which could mix with the next.
+        let doubtful = (used - commits.last().map_or(0, pages)) * PAGE_BYTES;
+        bytes[used * PAGE_BYTES..].fill(FILLER);
+        backend.write_ring(site.offset + doubtful as u64, &bytes[doubtful..])?;
         Ok(Some((Self { backend: backend.clone(), site, lap, used }, commits)))
     }
 
@@ -77,7 +76,10 @@ impl Ring {
         let frame = frames::encode(self.lap, self.used, commit);
         let offset = self.site.offset + (self.used * PAGE_BYTES) as u64;
         self.used += frame.len() / PAGE_BYTES;
-        self.backend.write_ring(offset, &frame)
+        self.backend.write_ring(offset, &frame).inspect_err(|_| {
+            // So that no recovery finds it. If one does, it writes it again first.
+            self.backend.overwrite_after_failure(offset, &vec![FILLER; frame.len()]);
+        })
     }
 
     /// To be called once a checkpoint is on disk.

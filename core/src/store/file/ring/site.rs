@@ -20,7 +20,8 @@ const REDB_MAGIC: [u8; 9] = *b"redb\x1a\n\xa9\r\n";
 
 /// Right after redb's header and in the same sector, so that they reach the disk together.
 const NOTE: Range<usize> = 320..344;
-const NOTE_CHECKSUM: Range<usize> = 344..348;
+/// It covers redb's header too, where one flipped bit would choose the checkpoint before the last.
+const CHECKSUM: Range<usize> = 344..348;
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::store::file) struct Site {
@@ -44,7 +45,7 @@ impl Site {
         if !page.starts_with(&RING_MAGIC) {
             return Ok(None);
         }
-        if page[NOTE_CHECKSUM] != checksum(&RING_MAGIC, &page[NOTE]) {
+        if page[CHECKSUM] != checksum(&[], &page[..NOTE.end]) {
             return Err(StoreError::damaged(format!("the header of {place} fails its checksum")));
         }
         let (numbers, _) = page[NOTE].as_chunks();
@@ -65,7 +66,7 @@ impl Site {
         if let Some(Self { offset, length }) = site {
             header[..RING_MAGIC.len()].copy_from_slice(&RING_MAGIC);
             header.extend([FORMAT, offset, length].map(u64::to_le_bytes).as_flattened());
-            header.extend(checksum(&RING_MAGIC, &header[NOTE]));
+            header.extend(checksum(&[], &header));
         } else if header.starts_with(&RING_MAGIC) {
             header[..REDB_MAGIC.len()].copy_from_slice(&REDB_MAGIC);
         }
