@@ -67,7 +67,9 @@ pub async fn write_events(path: &Path, count: u64) -> Result<Figures> {
 }
 
 pub async fn replay(path: &Path, count: u64) -> Result<Figures> {
-    // Neither side checks the file's pages, so both start with an empty cache.
+    // The bare side has only just written its file, so the system's cache must hold this one too.
+    std::io::copy(&mut std::fs::File::open(path)?, &mut std::io::sink())?;
+    // Neither side checks the file's pages, so redb's own cache starts empty for both.
     let engine = Engine::builder()
         .entity(Account::<false>)
         .file_options(FileOptions::default().check_integrity(false))

@@ -61,7 +61,11 @@ impl PartialEq for Payload {
 impl Payload {
     /// A payload of bytes that are already encoded.
     pub fn new(codec: Codec, version: u32, bytes: Vec<u8>) -> Self {
-        Self { codec, version, bytes: bytes.into(), levels: 0, copy: None }
+        Self::sharing(codec, version, bytes.into())
+    }
+
+    pub(crate) fn sharing(codec: Codec, version: u32, bytes: Bytes) -> Self {
+        Self { codec, version, bytes, levels: 0, copy: None }
     }
 
     /// How the bytes are laid out.

@@ -120,24 +120,24 @@ pub async fn replay(
         )
     };
     let (mut filter, mut replayed, mut next) = (Filter::new(how.filter), 0, folded + 1);
-    let mut fold = |event: Event| {
+    let mut fold = |event: &Event| {
         replayed += 1;
-        attempt(address, "event", event.sequence, || target.replay(&event))
+        attempt(address, "event", event.sequence, || target.replay(event))
     };
     let mut events = Scan::events(store, address, next..=last);
     while !events.is_done() {
-        for event in events.next_page().await? {
+        for event in &events.next_page().await? {
             // Before the filter, because what a repair drops is no gap.
             if event.sequence > next {
                 return Err(missing(next));
             }
             next = next.max(event.sequence + 1);
             if let Some(passed) = filter.push(event).map_err(|fault| Error::recovery(address, fault))? {
-                fold(passed)?;
+                fold(&passed)?;
             }
         }
     }
-    filter.finish().try_for_each(&mut fold)?;
+    filter.finish().try_for_each(|event| fold(&event))?;
     if next <= last {
         return Err(missing(next));
     }

@@ -1,6 +1,7 @@
 //! Finding events from two writers that overlap in one stream. Fencing keeps that from
 //! happening in a store; this guards against stores that were merged or edited by hand.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use crate::store::{Epoch, Event};
@@ -39,7 +40,7 @@ impl Filter {
     }
 
     /// Takes the next event. Returns one that is safe to fold, if any, or the fault.
-    pub(super) fn push(&mut self, event: Event) -> Result<Option<Event>, String> {
+    pub(super) fn push<'a>(&mut self, event: &'a Event) -> Result<Option<Cow<'a, Event>>, String> {
         let (sequence, writer) = (event.sequence, event.writer);
         let same_writer = self.writer == Some(writer);
         let stale = !same_writer && self.former.contains(&writer);
@@ -69,10 +70,10 @@ impl Filter {
             }
         }
         if self.mode != ReplayFilter::Repair {
-            return Ok(Some(event));
+            return Ok(Some(Cow::Borrowed(event)));
         }
-        self.window.push_back(event);
-        Ok((self.window.len() > LOOK_AHEAD).then(|| self.window.pop_front()).flatten())
+        self.window.push_back(event.clone());
+        Ok((self.window.len() > LOOK_AHEAD).then(|| self.window.pop_front()).flatten().map(Cow::Owned))
     }
 
     pub(super) fn finish(self) -> impl Iterator<Item = Event> {

@@ -1,6 +1,5 @@
 //! The file's tables, the keys of its index, and the records in them. See `docs/format.md`.
 
-use std::borrow::Cow;
 use std::io::ErrorKind;
 
 use redb::TableDefinition;
@@ -9,12 +8,12 @@ use serde_bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::overlay::{Change, Overlay};
-use crate::store::{Epoch, Event, EventData, Head, Key, Position, StoreError};
-use crate::{Address, Timestamp, panic, wire};
+use crate::store::{Head, Key, Position, StoreError};
+use crate::{Address, panic, wire};
 
 /// `format`: the format version.
 pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("redrive");
-/// Each [`Record`] under the offset of its last event, and then each [`Entry`] of the tail under its [`tail_key`].
+/// Each record under the offset of its last event, and then each [`Entry`] of the tail under its [`tail_key`].
 pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 /// Heads, chunks, marks, tags and rows, each under its own first byte.
 pub(super) const INDEX: TableDefinition<&[u8], &[u8]> = TableDefinition::new("index");
@@ -71,49 +70,6 @@ pub(super) struct IndexedHead {
     /// The last sequence number that was moved to a chunk.
     pub(super) chunked: u64,
     pub(super) recent: SmallVec<[Locator; 6]>,
-}
-
-/// Events of one write, whose sequence numbers and offsets both rise by one.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Record<'a> {
-    pub(super) address: Cow<'a, Address>,
-    #[serde(deserialize_with = "crate::store::data::counter")]
-    pub(super) last_sequence: u64,
-    pub(super) writer: Epoch,
-    pub(super) time: Timestamp,
-    pub(super) events: Cow<'a, [EventData]>,
-}
-
-impl Record<'static> {
-    pub(super) fn decode(last_offset: u64, sealed: &[u8]) -> Result<Self, StoreError> {
-        let record: Self = wire::decode(unseal_numbered("log record", last_offset, sealed)?, "a log record")?;
-        if !(1..=record.last_sequence.min(last_offset)).contains(&(record.events.len() as u64)) {
-            return Err(StoreError::damaged(format!(
-                "log record {last_offset} has a wrong number of events"
-            )));
-        }
-        Ok(record)
-    }
-
-    /// Whether a record is of another type than `kind`, which is in its [`wire`] form. Both begin
-    /// with a version and then the type, so nothing needs decoding.
-    pub(super) fn is_of_other(kind: &[u8], last_offset: u64, sealed: &[u8]) -> Result<bool, StoreError> {
-        let record = unseal_numbered("log record", last_offset, sealed)?;
-        Ok(record.first() == kind.first() && !record.starts_with(kind))
-    }
-
-    pub(super) fn into_events(self, last_offset: u64) -> impl Iterator<Item = Event> {
-        let Self { address, last_sequence, writer, time, events } = self;
-        let address = address.into_owned();
-        (0..events.len() as u64).rev().zip(events.into_owned()).map(move |(behind, data)| Event {
-            address: address.clone(),
-            sequence: last_sequence - behind,
-            offset: (last_offset - behind).into(),
-            writer,
-            time,
-            data,
-        })
-    }
 }
 
 /// What a commit in the ring changed, or what a checkpoint in the tail changed in the index: each

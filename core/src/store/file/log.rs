@@ -2,13 +2,17 @@
 
 use std::ops::Bound::{Excluded, Included};
 
+use bytes::Bytes;
 use redb::{AccessGuard, ReadableTable, Table};
 
 use super::index::Index;
-use super::layout::{self, FileError, RECORD_PREFIX, Record, TAIL_START};
+use super::layout::{self, FileError, RECORD_PREFIX, TAIL_START};
 use super::moment::Moment;
 use super::overlay::Overlay;
 use crate::store::{KeyRange, KeyReader, Order, StoreError};
+
+/// Records that lie this close are deleted in one pass, which is far quicker than a search for each.
+const NEIGHBOURLY_OFFSETS: u64 = 32;
 
 /// A record with its checksum.
 pub(super) enum Sealed<'a> {
@@ -34,14 +38,13 @@ pub(super) fn last_record(log: &impl ReadableTable<u64, &'static [u8]>) -> Resul
     Ok(log.range(..TAIL_START)?.next_back().transpose()?.map_or(0, |(offset, _)| offset.value()))
 }
 
-/// The record whose last event is at `offset`.
-pub(super) fn record(index: Index<'_>, offset: u64) -> Result<Record<'static>, FileError> {
-    let decode = |sealed: &[u8]| Record::decode(offset, sealed);
-    let record = match index.change(&layout::record_key(offset)) {
-        Some(change) => change.value.as_deref().map(decode),
-        None => index.tables().log.get(offset)?.map(|sealed| decode(sealed.value())),
+/// The record whose last event is at `offset`, with its checksum.
+pub(super) fn record(index: Index<'_>, offset: u64) -> Result<Bytes, FileError> {
+    let sealed = match index.change(&layout::record_key(offset)) {
+        Some(change) => change.into_owned().value.map(Bytes::from),
+        None => index.tables().log.get(offset)?.map(|sealed| Bytes::copy_from_slice(sealed.value())),
     };
-    Ok(record.ok_or_else(|| StoreError::damaged(format!("log record {offset} is missing")))??)
+    Ok(sealed.ok_or_else(|| StoreError::damaged(format!("log record {offset} is missing")))?)
 }
 
 /// Each record that ends past `offset`, in order, with the offset at which it does.
@@ -75,10 +78,20 @@ pub(super) fn store_records(
     overlay: &Overlay,
 ) -> Result<(), FileError> {
     let first_new = layout::record_key(last_record(log)? + 1);
+    let mut deleted = Vec::new();
     for (key, change) in overlay.from(&[RECORD_PREFIX]).take_while(|(key, _)| *key < &*first_new) {
         match &change.value {
             Some(sealed) => drop(log.insert(offset_in(key)?, &**sealed)?),
-            None => drop(log.remove(offset_in(key)?)?),
+            None => deleted.push(offset_in(key)?),
+        }
+    }
+    for neighbours in deleted.chunk_by(|one, next| next - one <= NEIGHBOURLY_OFFSETS) {
+        match *neighbours {
+            [first, .., last] => {
+                log.retain_in(first..=last, |offset, _| neighbours.binary_search(&offset).is_err())?;
+            }
+            [only] => drop(log.remove(only)?),
+            [] => {}
         }
     }
     // One pass is faster than an insert for each, and fills its pages.

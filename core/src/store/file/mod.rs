@@ -23,6 +23,7 @@ mod open_file;
 mod outage;
 mod overlay;
 mod read;
+mod record;
 mod ring;
 mod stage;
 mod sweep;
@@ -132,10 +133,15 @@ impl FileStore {
             // On the only core, it would hold up the very task that it waits for.
             let alone = thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
             let linger = if alone { Duration::ZERO } else { LINGER };
-            let next = move || next_job(&queue, linger);
             let thread = thread::Builder::new()
                 .name("redrive-writer".to_owned())
-                .spawn(move || std::iter::from_fn(next).for_each(|job| job(&mut writer)))
+                .spawn(move || {
+                    while let Some(job) =
+                        next_job(&queue, if writer.serves_one_caller() { linger } else { Duration::ZERO })
+                    {
+                        job(&mut writer);
+                    }
+                })
                 .map_err(|cause| StoreError::Unavailable {
                     place: place.clone(),
                     detail: cause.to_string(),
@@ -164,8 +170,8 @@ impl FileStore {
     }
 }
 
-/// A saga's next commit follows its last within microseconds, which is less than it takes to wake a
-/// thread that has gone to sleep. So the writer lingers a moment first.
+/// A lone saga's next commit follows its last within microseconds, which is less than it takes to wake a
+/// thread that has gone to sleep. So the writer lingers a moment first. Under load, others need the core.
 fn next_job(queue: &mpsc::Receiver<Job>, linger: Duration) -> Option<Job> {
     let began = Instant::now();
     while began.elapsed() < linger {

@@ -99,7 +99,7 @@ impl OpenFile {
         let timeline = self.timeline.as_mut().ok_or(StoreError::Closed)?;
         let (result, staged) = stage(timeline.latest(), work)?;
         let needs_tables = staged.format.is_some() || timeline.latest().gaps.are_worth_a_checkpoint();
-        if let Some(ring) = self.ring.as_mut().filter(|_| !needs_tables)
+        if let Some(ring) = self.ring.as_mut().filter(|ring| !needs_tables && !ring.has_had_a_long_lap())
             && let entry = Entry::encode(staged.position, staged.changes.from(&[]))
             && ring.has_room_for(entry.len())
         {

@@ -3,10 +3,13 @@
 use std::future::ready;
 use std::ops::RangeInclusive;
 
+use bytes::Bytes;
+
 use super::index::{Entries, Index};
-use super::layout::{self, FileError, IndexedHead, Locator, Record, guarded};
+use super::layout::{self, FileError, IndexedHead, Locator, guarded};
 use super::log;
 use super::moment::Moment;
+use super::record::{self, Record};
 use crate::store::{
     Event, Found, Head, Key, KeyRange, KeyReader, LogFilter, LogPage, Marks, Offset, Order, PAGE_BYTES, Page,
     Read, Reader, Row, StoreError, StoreFuture,
@@ -145,7 +148,8 @@ impl Moment {
             .chain([Ok(recent.into_vec())])
         {
             for (last, offset) in locators?.into_iter().filter(|(last, _)| last >= wanted.start()) {
-                let events = log::record(self.index(), offset)?.into_events(offset);
+                let sealed = log::record(self.index(), offset)?;
+                let events = record::events(offset, &sealed, Some(address))?;
                 for event in events.filter(|event| wanted.contains(&event.sequence)) {
                     if page.items.len() >= limit || bytes >= PAGE_BYTES {
                         page.more = true;
@@ -184,7 +188,8 @@ impl Moment {
                     page.reached = offset.into();
                     continue;
                 }
-                for event in Record::decode(offset, sealed.bytes())?.into_events(offset) {
+                let sealed = Bytes::copy_from_slice(sealed.bytes());
+                for event in record::events(offset, &sealed, None)? {
                     if event.offset <= page.reached {
                         continue;
                     }

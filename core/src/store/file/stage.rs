@@ -1,13 +1,12 @@
 //! Turning writes into log records and index changes, in memory.
 
-use std::borrow::Cow;
-
 use super::index::Index;
-use super::layout::{self, FileError, IndexedHead, Locator, Record};
+use super::layout::{self, FileError, IndexedHead, Locator};
 use super::log;
 use super::moment::{Moment, Tables};
 use super::overlay::{Change, Overlay};
 use super::read;
+use super::record::Record;
 use crate::store::{
     Epoch, Event, EventData, Item, Key, KeyRange, Marks, Order, Position, RowChange, StoreError, StreamWrite,
     Write, format_set_by,
@@ -94,14 +93,9 @@ impl Stage<'_> {
                 let headless = || StoreError::damaged(format!("{address} has events and no head"));
                 let mut indexed = read::indexed_head(self.index(), &key)?.ok_or_else(headless)?;
                 self.position.offset = offset;
-                let record = Record {
-                    address: Cow::Owned(address),
-                    last_sequence: sequence,
-                    writer,
-                    time,
-                    events: vec![data].into(),
-                };
-                self.append(&mut indexed, &record, offset.into());
+                let events = [data];
+                let record = Record::new(&address, sequence, writer, time, &events);
+                self.append(&address, &mut indexed, &record, offset.into());
                 self.put_head(&key, &indexed, false);
             }
             Item::Row(row) => self.put_row(&row.key, &row.value),
@@ -133,14 +127,12 @@ impl Stage<'_> {
         for events in split(&events[stillborn as usize..]) {
             last_sequence += events.len() as u64;
             let offset = self.take_offsets(events.len() as u64);
-            let record = Record {
-                address: Cow::Borrowed(address),
-                last_sequence,
-                writer,
-                time,
-                events: events.into(),
-            };
-            self.append(&mut indexed, &record, offset);
+            self.append(
+                address,
+                &mut indexed,
+                &Record::new(address, last_sequence, writer, time, events),
+                offset,
+            );
         }
         self.move_marks(address, indexed.head.marks, head.marks.when(!write.remove));
         if write.remove {
@@ -152,7 +144,13 @@ impl Stage<'_> {
         Ok(Ok(()))
     }
 
-    fn append(&mut self, indexed: &mut IndexedHead, record: &Record<'_>, last_offset: u64) {
+    fn append(
+        &mut self,
+        address: &Address,
+        indexed: &mut IndexedHead,
+        record: &Record<'_>,
+        last_offset: u64,
+    ) {
         for (offset, event) in (0..=last_offset).rev().zip(record.events.iter().rev()) {
             for tag in &event.tags {
                 self.put(&layout::tag_prefix(tag).number(offset), &[], true);
@@ -163,7 +161,7 @@ impl Stage<'_> {
         if indexed.recent.len() > RECENT_LOCATORS {
             indexed.chunked = record.last_sequence;
             let chunk = wire::encode(&std::mem::take(&mut indexed.recent));
-            self.put(&layout::chunk_prefix(&record.address).number(indexed.chunked), &chunk, true);
+            self.put(&layout::chunk_prefix(address).number(indexed.chunked), &chunk, true);
         }
     }
 
@@ -197,9 +195,10 @@ impl Stage<'_> {
 
     /// Deletes all but the last `keep` events of a record.
     fn trim_record(&mut self, last_offset: u64, keep: u64) -> Result<(), FileError> {
-        let mut record = log::record(self.index(), last_offset)?;
+        let sealed = log::record(self.index(), last_offset)?;
+        let mut record = Record::decode(last_offset, &sealed)?;
         let count = record.events.len() as u64;
-        let deleted = record.events.to_mut().drain(..count.saturating_sub(keep) as usize);
+        let deleted = record.events.drain(..count.saturating_sub(keep) as usize);
         for (offset, event) in (last_offset - count + 1..).zip(deleted) {
             event.tags.iter().for_each(|tag| self.delete(&layout::tag_prefix(tag).number(offset)));
         }
@@ -248,9 +247,7 @@ impl Stage<'_> {
     }
 
     fn put_record(&mut self, last_offset: u64, record: &Record<'_>, known_absent: bool) {
-        self.scratch.clear();
-        wire::append(record, &mut self.scratch);
-        layout::seal(&last_offset.to_be_bytes(), &mut self.scratch);
+        record.seal_into(last_offset, &mut self.scratch);
         let change = Change { value: Some(self.scratch.as_slice().into()), fresh: known_absent };
         self.changes.set(&layout::record_key(last_offset), change);
     }

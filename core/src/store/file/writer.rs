@@ -21,6 +21,8 @@ pub(super) struct Writer {
     outage: Option<Outage>,
     /// Commits that could have gone to a ring, since the file last got one.
     ringless_commits: u64,
+    /// The writes in the last commit.
+    last_group: usize,
     closed: bool,
 }
 
@@ -33,6 +35,7 @@ impl Writer {
             acquired: Epoch::VISITOR,
             outage: None,
             ringless_commits: 0,
+            last_group: 0,
             closed: false,
         }
     }
@@ -85,6 +88,7 @@ impl Writer {
     }
 
     pub(super) fn commit(&mut self, epoch: Epoch, writes: &[Write]) -> Result<Verdicts, StoreError> {
+        self.last_group = writes.len();
         if let Some(outage) = self.outage.as_ref().filter(|outage| !outage.lets_through(writes)) {
             let operations = outage.operations.clone();
             let backend = self.with_file(|file| Ok(file.backend.clone()))?;
@@ -104,6 +108,10 @@ impl Writer {
             self.outage = Some(Outage::new(writes, backend.take_unsynced()));
         }
         verdicts
+    }
+
+    pub(super) fn serves_one_caller(&self) -> bool {
+        self.last_group == 1
     }
 
     /// A tool that makes one commit needs no ring. A failure costs a reopening, so the tries grow rarer.

@@ -18,12 +18,17 @@ use crate::store::StoreError;
 /// Room for what redb puts around a value, so that the page that holds it is not doubled.
 const LEAF_OVERHEAD: usize = 64;
 
+/// Callers wait for a checkpoint as long as the lap's commits were large, and they wait for their own
+/// commits in the same measure. So this many keeps the longest wait within a few times the usual one.
+const COMMITS_PER_LAP: usize = 40;
+
 pub(super) struct Ring {
     backend: Backend,
     site: Site,
     lap: u64,
     /// The pages that this lap has written, or may have.
     used: usize,
+    commits: usize,
 }
 
 impl Ring {
@@ -45,7 +50,7 @@ impl Ring {
         let unseen = || StoreError::damaged("the storage library did not write the ring in one piece");
         let site = backend.take_written_filler().ok_or_else(unseen)?;
         backend.name_ring(Some(site))?;
-        Ok(Self { backend: backend.clone(), site, lap, used: 0 })
+        Ok(Self { backend: backend.clone(), site, lap, used: 0, commits: 0 })
     }
 
     /// The file's ring, if it has one, and the commits of `lap` in it.
@@ -60,11 +65,15 @@ impl Ring {
         let doubtful = (used - commits.last().map_or(0, pages)) * PAGE_BYTES;
         bytes[used * PAGE_BYTES..].fill(FILLER);
         backend.write_ring(site.offset + doubtful as u64, &bytes[doubtful..])?;
-        Ok(Some((Self { backend: backend.clone(), site, lap, used }, commits)))
+        Ok(Some((Self { backend: backend.clone(), site, lap, used, commits: commits.len() }, commits)))
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.used == 0
+    }
+
+    pub(super) fn has_had_a_long_lap(&self) -> bool {
+        self.commits >= COMMITS_PER_LAP
     }
 
     pub(super) fn has_room_for(&self, bytes: usize) -> bool {
@@ -76,6 +85,7 @@ impl Ring {
         let frame = frames::encode(self.lap, self.used, commit);
         let offset = self.site.offset + (self.used * PAGE_BYTES) as u64;
         self.used += frame.len() / PAGE_BYTES;
+        self.commits += 1;
         self.backend.write_ring(offset, &frame).inspect_err(|_| {
             // So that no recovery finds it. If one does, it writes it again first.
             self.backend.overwrite_after_failure(offset, &vec![FILLER; frame.len()]);
@@ -84,7 +94,7 @@ impl Ring {
 
     /// To be called once a checkpoint is on disk.
     pub(super) fn begin_lap(&mut self, lap: u64) {
-        (self.lap, self.used) = (lap, 0);
+        (self.lap, self.used, self.commits) = (lap, 0, 0);
     }
 
     /// Leaves a plain redb file, with no trace of what went through the ring. That must be empty.
