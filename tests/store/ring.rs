@@ -327,7 +327,8 @@ async fn nor_is_the_checkpoint_that_took_over_from_a_ring_that_is_being_removed(
     store.commit(Epoch::VISITOR, Vec::new()).await.unwrap();
     files.lock().clear();
     store.close().await.unwrap();
-    for file in std::mem::take(&mut *files.lock()) {
+    let files = std::mem::take(&mut *files.lock());
+    for file in files {
         check_flips_in_the_last_commit(&file, acknowledged).await;
     }
 }

@@ -22,6 +22,9 @@ const LEAF_OVERHEAD: usize = 64;
 /// commits in the same measure. So this many keeps the longest wait within a few times the usual one.
 const COMMITS_PER_LAP: usize = 40;
 
+/// The bytes of one commit, which the ring does not look into.
+type Commit = Vec<u8>;
+
 pub(super) struct Ring {
     backend: Backend,
     site: Site,
@@ -54,11 +57,11 @@ impl Ring {
     }
 
     /// The file's ring, if it has one, and the commits of `lap` in it.
-    pub(super) fn recover(backend: &Backend, lap: u64) -> Result<Option<(Self, Vec<Vec<u8>>)>, FileError> {
+    pub(super) fn recover(backend: &Backend, lap: u64) -> Result<Option<(Self, Vec<Commit>)>, FileError> {
         let Some(site) = backend.ring() else { return Ok(None) };
         let mut bytes = backend.read_ring(site.offset, site.length)?;
         let commits = frames::scan(&bytes, lap)?;
-        let pages = |commit: &Vec<u8>| frames::pages_for(commit.len());
+        let pages = |commit: &Commit| frames::pages_for(commit.len());
         let used: usize = commits.iter().map(pages).sum();
         // The last commit may be in the system's cache alone, after a sync that failed or never came.
         // And any page after it may hold part of a torn one, which could mix with the next.
