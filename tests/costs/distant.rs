@@ -10,10 +10,20 @@ use tokio::time::{Instant, sleep};
 
 const ROUND_TRIP: Duration = Duration::from_millis(1);
 
-struct Distant(MemoryStore);
+/// With how long a read takes.
+struct Distant(MemoryStore, Duration);
 
 pub async fn open(builder: Builder, memory: &MemoryStore) -> (Engine, FaultyStore) {
-    let store = FaultyStore::new(Distant(memory.clone()));
+    open_on(builder, Distant(memory.clone(), ROUND_TRIP)).await
+}
+
+/// Like [`open`], where only commits wait, as on a file.
+pub async fn open_with_cache(builder: Builder, memory: &MemoryStore) -> (Engine, FaultyStore) {
+    open_on(builder, Distant(memory.clone(), Duration::ZERO)).await
+}
+
+async fn open_on(builder: Builder, store: Distant) -> (Engine, FaultyStore) {
+    let store = FaultyStore::new(store);
     (builder.clock(VirtualClock::default()).open_store(store.clone()).await.unwrap(), store)
 }
 
@@ -27,7 +37,9 @@ pub async fn round_trips(work: impl Future) -> usize {
 impl Reader for Distant {
     fn read(&self, read: Read) -> StoreFuture<'_, Found> {
         Box::pin(async {
-            sleep(ROUND_TRIP).await;
+            if !self.1.is_zero() {
+                sleep(self.1).await;
+            }
             self.0.read(read).await
         })
     }

@@ -10,4 +10,5 @@ mod failing_messages;
 mod forgetting;
 mod live_queries;
 mod rare_types;
+mod redriving;
 mod round_trips;

@@ -16,6 +16,7 @@ use super::{Activation, End, Live};
 use crate::host::behavior::{Flow, Lifecycle};
 use crate::host::shared::{Stage, telemetry};
 use crate::message::Body;
+use crate::store::Marks;
 use crate::{Error, Timestamp, panic, rows};
 
 const TIMERS_PER_ROUND: usize = 1024;
@@ -151,8 +152,9 @@ impl Activation {
     }
 
     /// Waits for room among the node's rounds. A reader does not, so that it is served while commits are held up.
-    async fn take_place(&mut self, so_far: &mut RoundSoFar) {
-        if self.queue.iter().all(Pending::only_looks) {
+    async fn take_place(&mut self, marks: Marks, so_far: &mut RoundSoFar) {
+        let drives_again = self.is_first_round() && marks.contains(Marks::UNCONFIRMED);
+        if !drives_again && self.queue.iter().all(Pending::only_looks) {
             return;
         }
         let rounds = &self.registry.term.resources.rounds;
@@ -164,7 +166,7 @@ impl Activation {
     }
 
     async fn decide(&mut self, live: &mut Live, so_far: &mut RoundSoFar) -> Result<(), End> {
-        self.take_place(so_far).await;
+        self.take_place(live.marks, so_far).await;
         let now = so_far.pulled_at.unwrap_or_else(|| self.now());
         let (term, is_first_round) = (&*self.registry.term, self.is_first_round());
         let mut batch = Batch::new(term, &self.address, live, &mut self.queue, now, self.tasks.len());
