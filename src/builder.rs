@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redrive_core::host::{self, Interceptor, Link, Surroundings};
-use redrive_core::store::{FileStore, Store};
+use redrive_core::store::{FileStore, Member, Store};
 use redrive_core::{EntityKind, Limits, ProjectionKind, SystemClock, SystemEntropy, panic};
 use redrive_saga::{DeclaredThrottles, Definition, Keys, UnclaimedHandler};
 
@@ -14,7 +14,8 @@ use crate::application::Application;
 use crate::expiry::Lifetimes;
 use crate::{
     Clock, DurableState, Engine, Entity, EntityOptions, Entropy, Error, Family, FileOptions, Job, JobSaga,
-    Kind, Latest, Limit, Message, Plan, Projection, Record, Role, Saga, Signal, Storable, Throttle, View,
+    Kind, Latest, Limit, Message, NodeOptions, Plan, Projection, Record, Role, Saga, Signal, Storable,
+    Throttle, View,
 };
 
 type Registration = Box<dyn FnOnce(&mut Application, &Limits) -> Result<(), Error> + Send>;
@@ -33,6 +34,7 @@ pub struct Builder {
     entropy: Arc<dyn Entropy>,
     file: FileOptions,
     socket: bool,
+    node: NodeOptions,
     interceptor: Option<Interceptor>,
 }
 
@@ -60,6 +62,7 @@ impl Builder {
             entropy: Arc::new(SystemEntropy),
             file: FileOptions::default(),
             socket: true,
+            node: NodeOptions::default(),
             interceptor: None,
         }
     }
@@ -220,6 +223,11 @@ impl Builder {
         Self { socket, ..self }
     }
 
+    /// How the engine appears in a cluster that it [joins](Self::join_store).
+    pub fn node_options(self, node: NodeOptions) -> Self {
+        Self { node, ..self }
+    }
+
     /// Gives every message to the test kit instead of its target.
     #[doc(hidden)]
     pub fn intercept(self, interceptor: Interceptor) -> Self {
@@ -265,7 +273,7 @@ impl Builder {
         let path = path.as_ref();
         let store = Arc::new(FileStore::open(path, self.file.clone()).await?);
         let socket = self.socket.then(|| Server::start(path, self.link.0.clone(), store.clone())).flatten();
-        self.start(prepared, store, socket).await
+        self.start(prepared, store, socket, None).await
     }
 
     /// Like [`open`](Self::open), on the PostgreSQL database at `url`. If another engine is active
@@ -275,14 +283,34 @@ impl Builder {
     pub async fn open_postgres(mut self, url: impl AsRef<str>) -> Result<Engine, Error> {
         let prepared = self.prepare()?;
         let store = crate::postgres::PostgresStore::connect(url.as_ref(), Default::default()).await?;
-        self.start(prepared, Arc::new(store), None).await
+        self.start(prepared, Arc::new(store), None, None).await
     }
 
     /// Like [`open`](Self::open), on any store. If another engine holds it, this one starts as a
     /// [standby](Role::Standby).
     pub async fn open_store(mut self, store: impl Store) -> Result<Engine, Error> {
         let prepared = self.prepare()?;
-        self.start(prepared, Arc::new(store), None).await
+        self.start(prepared, Arc::new(store), None, None).await
+    }
+
+    /// Starts the engine as one of several that are all active on the PostgreSQL database at `url`. They share
+    /// the work, and any of them takes any call. For other settings, give a
+    /// [`PostgresStore`](crate::postgres::PostgresStore) to [`join_store`](Self::join_store).
+    #[cfg(feature = "postgres")]
+    pub async fn join_postgres(mut self, url: impl AsRef<str>) -> Result<Engine, Error> {
+        let prepared = self.prepare()?;
+        let member = self.node.member(&prepared.1)?;
+        let store = crate::postgres::PostgresStore::connect(url.as_ref(), Default::default()).await?;
+        self.start(prepared, Arc::new(store), None, Some(member)).await
+    }
+
+    /// Starts the engine as one of several that are all active on `store`, which is on PostgreSQL, or for tests
+    /// a clone of a [`MemoryStore`](crate::MemoryStore). While an engine that was *opened* holds the store, this
+    /// one is a [standby](Role::Standby), and so is such an engine while any node that joined is at work.
+    pub async fn join_store(mut self, store: impl Store) -> Result<Engine, Error> {
+        let prepared = self.prepare()?;
+        let member = self.node.member(&prepared.1)?;
+        self.start(prepared, Arc::new(store), None, Some(member)).await
     }
 
     async fn start(
@@ -290,6 +318,7 @@ impl Builder {
         (application, limits): (Application, Limits),
         store: Arc<dyn Store>,
         socket: Option<Server>,
+        member: Option<Member>,
     ) -> Result<Engine, Error> {
         let catalog =
             application.into_catalog(self.clock.clone(), self.link.0.clone(), self.silence, &self.lifetimes);
@@ -298,6 +327,7 @@ impl Builder {
             entropy: self.entropy,
             limits,
             once_keys_lifetime: self.lifetimes.once_keys,
+            member,
             interceptor: self.interceptor,
         };
         host::start(store, surroundings, catalog, self.link.0.clone(), socket).await?;

@@ -7,8 +7,8 @@ use redrive_core::host::Link;
 use crate::admin::{Admin, Tails};
 use crate::{
     Address, Builder, DurableState, Entity, EntityHandle, Error, Events, Family, Job, JobSaga, Keyed,
-    Projection, ProjectionHandle, Record, Records, Role, Run, Saga, StateHandle, States, StoreError, Timers,
-    View, ViewHandle,
+    NodeInfo, Projection, ProjectionHandle, Record, Records, Role, Run, Saga, StateHandle, States,
+    StoreError, Timers, View, ViewHandle,
 };
 
 /// A running engine. Clones are cheap, and share it.
@@ -54,13 +54,16 @@ pub struct Health {
     pub problem: Option<StoreError>,
     /// The first 100 damaged rows that it has passed over, each named. All else is served.
     pub damaged: Vec<String>,
+    /// The nodes of its cluster, itself among them, as of a moment ago. Empty unless it has joined one.
+    pub nodes: Vec<NodeInfo>,
 }
 
 impl Health {
     pub(crate) fn of(link: &Link) -> Self {
         let (role, node) = link.current();
-        let (problem, damaged) = node.map(|node| (node.problem(), node.damaged())).unwrap_or_default();
-        Self { role, problem, damaged }
+        let (problem, damaged, nodes) =
+            node.map(|node| (node.problem(), node.damaged(), node.nodes())).unwrap_or_default();
+        Self { role, problem, damaged, nodes }
     }
 
     /// Whether it is active, and serves calls, timers and messages.
@@ -172,6 +175,8 @@ impl Engine {
     ///
     /// Meanwhile, the calls that a running step makes are still served. If it is called again, the
     /// grace period that ends first counts.
+    ///
+    /// A node of a cluster hands its shards to the others at once. Its steps end where they are, within `grace`.
     ///
     /// When it returns, the file can be opened again, and every handle fails with
     /// [`Error::ShuttingDown`]. Dropping the future does not stop the shutdown.

@@ -7,13 +7,14 @@ mod engine;
 mod expiry;
 #[cfg(doctest)]
 mod guides;
+mod node;
 pub mod to;
 
 pub use redrive_core::host::{Lifecycle, ReplayFilter, Role};
 pub use redrive_core::message::Message;
 pub use redrive_core::query::{Envelope, EventStream, Events, Query};
 pub use redrive_core::snapshot::SnapshotSelection;
-pub use redrive_core::store::{EventData, FileOptions, MemoryStore, Offset, StoreError};
+pub use redrive_core::store::{EventData, FileOptions, MemoryStore, NodeInfo, NodePhase, Offset, StoreError};
 pub use redrive_core::{
     Address, BoxError, Clock, Codec, Context, Effect, Entity, EntityHandle, EntityOptions, Entropy, Error,
     Family, Format, Kind, Limit, NeedsReply, Payload, Progress, Projection, ProjectionHandle, Snapshots,
@@ -32,6 +33,7 @@ pub use redrive_timers::{Missed, Overlap, Schedule, TimerInfo, Timers};
 
 pub use crate::builder::Builder;
 pub use crate::engine::{Engine, Health};
+pub use crate::node::NodeOptions;
 
 /// For the test kit alone, which is released in step with this crate.
 #[doc(hidden)]
@@ -47,10 +49,10 @@ pub mod plan {
     };
 }
 
-/// The store on PostgreSQL, with one active engine and any number of standbys.
+/// The store on PostgreSQL, for one active engine with standbys, or for a cluster of nodes.
 #[cfg(feature = "postgres")]
 pub mod postgres {
-    pub use redrive_postgres::{PostgresOptions, PostgresStore};
+    pub use redrive_postgres::{PostgresOptions, PostgresStore, encode};
 }
 
 /// The storage interface, for those who wrap a store or write one, and the file store.

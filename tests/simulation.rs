@@ -1,4 +1,5 @@
-//! The whole engine on the real file store, over a fake disk and a virtual clock, under faults.
+//! The whole engine on the real file store, over a fake disk and a virtual clock, under faults. And three nodes of
+//! it on one store in memory.
 //!
 //! `REDRIVE_SEEDS=0..500 cargo test --release --test simulation` runs that range of seeds.
 //!
@@ -12,11 +13,13 @@ mod simulation {
     pub mod backups;
     pub mod cases;
     pub mod clients;
+    pub mod cluster;
     pub mod ending;
     pub mod engines;
     pub mod lease;
     pub mod ledger;
     pub mod life;
+    pub mod line;
     pub mod lockers;
     pub mod meters;
     pub mod operator;
@@ -37,7 +40,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{panic, thread};
 
+use simulation::cluster;
 use simulation::life::simulate;
+use simulation::world::Facts;
 
 fn seeds() -> Range<u64> {
     let Ok(setting) = std::env::var("REDRIVE_SEEDS") else { return 0..16 };
@@ -48,6 +53,15 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn every_promise_holds_under_faults() {
+    run_seeds(simulate);
+}
+
+#[test]
+fn every_promise_holds_on_three_nodes() {
+    run_seeds(cluster::simulate);
+}
+
+fn run_seeds(simulate: fn(u64) -> Facts) {
     let seeds = seeds();
     let (next, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(u64::MAX));
     let work = || {
@@ -79,7 +93,8 @@ fn every_promise_holds_under_faults() {
 
 #[test]
 fn a_seed_repeats_its_run() {
-    for seed in seeds().take(3) {
+    let sorts: [fn(u64) -> Facts; 2] = [simulate, cluster::simulate];
+    for (seed, simulate) in seeds().take(4).zip(sorts.into_iter().cycle()) {
         let (first, second) = (simulate(seed), simulate(seed));
         assert!(!first.calls.is_empty());
         assert_eq!(first.tally, second.tally, "seed {seed}");

@@ -231,6 +231,11 @@ impl Error {
         )
     }
 
+    /// Whether another build's code might not have met it.
+    pub fn is_for_want_of_code(&self) -> bool {
+        matches!(self, Self::NotRegistered { .. } | Self::Decode { .. } | Self::Recovery { .. })
+    }
+
     /// Whether the engine or its store failed, rather than the request.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::OutcomeUnknown(_) | Self::Store(_) | Self::ShuttingDown | Self::Standby)

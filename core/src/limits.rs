@@ -2,12 +2,14 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Error;
 
 /// A bound that has a default and can be set with `Builder::limit`.
 ///
 /// Most refuse what exceeds them with [`Error::Limit`]. The last three make the caller wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Limit {
     /// Bytes in an id, a timer's name, a tag or a key. Default 512, at most 1,024.

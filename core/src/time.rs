@@ -148,7 +148,7 @@ impl<'de> Deserialize<'de> for Timestamp {
 /// A moment to come: a delay from now, or an instant.
 ///
 /// A `Duration`, a [`Timestamp`], a `SystemTime` and chrono's `DateTime` all convert to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum When {
     /// This long after the moment of the decision.

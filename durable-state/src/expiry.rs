@@ -47,8 +47,17 @@ impl Floors {
                 Err(error) => on_damage(Damage::Row(error)),
             }
         }
-        *self.0.write() = std::mem::take(&mut loaded.write());
+        let Loaded { by_type, damage } = std::mem::take(&mut *loaded.write());
+        self.0.write().damage = damage;
+        by_type.iter().for_each(|(name, floor)| self.lift(name, *floor));
         Ok(())
+    }
+
+    /// Notes that the floor on disk is at least this. It never falls.
+    pub(crate) fn lift(&self, name: &str, floor: u64) {
+        let mut loaded = self.0.write();
+        let known = loaded.by_type.entry(name.to_owned()).or_default();
+        *known = floor.max(*known);
     }
 
     pub(crate) fn of(&self, kind: &Kind) -> Result<u64, StoreError> {
@@ -64,7 +73,7 @@ impl Floors {
         if floor > self.of(kind)? {
             let key = rows::key(Space::Floor).text(kind.name());
             pass.commit(vec![RowChange::Put(key.into(), wire::encode(&floor))]).await?;
-            self.0.write().by_type.insert(kind.name().to_owned(), floor);
+            self.lift(kind.name(), floor);
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 
 mod change;
 mod expiry;
+mod lock;
 mod record;
 mod state;
 

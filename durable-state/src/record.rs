@@ -3,16 +3,21 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use redrive_core::host::{Behavior, Call, Factory, HeadNote, Link, Question, Recover, Recovery, Turn};
+use redrive_core::host::{
+    Behavior, Call, Company, Factory, HeadNote, Here, Link, Parcel, Question, Recover, Recovery, Turn,
+    Unpacked, Wire,
+};
 use redrive_core::message::{Action, Instruction};
 use redrive_core::query::{self, Query};
 use redrive_core::store::{Epoch, Event, Head, Marks, Store, StoreError};
 use redrive_core::{
     Address, Error, EventCodec, Family, Format, Kind, Limits, Payload, Storable, opaque_debug, revision,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::change::{self, Changes};
 use crate::expiry::Floors;
+use crate::lock::{Lock, Unlock, update_from_afar};
 
 /// Plain data that is stored by id. It needs no registration.
 ///
@@ -72,7 +77,7 @@ impl<R: Record> Records<R> {
 
     /// The value under `id`, and its revision.
     pub async fn get(&self, id: &str) -> Result<Revised<R>, Error> {
-        let Revised { value, revision } = self.link.node().await?.ask(&self.kind.address(id), Get).await?;
+        let (value, revision) = self.link.node().await?.ask(&self.kind.address(id), Get).await?;
         Ok(Revised { value: value.map(|value| self.format.read(&value)).transpose()?, revision })
     }
 
@@ -81,11 +86,14 @@ impl<R: Record> Records<R> {
     pub async fn put(&self, id: &str, value: &R, revision: u64) -> Result<u64, Error> {
         let node = self.link.node().await?;
         let value = Some(self.format.write(value, node.limits())?.payload);
-        node.call(&self.kind.address(id), Change::Set { value, seen: revision }, None).await
+        node.call(&self.kind.address(id), Set { value, seen: revision }, None).await
     }
 
     /// Changes the value, starting from `Default` if there is none, and returns the new revision.
     /// Updates of one id run in turn, so none conflicts and `change` runs once.
+    ///
+    /// If another node runs the record, that locks it while `change` runs here. After five seconds the lock ends,
+    /// and this then fails with [`Error::Conflict`].
     pub async fn update(&self, id: &str, change: impl FnOnce(&mut R) + Send + 'static) -> Result<u64, Error>
     where
         R: Default,
@@ -96,16 +104,17 @@ impl<R: Record> Records<R> {
             change(&mut value);
             Ok(format.write(&value, limits)?.payload)
         });
-        self.link.node().await?.call(&self.kind.address(id), Change::Update(update), None).await
+        let (node, address) = (self.link.node().await?, self.kind.address(id));
+        node.check_address(&address)?;
+        match node.call_here(&address, Update(update)).await? {
+            Here::Done(revision) => Ok(revision),
+            Here::Elsewhere(update) => Box::pin(update_from_afar(&node, &address, update)).await,
+        }
     }
 
     /// Deletes the value if the record is still at `revision`, and returns the new revision.
     pub async fn delete(&self, id: &str, revision: u64) -> Result<u64, Error> {
-        self.link
-            .node()
-            .await?
-            .call(&self.kind.address(id), Change::Set { value: None, seen: revision }, None)
-            .await
+        self.link.node().await?.call(&self.kind.address(id), Set { value: None, seen: revision }, None).await
     }
 
     /// Deletes the value at whatever revision it is, and notes that in the audit log.
@@ -137,57 +146,84 @@ impl<R> Clone for Records<R> {
     }
 }
 
-type Update = Box<dyn FnOnce(Option<&Payload>, &Limits) -> Result<Payload, Error> + Send>;
-
+#[derive(Serialize, Deserialize)]
 struct Get;
 
 impl Question for Get {
     type To = Slot;
-    type Reply = Revised<Payload>;
+    /// The value, and its revision.
+    type Reply = (Option<Payload>, u64);
+    const WIRE: Option<Wire<Self, Self::Reply>> = Wire::repeatable("get");
 
-    fn answer(self, slot: &Slot, sequence: u64) -> Result<Revised<Payload>, Error> {
-        Ok(Revised { value: slot.value.clone(), revision: slot.revision(sequence)? })
+    fn answer(self, slot: &Slot, sequence: u64) -> Result<Self::Reply, Error> {
+        Ok((slot.value.clone(), slot.revision(sequence)?))
     }
 }
 
-enum Change {
-    Set { value: Option<Payload>, seen: u64 },
-    Update(Update),
+#[derive(Serialize, Deserialize)]
+struct Set {
+    value: Option<Payload>,
+    seen: u64,
 }
 
-impl Call for Change {
+impl Call for Set {
+    type To = Slot;
+    /// The new revision.
+    type Reply = u64;
+    const WIRE: Option<Wire<Self, u64>> = Wire::named("set");
+
+    fn decide(self, slot: &mut Slot, turn: &mut Turn<'_>) -> Result<u64, Error> {
+        let (revision, is_new, seen) = (slot.revision(turn.sequence())?, turn.sequence() == 0, self.seen);
+        if slot.lock.is_some() {
+            turn.stash(self);
+        } else if seen == revision || is_new && seen == 0 {
+            slot.store(self.value, turn)?;
+        } else {
+            let reason = format!("it is at revision {revision}, not {seen}; read it again, or use `update`");
+            return Err(Error::conflict(turn.address(), revision, reason));
+        }
+        Ok(revision + 1)
+    }
+}
+
+type Edit = dyn FnOnce(Option<&Payload>, &Limits) -> Result<Payload, Error> + Send;
+
+pub(crate) struct Update(pub(crate) Box<Edit>);
+
+impl Call for Update {
     type To = Slot;
     /// The new revision.
     type Reply = u64;
 
     fn decide(self, slot: &mut Slot, turn: &mut Turn<'_>) -> Result<u64, Error> {
-        let (revision, is_new) = (slot.revision(turn.sequence())?, turn.sequence() == 0);
-        let value = match self {
-            Self::Set { value, seen } if seen == revision || is_new && seen == 0 => value,
-            Self::Set { seen, .. } => {
-                let reason =
-                    format!("it is at revision {revision}, not {seen}; read it again, or use `update`");
-                return Err(Error::conflict(turn.address(), revision, reason));
-            }
-            Self::Update(update) => Some(update(slot.value.as_ref(), turn.limits())?),
-        };
-        slot.store(value, turn)?;
+        let revision = slot.revision(turn.sequence())?;
+        if slot.lock.is_some() {
+            turn.stash(self);
+        } else {
+            slot.store(Some(self.0(slot.value.as_ref(), turn.limits())?), turn)?;
+        }
         Ok(revision + 1)
     }
 }
 
 /// Deletes the value, or if that is done the stream, unless the record has left this revision.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Expire(pub(crate) u64);
 
 impl Call for Expire {
     type To = Slot;
     type Reply = ();
+    const WIRE: Option<Wire<Self, ()>> = Wire::repeatable("expire");
 
     fn decide(self, slot: &mut Slot, turn: &mut Turn<'_>) -> Result<(), Error> {
         match slot.value {
-            _ if slot.revision(turn.sequence())? != self.0 => {}
+            _ if slot.revision(turn.sequence())? != self.0 || slot.lock.is_some() => {}
             Some(_) => slot.store(None, turn)?,
-            None => turn.purge(),
+            None => {
+                // The floor on disk covers it, but another node may have raised that.
+                slot.floors.lift(turn.address().kind().name(), self.0);
+                turn.purge();
+            }
         }
         Ok(())
     }
@@ -201,13 +237,31 @@ pub struct RecordKind {
 
 impl Factory for RecordKind {
     fn create(&self, address: &Address) -> Box<dyn Behavior> {
-        Box::new(Slot { value: None, floor: self.floors.of(address.kind()) })
+        Box::new(Slot {
+            value: None,
+            floor: self.floors.of(address.kind()),
+            floors: self.floors.clone(),
+            lock: None,
+        })
+    }
+
+    fn unpack(&self, parcel: &Parcel) -> Option<Unpacked> {
+        (parcel.question::<Get>())
+            .or_else(|| parcel.call::<Set>())
+            .or_else(|| parcel.call::<Lock>())
+            .or_else(|| parcel.call::<Unlock>())
+            .or_else(|| parcel.call::<Expire>())
+    }
+
+    fn change_shards<'a>(&'a self, store: &'a dyn Store, _: &'a Company) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(async move { Ok(self.floors.load(store).await?) })
     }
 
     fn begin_tenure<'a>(
         &'a self,
         store: &'a dyn Store,
         _: Epoch,
+        _: Option<&'a Arc<Company>>,
     ) -> BoxFuture<'a, Result<Vec<Address>, Error>> {
         Box::pin(async move {
             self.floors.load(store).await?;
@@ -217,9 +271,12 @@ impl Factory for RecordKind {
 }
 
 pub(crate) struct Slot {
-    value: Option<Payload>,
+    pub(crate) value: Option<Payload>,
     /// What its revisions count from: the type's floor, unless its stream has one.
     floor: Result<u64, StoreError>,
+    floors: Arc<Floors>,
+    /// The token of the `update` from another node that it waits for.
+    pub(crate) lock: Option<u128>,
 }
 
 impl Recover for Slot {
@@ -239,11 +296,16 @@ impl Recover for Slot {
 }
 
 impl Slot {
-    fn revision(&self, sequence: u64) -> Result<u64, StoreError> {
+    pub(crate) fn unlock(&mut self, turn: &mut Turn<'_>) {
+        self.lock = None;
+        turn.unstash_all();
+    }
+
+    pub(crate) fn revision(&self, sequence: u64) -> Result<u64, StoreError> {
         Ok(self.floor.clone()? + sequence)
     }
 
-    fn store(&mut self, value: Option<Payload>, turn: &mut Turn<'_>) -> Result<(), Error> {
+    pub(crate) fn store(&mut self, value: Option<Payload>, turn: &mut Turn<'_>) -> Result<(), Error> {
         let mut event = change::event(value.clone());
         turn.set_detail(revision::note_floor(self.floor.clone()?, &mut event));
         turn.trim(turn.sequence());
@@ -262,7 +324,13 @@ impl Behavior for Slot {
         if self.value.is_some() {
             self.store(None, turn)?;
         }
+        // An update of what is erased must not bring that back.
+        self.unlock(turn);
         Ok(())
+    }
+
+    fn holds_up_move(&self) -> bool {
+        self.lock.is_some()
     }
 }
 

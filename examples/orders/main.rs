@@ -4,6 +4,7 @@
 //! cargo run --release --example orders                           # the demonstration
 //! cargo run --release --example orders -- --dir D --count 5000   # the worker; run it again to resume
 //! cargo run --release --example orders --features postgres -- --postgres URL --dir D --count 5000
+//! cargo run --release --example orders --features postgres -- --postgres URL --join --dir D --count 5000
 //! ```
 
 mod checkout;
@@ -15,11 +16,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 
-const USAGE: &str = "usage: orders [--dir FOLDER --count NUMBER [--postgres URL]]";
+const USAGE: &str = "usage: orders [--dir FOLDER --count NUMBER [--postgres URL [--join]]]";
 
 fn settings() -> anyhow::Result<Option<worker::Settings>> {
     let (mut dir, mut count, mut postgres, mut args) = (None, None, None, env::args_os().skip(1));
+    let mut joins = false;
     while let Some(flag) = args.next() {
+        if flag == "--join" {
+            joins = true;
+            continue;
+        }
         match (flag.to_str(), args.next()) {
             (Some("--dir"), Some(value)) => dir = Some(value.into()),
             (Some("--count"), Some(value)) => {
@@ -34,8 +40,11 @@ fn settings() -> anyhow::Result<Option<worker::Settings>> {
             _ => bail!("{flag:?} is not an option with a value\n{USAGE}"),
         }
     }
+    if joins && postgres.is_none() {
+        bail!("--join needs --postgres\n{USAGE}");
+    }
     match (dir, count) {
-        (Some(dir), Some(count)) => Ok(Some(worker::Settings { dir, count, postgres })),
+        (Some(dir), Some(count)) => Ok(Some(worker::Settings { dir, count, postgres, joins })),
         (None, None) if postgres.is_none() => Ok(None),
         _ => bail!("--dir and --count go together\n{USAGE}"),
     }

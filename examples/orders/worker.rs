@@ -16,6 +16,8 @@ pub struct Settings {
     pub dir: PathBuf,
     pub count: u64,
     pub postgres: Option<String>,
+    /// Whether it is one of several active nodes.
+    pub joins: bool,
 }
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
@@ -26,9 +28,14 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let engine = match &settings.postgres {
         None => builder.open(dir.join("orders.redrive")).await?,
         #[cfg(feature = "postgres")]
+        Some(url) if settings.joins => builder.join_postgres(url).await?,
+        #[cfg(feature = "postgres")]
         Some(url) => builder.open_postgres(url).await?,
         #[cfg(not(feature = "postgres"))]
-        Some(_) => bail!("this build has no PostgreSQL; build it with `--features postgres`"),
+        Some(_) => {
+            let verb = if settings.joins { "join" } else { "open" };
+            bail!("this build has no PostgreSQL to {verb}; build it with `--features postgres`")
+        }
     };
     if engine.health().role == Role::Standby {
         eprintln!("orders: another worker holds the store; waiting to take over");

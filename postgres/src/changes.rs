@@ -106,7 +106,7 @@ pub(crate) fn queries(stage: Stage, is_visit: bool) -> Vec<Query> {
         rows(stage.rows),
         Some(counters),
     ];
-    queries.into_iter().flatten().collect()
+    queries.into_iter().flatten().chain(stage.others).collect()
 }
 
 fn heads(streams: &BTreeMap<Address, Slot>, is_stored: bool, text: &str) -> Option<Query> {

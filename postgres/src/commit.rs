@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use redrive_core::store::{Epoch, Item, StoreError, Verdicts, Write};
+use parking_lot::Mutex;
+use redrive_core::store::{Epoch, FIRST_FORMAT, Item, StoreError, Verdicts, Write};
 
 use crate::database::{Database, only};
 use crate::fault::Fault;
-use crate::session::{Query, Session};
+use crate::session::{Answers, Query, Session};
 use crate::stage::{self, Slot, Stage, Stream};
-use crate::{changes, format, read, record};
+use crate::{changes, cluster, format, read, record};
 
 /// Every writer's first statement.
 pub(crate) const LOCK: &str = "SELECT last_offset, epoch, last_stream, format FROM $schema.redrive_store \
@@ -24,6 +25,30 @@ pub(crate) struct Writer {
     database: Arc<Database>,
     /// Whether a commit that was given up may yet land. Changed only by the writing session's holder.
     in_doubt: AtomicBool,
+    /// The version of the roster that it last read, and the epochs which that lets write.
+    roster: Mutex<(Epoch, BTreeSet<Epoch>)>,
+}
+
+/// What a transaction needs under the lock.
+#[derive(Default)]
+pub(crate) struct Plan<'a> {
+    /// Those of the streams that it may change.
+    keys: Vec<Vec<u8>>,
+    /// Roughly what it sends.
+    bytes: usize,
+    /// It is fenced unless all of these may write.
+    writers: &'a [Epoch],
+    reads: Vec<Query>,
+}
+
+impl Plan<'_> {
+    pub(crate) fn reading(reads: Vec<Query>) -> Self {
+        Self { reads, ..Self::default() }
+    }
+
+    pub(crate) fn visit(reads: Vec<Query>) -> Self {
+        Self { writers: &[Epoch::VISITOR], ..Self::reading(reads) }
+    }
 }
 
 /// Raises the doubt when dropped, which covers an error, a timeout and a cancelled call alike.
@@ -37,16 +62,26 @@ impl Drop for Unanswered<'_> {
 
 impl Writer {
     pub(crate) fn new(database: Arc<Database>) -> Self {
-        Self { database, in_doubt: AtomicBool::new(false) }
+        Self { database, in_doubt: AtomicBool::new(false), roster: Mutex::default() }
     }
 
-    pub(crate) async fn commit(&self, epoch: Epoch, writes: Vec<Write>) -> Result<Verdicts, StoreError> {
+    /// Each write has its epoch in `writers`. One more may be there for a commit that has no writes.
+    pub(crate) async fn commit(
+        &self,
+        writers: Vec<Epoch>,
+        writes: Vec<Write>,
+    ) -> Result<Verdicts, StoreError> {
         let streams = writes.iter().filter_map(|write| write.stream.as_ref());
-        let keys = streams.map(|stream| changes::stream_key(&stream.address)).collect();
-        self.transact(epoch, keys, writes.iter().map(stage::size).sum(), |stage| {
-            Ok(writes.into_iter().map(|write| stage.write(epoch, write)).collect())
-        })
-        .await
+        let plan = Plan {
+            keys: streams.map(|stream| changes::stream_key(&stream.address)).collect(),
+            bytes: writes.iter().map(stage::size).sum(),
+            writers: &writers,
+            reads: Vec::new(),
+        };
+        let write = |stage: &mut Stage, _| {
+            Ok(writers.iter().zip(writes).map(|(writer, write)| stage.write(*writer, write)).collect())
+        };
+        self.transact(plan, write).await
     }
 
     pub(crate) async fn restore(&self, items: Vec<Item>) -> Result<(), StoreError> {
@@ -61,8 +96,9 @@ impl Writer {
             keys.extend(address.map(changes::stream_key));
             bytes += size;
         }
-        let restore = |stage: &mut Stage| items.into_iter().try_for_each(|item| stage.restore(item));
-        self.transact(Epoch::VISITOR, keys.into_iter().collect(), bytes, restore).await
+        let restore = |stage: &mut Stage, _| items.into_iter().try_for_each(|item| Ok(stage.restore(item)?));
+        self.transact(Plan { keys: keys.into_iter().collect(), bytes, ..Plan::visit(Vec::new()) }, restore)
+            .await
     }
 
     /// Waits until no commit of this process can still land unannounced.
@@ -73,7 +109,7 @@ impl Writer {
         let settle = async {
             let mut session = self.database.session(&self.database.writer).await?;
             if self.in_doubt.load(Ordering::SeqCst) {
-                self.lock(&mut session, Vec::new(), Duration::ZERO).await?;
+                self.lock(&mut session, Vec::new(), Vec::new(), Duration::ZERO).await?;
                 session.run("ROLLBACK").await?;
             }
             Ok(())
@@ -81,27 +117,26 @@ impl Writer {
         self.database.timed(settle).await
     }
 
-    /// Stores what `decide` makes of the streams with these `keys`, in about `bytes`.
-    async fn transact<T>(
+    /// Stores what `decide` makes of the streams and the answers that `plan` asks for.
+    pub(crate) async fn transact<T>(
         &self,
-        epoch: Epoch,
-        keys: Vec<Vec<u8>>,
-        bytes: usize,
-        decide: impl FnOnce(&mut Stage) -> Result<T, StoreError>,
+        Plan { keys, bytes, writers, reads }: Plan<'_>,
+        decide: impl FnOnce(&mut Stage, Answers) -> Result<T, Fault>,
     ) -> Result<T, StoreError> {
         // A slow link must not make a large write fail each time that it is tried.
         let upload = Duration::from_micros(bytes as u64);
         let transaction = async {
             let mut session = self.database.session(&self.database.writer).await?;
-            let mut stage = self.lock(&mut session, keys, upload).await?;
-            if epoch != Epoch::VISITOR && epoch != stage.position.epoch {
+            let (mut stage, answers) = self.lock(&mut session, keys, reads, upload).await?;
+            let is_visit = writers.contains(&Epoch::VISITOR);
+            if !is_visit && !self.may_write(&mut session, &stage, writers).await? {
                 return Err(StoreError::Fenced.into());
             }
-            let decision = decide(&mut stage)?;
+            let decision = decide(&mut stage, answers)?;
             let upgrade = format::upgrade(&stage);
             let is_upgrade = !upgrade.is_empty();
             let mut unanswered = Unanswered(Some(&self.in_doubt));
-            let stored = session.finish(&upgrade, &changes::queries(stage, epoch == Epoch::VISITOR)).await;
+            let stored = session.finish(&upgrade, &changes::queries(stage, is_visit)).await;
             stored.map_err(|fault| if is_upgrade { format::explain(fault) } else { fault })?;
             unanswered.0.take();
             Ok((decision, is_upgrade))
@@ -114,15 +149,35 @@ impl Writer {
         Ok(decision)
     }
 
+    /// The roster changes only with the store's epoch, so it is read again only then.
+    async fn may_write(
+        &self,
+        session: &mut Session,
+        stage: &Stage,
+        writers: &[Epoch],
+    ) -> Result<bool, Fault> {
+        let epoch = stage.position.epoch;
+        if writers.iter().all(|writer| *writer == epoch) {
+            return Ok(true);
+        }
+        if self.roster.lock().0 != epoch && stage.format > FIRST_FORMAT {
+            let answers = session.send("", &[Query::new(cluster::ROSTER)]).await?;
+            *self.roster.lock() = (epoch, cluster::roster(&answers[0], epoch)?.writers());
+        }
+        let (version, live) = &*self.roster.lock();
+        Ok(*version == epoch && writers.iter().all(|writer| live.contains(writer)))
+    }
+
     async fn lock(
         &self,
         session: &mut Session,
         keys: Vec<Vec<u8>>,
+        reads: Vec<Query>,
         upload: Duration,
-    ) -> Result<Stage, Fault> {
+    ) -> Result<(Stage, Answers), Fault> {
         // The heads are a statement of their own, so that its snapshot is taken under the lock.
-        let queries = vec![Query::new(LOCK), read::heads(keys)];
-        let answers = self.database.begin_writing(session, upload, queries).await?;
+        let queries = [Query::new(LOCK), read::heads(keys)].into_iter().chain(reads).collect();
+        let mut answers = self.database.begin_writing(session, upload, queries).await?;
         self.in_doubt.store(false, Ordering::SeqCst);
 
         let counters = only(&answers[0])?;
@@ -135,6 +190,6 @@ impl Writer {
             let stream = Some(Stream { number: row.try_get::<_, i64>(3)?.cast_unsigned(), head });
             stage.streams.insert(address, Slot { is_stored: true, is_changed: false, stream });
         }
-        Ok(stage)
+        Ok((stage, answers.split_off(2)))
     }
 }

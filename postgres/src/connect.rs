@@ -1,12 +1,15 @@
 //! Reaching one of a URL's servers, and logging in.
 
+use std::future::poll_fn;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Config};
+use tokio_postgres::{AsyncMessage, Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -43,11 +46,12 @@ pub(crate) struct Connector {
     /// The server that answered last is tried first. A lease would run out in the time that it
     /// takes to pass over a silent one again.
     latest: AtomicUsize,
+    pub(crate) hints: Arc<Notify>,
 }
 
 impl Connector {
     pub(crate) fn new(route: Route) -> Result<Self, String> {
-        Ok(Self { tls: route.tls.connector()?, route, latest: AtomicUsize::new(0) })
+        Ok(Self { tls: route.tls.connector()?, route, latest: AtomicUsize::new(0), hints: Arc::default() })
     }
 
     pub(crate) fn application_name(&self) -> &str {
@@ -129,10 +133,16 @@ impl Connector {
     }
 
     async fn log_in(&self, config: &Config) -> Result<Login, tokio_postgres::Error> {
-        let (client, connection) = config.connect(self.tls.clone()).await?;
+        let ((client, mut connection), hints) = (config.connect(self.tls.clone()).await?, self.hints.clone());
         let task = tokio::spawn(async move {
-            if let Err(error) = connection.await {
-                tracing::warn!(error = explain(&error), "a connection to PostgreSQL broke");
+            while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
+                match message {
+                    Ok(AsyncMessage::Notification(_)) => hints.notify_one(),
+                    Ok(_) => {}
+                    Err(error) => {
+                        return tracing::warn!(error = explain(&error), "a connection to PostgreSQL broke");
+                    }
+                }
             }
         });
         Ok((client, AbortOnDropHandle::new(task)))

@@ -1,7 +1,7 @@
 //! The connections to one store, and how its transactions begin.
 //!
-//! Every setting is local to a transaction, and nothing listens or holds a session's lock, so a
-//! pooler may hand each transaction to another server connection.
+//! Every setting is local to a transaction, nothing holds a session's lock, and only a direct connection
+//! listens. So a pooler may hand each transaction to another server connection.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -104,6 +104,13 @@ impl Database {
         self.session(pool).await?.finish(&begin_reading(self.options.timeout), queries).await
     }
 
+    /// Runs `queries` as a durable transaction, in one round trip, so that no freeze can leave their locks held.
+    pub(crate) async fn write_at_once(&self, pool: &Pool, mut queries: Vec<Query>) -> Result<Answers, Fault> {
+        queries.push(Query::new(DURABILITY));
+        let begin = format!("BEGIN ISOLATION LEVEL READ COMMITTED; {NO_TIME_LIMITS}; {PLANNING}");
+        self.session(pool).await?.finish(&begin, &queries).await
+    }
+
     /// Begins a durable transaction with `queries`, which take its locks. The server ends it if
     /// this process then says nothing for a lease and `allowance`.
     pub(crate) async fn begin_writing(
@@ -158,6 +165,13 @@ pub(crate) fn begin_reading(patience: Duration) -> String {
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {NO_TIME_LIMITS}; {PLANNING}; \
          SET LOCAL idle_in_transaction_session_timeout = {}",
         patience.as_millis()
+    )
+}
+
+/// For a transaction that a crash of the server may lose.
+pub(crate) fn begin_unsynced() -> String {
+    format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; {NO_TIME_LIMITS}; {PLANNING}; SET LOCAL synchronous_commit = off"
     )
 }
 

@@ -44,7 +44,7 @@ pub(crate) fn explain(fault: Fault) -> Fault {
         return fault;
     }
     Fault::Unavailable(format!(
-        "this user may not add the function and the triggers of format {FORMAT}; open the store once as \
+        "this user may not add the tables and the triggers of format {FORMAT}; open the store once as \
          the owner of its schema and tables"
     ))
 }

@@ -1,9 +1,10 @@
-//! The store of redrive on PostgreSQL, with one active engine and any number of standbys.
+//! The store of redrive on PostgreSQL, for one active engine with standbys, or for a cluster of nodes.
 //!
 //! Applications turn on the `postgres` feature of the `redrive` crate, which re-exports this one.
 
 mod certificate;
 mod changes;
+mod cluster;
 mod commit;
 mod compact;
 mod connect;
@@ -14,6 +15,8 @@ mod lease;
 mod libpq;
 mod lookups;
 mod options;
+mod outbox;
+mod packets;
 mod pool;
 mod read;
 mod record;
@@ -25,4 +28,5 @@ mod tls;
 mod url;
 
 pub use crate::options::PostgresOptions;
+pub use crate::outbox::encode;
 pub use crate::store::PostgresStore;

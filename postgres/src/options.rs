@@ -45,7 +45,7 @@ impl PostgresOptions {
         Self { schema: Some(schema.into()), ..self }
     }
 
-    /// How long standbys wait after this engine's last sign of life. Default 10 seconds; from a
+    /// How long standbys, or the other nodes, wait after this engine's last sign of life. Default 10 seconds; from a
     /// second to a day.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease, ..self }

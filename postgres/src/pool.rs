@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use deadpool::managed::{self, Metrics, RecycleError, RecycleResult};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Statement};
 use tokio_util::task::AbortOnDropHandle;
@@ -24,6 +25,8 @@ pub(crate) struct Connection {
     /// Whether one server process answers for as long as this is open. Behind a pooler, each
     /// transaction may get another.
     pub(crate) is_direct: bool,
+    /// The member whose hints it gets, or 0.
+    pub(crate) listens_for: AtomicU64,
     statements: Mutex<HashMap<String, Statement>>,
     /// How many timeouts there had been when this was opened.
     timeouts: u64,
@@ -64,6 +67,11 @@ impl Opener {
         Pool::builder(self.clone()).max_size(size).build().expect("only a pool with time limits can fail")
     }
 
+    /// Rung for each notification that any connection gets.
+    pub(crate) fn hints(&self) -> &Notify {
+        &self.connector.hints
+    }
+
     /// Has every pool replace the connections that are open now, when they are next wanted.
     pub(crate) fn distrust_open_connections(&self) {
         self.timeouts.fetch_add(1, Ordering::Relaxed);
@@ -80,7 +88,14 @@ impl managed::Manager for Opener {
         let name = self.connector.application_name();
         let is_direct = !client.query_typed(IS_DIRECT, &[(&name, Type::TEXT)]).await?.is_empty();
         let timeouts = self.timeouts.load(Ordering::Relaxed);
-        Ok(Connection { client, is_direct, statements: Mutex::default(), timeouts, _task: task })
+        Ok(Connection {
+            client,
+            is_direct,
+            listens_for: AtomicU64::new(0),
+            statements: Mutex::default(),
+            timeouts,
+            _task: task,
+        })
     }
 
     async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Fault> {

@@ -16,7 +16,10 @@ pub(crate) fn bigint(number: impl TryInto<i64>) -> i64 {
 }
 
 /// The key and the body in an answer that begins with `key, body, checksum`.
-fn verified<'a>(row: &'a tokio_postgres::Row, table: &str) -> Result<(&'a [u8], &'a [u8]), StoreError> {
+pub(crate) fn verified<'a>(
+    row: &'a tokio_postgres::Row,
+    table: &str,
+) -> Result<(&'a [u8], &'a [u8]), StoreError> {
     let unreadable = |error| StoreError::damaged(format!("{table} has been altered: {error}"));
     let (key, body) = (row.try_get(0).map_err(unreadable)?, row.try_get(1).map_err(unreadable)?);
     if checksum(key, body) != row.try_get::<_, i32>(2).map_err(unreadable)? {

@@ -34,11 +34,17 @@ const TYPES: [Type; 8] = [
 pub(crate) struct Query {
     text: String,
     parameters: Vec<(Box<dyn ToSql + Send + Sync>, Type)>,
+    is_rare: bool,
 }
 
 impl Query {
     pub(crate) fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), parameters: Vec::new() }
+        Self { text: text.into(), parameters: Vec::new(), is_rare: false }
+    }
+
+    /// One that is not prepared beforehand, and so may name a table that its own round trip makes.
+    pub(crate) fn rare(text: impl Into<String>) -> Self {
+        Self { is_rare: true, ..Self::new(text) }
     }
 
     /// Gives the next parameter its value.
@@ -104,7 +110,11 @@ impl Session {
         };
         let mut statements = Vec::with_capacity(queries.len());
         for query in queries {
-            statements.push(self.connection().prepared(&query.text, expand).await?);
+            statements.push(if query.is_rare {
+                None
+            } else {
+                self.connection().prepared(&query.text, expand).await?
+            });
         }
         let command = async |text: &str| match text {
             "" => Ok(()),

@@ -9,6 +9,8 @@ use redrive_core::store::{
     Write,
 };
 
+use crate::session::Query;
+
 /// An index entry holds about 2,700 bytes. No key that the engine makes comes near this.
 const MAX_KEY_BYTES: usize = 2600;
 /// A request holds 1 GB, and a group can have two writes of any size.
@@ -43,6 +45,8 @@ pub(crate) struct Stage {
     pub(crate) deleted_ranges: Vec<KeyRange>,
     /// Each key with its value, unless it is deleted.
     pub(crate) rows: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    /// Changes to the tables that hold neither streams nor rows.
+    pub(crate) others: Vec<Query>,
 }
 
 /// Roughly the bytes that `write` sends.

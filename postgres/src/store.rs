@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use redrive_core::store::{
-    Epoch, Found, Item, Page, Read, Reader, Store, StoreError, StoreFuture, Verdicts, Write,
+    Census, Cluster, Epoch, Found, Item, Page, Read, Reader, Roster, Store, StoreError, StoreFuture,
+    Verdicts, Write,
 };
 
 use crate::changes::stream_key;
@@ -14,19 +15,24 @@ use crate::fault::Fault;
 use crate::lease::Lease;
 use crate::libpq::Environment;
 use crate::lookups::Lookups;
+use crate::outbox::Outbox;
+use crate::packets::Packets;
 use crate::session::Session;
-use crate::{PostgresOptions, compact, read, record, schema, url};
+use crate::{PostgresOptions, cluster, compact, read, record, schema, url};
 
 /// How many timeouts a frozen view may go unread.
 const VIEW_PATIENCE: u32 = 10;
 
 /// A store in one schema of a PostgreSQL database, which any number of processes can open.
 ///
-/// Of the engines among them, the one that holds the lease is active and the rest are standbys.
+/// Of the engines that open it, the one that holds the lease is active and the rest are standbys. Those that
+/// join it are all active.
 /// `Display` names the store, and neither it nor any error shows the password.
 pub struct PostgresStore {
     database: Arc<Database>,
-    writer: Writer,
+    writer: Arc<Writer>,
+    outbox: Outbox,
+    packets: Packets,
     heads: Lookups,
     rows: Lookups,
     lease: Lease,
@@ -46,11 +52,15 @@ impl PostgresStore {
             .map_err(|detail| Fault::Unavailable(detail).at("the PostgreSQL URL"))?;
         let database = Arc::new(Database::new(destination, options)?);
         database.timed(Box::pin(schema::open(&database))).await?;
+        let writer = Arc::new(Writer::new(database.clone()));
+        let outbox = Outbox { database: database.clone(), writer: writer.clone() };
         Ok(Self {
-            writer: Writer::new(database.clone()),
+            writer,
+            packets: Packets::new(database.clone()),
             heads: Lookups::spawn(database.clone(), read::heads),
             rows: Lookups::spawn(database.clone(), read::rows),
-            lease: Lease::new(database.clone()),
+            lease: Lease::new(outbox.clone()),
+            outbox,
             database,
         })
     }
@@ -99,12 +109,16 @@ impl Store for PostgresStore {
     }
 
     fn commit(&self, epoch: Epoch, writes: Vec<Write>) -> StoreFuture<'_, Verdicts> {
-        Box::pin(self.writer.commit(epoch, writes))
+        Box::pin(self.writer.commit(vec![epoch; writes.len() + 1], writes))
     }
 
     fn freeze(&self) -> StoreFuture<'_, Arc<dyn Reader>> {
         Box::pin(async {
             self.writer.settle().await?;
+            // The outbox is in no dump. A user who may only read leaves it as it is.
+            if let Err(error) = self.outbox.empty().await {
+                tracing::warn!(%error, "messages in redrive_outbox are not in this view");
+            }
             let view = self.database.timed(View::open(self.database.clone())).await?;
             Ok(Arc::new(view) as Arc<dyn Reader>)
         })
@@ -118,6 +132,7 @@ impl Store for PostgresStore {
         Box::pin(async {
             let released = self.lease.release().await;
             self.database.close();
+            self.packets.close();
             released
         })
     }
@@ -128,6 +143,45 @@ impl Store for PostgresStore {
 
     fn compact(&self) -> StoreFuture<'_, ()> {
         Box::pin(compact::run(&self.database))
+    }
+
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        Some(self)
+    }
+}
+
+impl Cluster for PostgresStore {
+    fn census(&self) -> StoreFuture<'_, Census> {
+        Box::pin(async {
+            self.writer.settle().await?;
+            self.database.timed(cluster::census(&self.database)).await
+        })
+    }
+
+    fn amend(&self, seen: Epoch, roster: Roster) -> StoreFuture<'_, bool> {
+        Box::pin(async move {
+            // A signal that was sent in time must be there before a new member fires its wait's timer.
+            if roster.members.contains_key(&roster.version) {
+                self.outbox.empty().await?;
+            }
+            cluster::amend(&self.database, &self.writer, seen, roster).await
+        })
+    }
+
+    fn keep_lease(&self, member: Epoch) -> StoreFuture<'_, ()> {
+        Box::pin(self.lease.keep_for(member))
+    }
+
+    fn commit_for(&self, writers: Vec<Epoch>, writes: Vec<Write>) -> StoreFuture<'_, Verdicts> {
+        Box::pin(self.writer.commit(writers, writes))
+    }
+
+    fn post(&self, packets: Vec<(Epoch, Vec<u8>)>) -> StoreFuture<'_, ()> {
+        Box::pin(self.packets.post(packets))
+    }
+
+    fn collect(&self, member: Epoch) -> StoreFuture<'_, Vec<Vec<u8>>> {
+        Box::pin(self.packets.collect(member))
     }
 }
 

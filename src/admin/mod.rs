@@ -51,7 +51,7 @@ pub use self::space::SpaceUsed;
 pub(crate) use self::tails::Tails;
 pub use self::timers::PendingTimer;
 pub use self::verify::Verification;
-use crate::{Error, FileOptions, Health, StoreError};
+use crate::{Error, FileOptions, Health, NodeInfo, StoreError};
 
 /// How many heads or rows one read asks for.
 const PAGE: usize = 1024;
@@ -127,6 +127,20 @@ impl Admin {
             Source::Engine(link) => Ok(Some(Health::of(link))),
             Source::Socket(client) => client.health().await.map(Some),
             Source::Store(_) => Ok(None),
+        }
+    }
+
+    /// The nodes that have joined the store, the oldest first. One whose lease has run out is listed until another
+    /// expels it.
+    pub async fn nodes(&self) -> Result<Vec<NodeInfo>, Error> {
+        let of = async |store: &dyn Store| match store.cluster() {
+            Some(cluster) => Ok(cluster.census().await?.nodes()),
+            None => Ok(Vec::new()),
+        };
+        match &self.source {
+            Source::Engine(link) => of(link.node().await?.store()).await,
+            Source::Socket(_) => Ok(Vec::new()),
+            Source::Store(store) => of(&**store).await,
         }
     }
 

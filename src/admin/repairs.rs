@@ -140,7 +140,8 @@ pub(super) async fn give(
 ) -> Result<Repaired, Error> {
     let node = link.node().await?;
     if is_dry_run {
-        return redrive_saga::rehearse(node.reader(), Some(&node), run, &instruction).await;
+        let with_code = Some(&*node).filter(|node| !node.surroundings().is_client());
+        return redrive_saga::rehearse(node.reader(), with_code, run, &instruction).await;
     }
     Ok(wire::decode(&node.instruction_with_report(run, instruction, once).await?, "the answer to a repair")?)
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use redrive::internal::core::store::{Census, Cluster, Roster};
 use redrive::store::{Epoch, Found, Item, Read, Reader, Store, StoreError, StoreFuture, Verdicts, Write};
 use tokio::sync::watch;
 
@@ -179,13 +180,66 @@ impl FaultyStore {
         self.script.lock().traffic
     }
 
-    /// Cuts the engine off for good, which makes it stop its steps and store nothing more.
-    pub(crate) fn kill(&self) {
+    /// Cuts the engine off for good, as a crash would: it stops its steps, and stores nothing more. The other
+    /// nodes of a cluster go on once its lease has run out.
+    pub fn kill(&self) {
         self.dead.send_replace(true);
     }
 
     fn check_alive(&self) -> Result<(), StoreError> {
         if *self.dead.borrow() { Err(StoreError::Closed) } else { Ok(()) }
+    }
+
+    async fn commit_with<'a>(
+        &self,
+        writes: Vec<Write>,
+        commit: impl FnOnce(Vec<Write>) -> StoreFuture<'a, Verdicts>,
+    ) -> Result<Verdicts, StoreError> {
+        let fault = self.fault(Operation::Commit(&writes)).await?;
+        if matches!(fault, Some(Fault::Reject)) {
+            return Ok(vec![
+                Err(StoreError::Rejected { reason: "an injected rejection".to_owned() });
+                writes.len()
+            ]);
+        }
+        let events = writes
+            .iter()
+            .flat_map(|write| &write.stream)
+            .flat_map(|stream| &stream.events)
+            .map(|event| event.size());
+        let bytes: usize =
+            events.chain(writes.iter().flat_map(|write| &write.rows).map(|row| row.size())).sum();
+        let verdicts = commit(writes).await?;
+        {
+            let traffic = &mut self.script.lock().traffic;
+            (traffic.commits, traffic.bytes_written) = (traffic.commits + 1, traffic.bytes_written + bytes);
+        }
+        match fault {
+            Some(Fault::FailAfterLanding(error)) => return Err(error),
+            Some(Fault::HoldAfterLanding(hold)) => hold.wait().await,
+            _ => {}
+        }
+        Ok(verdicts)
+    }
+
+    /// Runs `work`, unless the store is killed first.
+    async fn while_alive<T>(&self, work: StoreFuture<'_, T>) -> Result<T, StoreError> {
+        let mut dead = self.dead.subscribe();
+        tokio::select! {
+            biased;
+            _ = dead.wait_for(|dead| *dead) => Err(StoreError::Closed),
+            result = work => result,
+        }
+    }
+
+    fn shared<'a, T: Send + 'a>(
+        &'a self,
+        work: impl FnOnce(&'a dyn Cluster) -> StoreFuture<'a, T>,
+    ) -> StoreFuture<'a, T> {
+        match self.check_alive().and_then(|()| self.inner.cluster().ok_or(StoreError::Closed)) {
+            Ok(cluster) => Box::pin(self.while_alive(work(cluster))),
+            Err(error) => Box::pin(async { Err(error) }),
+        }
     }
 
     /// The fault that is left to apply, once any hold is over.
@@ -229,34 +283,7 @@ impl Store for FaultyStore {
     }
 
     fn commit(&self, epoch: Epoch, writes: Vec<Write>) -> StoreFuture<'_, Verdicts> {
-        Box::pin(async move {
-            let fault = self.fault(Operation::Commit(&writes)).await?;
-            if matches!(fault, Some(Fault::Reject)) {
-                return Ok(vec![
-                    Err(StoreError::Rejected { reason: "an injected rejection".to_owned() });
-                    writes.len()
-                ]);
-            }
-            let events = writes
-                .iter()
-                .flat_map(|write| &write.stream)
-                .flat_map(|stream| &stream.events)
-                .map(|event| event.size());
-            let bytes: usize =
-                events.chain(writes.iter().flat_map(|write| &write.rows).map(|row| row.size())).sum();
-            let verdicts = self.inner.commit(epoch, writes).await?;
-            {
-                let traffic = &mut self.script.lock().traffic;
-                (traffic.commits, traffic.bytes_written) =
-                    (traffic.commits + 1, traffic.bytes_written + bytes);
-            }
-            match fault {
-                Some(Fault::FailAfterLanding(error)) => return Err(error),
-                Some(Fault::HoldAfterLanding(hold)) => hold.wait().await,
-                _ => {}
-            }
-            Ok(verdicts)
-        })
+        Box::pin(self.commit_with(writes, move |writes| self.inner.commit(epoch, writes)))
     }
 
     fn freeze(&self) -> StoreFuture<'_, Arc<dyn Reader>> {
@@ -272,18 +299,44 @@ impl Store for FaultyStore {
     }
 
     fn attend(&self, epoch: Epoch) -> StoreFuture<'_, ()> {
-        let mut dead = self.dead.subscribe();
-        Box::pin(async move {
-            tokio::select! {
-                biased;
-                _ = dead.wait_for(|dead| *dead) => Err(StoreError::Closed),
-                visit = self.inner.attend(epoch) => visit,
-            }
-        })
+        Box::pin(async move { self.while_alive(self.inner.attend(epoch)).await })
+    }
+
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        self.inner.cluster().and(Some(self))
     }
 
     fn compact(&self) -> StoreFuture<'_, ()> {
         self.inner.compact()
+    }
+}
+
+/// Only commits meet the faults. What nodes tell each other does not.
+impl Cluster for FaultyStore {
+    fn census(&self) -> StoreFuture<'_, Census> {
+        self.shared(|cluster| cluster.census())
+    }
+
+    fn amend(&self, seen: Epoch, roster: Roster) -> StoreFuture<'_, bool> {
+        self.shared(|cluster| cluster.amend(seen, roster))
+    }
+
+    fn keep_lease(&self, member: Epoch) -> StoreFuture<'_, ()> {
+        self.shared(|cluster| cluster.keep_lease(member))
+    }
+
+    fn commit_for(&self, writers: Vec<Epoch>, writes: Vec<Write>) -> StoreFuture<'_, Verdicts> {
+        Box::pin(
+            self.commit_with(writes, |writes| self.shared(|cluster| cluster.commit_for(writers, writes))),
+        )
+    }
+
+    fn post(&self, packets: Vec<(Epoch, Vec<u8>)>) -> StoreFuture<'_, ()> {
+        self.shared(|cluster| cluster.post(packets))
+    }
+
+    fn collect(&self, member: Epoch) -> StoreFuture<'_, Vec<Vec<u8>>> {
+        self.shared(|cluster| cluster.collect(member))
     }
 }
 

@@ -1,6 +1,6 @@
-//! The engines of one life: one that is active, and perhaps a standby.
+//! The engines that callers reach: one that is active and perhaps a standby, or the nodes of a cluster.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use redrive::store::{FileStore, Store};
@@ -16,8 +16,9 @@ use super::world::World;
 
 #[derive(Clone)]
 pub struct Engines {
-    all: Vec<Engine>,
-    file: Arc<FileStore>,
+    all: Arc<Mutex<Vec<Engine>>>,
+    /// Absent for a cluster.
+    file: Option<Arc<FileStore>>,
     lease: Arc<Lease>,
     world: World,
 }
@@ -35,17 +36,30 @@ impl Engines {
             let store = Unreliable::new(file.clone(), lease.clone(), world.clone());
             all.push(application::builder(world, *build).entropy(entropy.clone()).open_store(store).await?);
         }
-        Ok(Self { all, file, lease, world: world.clone() })
+        Ok(Self { all: Arc::new(Mutex::new(all)), file: Some(file), lease, world: world.clone() })
     }
 
-    fn find_active(&self) -> Option<&Engine> {
-        self.all.iter().find(|engine| engine.health().role == Role::Active)
+    pub fn of_cluster(world: &World) -> Self {
+        Self { all: Arc::default(), file: None, lease: Arc::default(), world: world.clone() }
+    }
+
+    pub fn set(&self, all: Vec<Engine>) {
+        *self.all.lock().unwrap() = all;
+    }
+
+    fn all(&self) -> Vec<Engine> {
+        self.all.lock().unwrap().clone()
+    }
+
+    fn find_active(&self) -> Option<Engine> {
+        self.all().into_iter().find(|engine| engine.health().role == Role::Active)
     }
 
     /// The engine that a caller reaches, which is not always the active one.
     pub fn any(&self) -> Engine {
-        let by_chance = &self.all[self.world.below(self.all.len() as u64) as usize];
-        self.find_active().filter(|_| self.world.chance(95)).unwrap_or(by_chance).clone()
+        let all = self.all();
+        let by_chance = all[self.world.below(all.len() as u64) as usize].clone();
+        self.find_active().filter(|_| self.file.is_some() && self.world.chance(95)).unwrap_or(by_chance)
     }
 
     /// Waits until one is active.
@@ -54,7 +68,7 @@ impl Engines {
             // First, so that an engine whose lease has just lapsed hears of it.
             sleep(Duration::from_millis(50)).await;
             if let Some(engine) = self.find_active() {
-                return engine.clone();
+                return engine;
             }
         }
     }
@@ -68,7 +82,7 @@ impl Engines {
 
     /// Shuts down the active engine first, as a rolling deploy does, and gives a standby time to take over.
     pub async fn shut_down(&self, grace: Duration) {
-        let mut in_turn = self.all.clone();
+        let mut in_turn = self.all();
         in_turn.sort_by_key(|engine| engine.health().role != Role::Active);
         for engine in in_turn {
             let stopped = engine.shutdown(grace).await;
@@ -78,6 +92,8 @@ impl Engines {
                 self.world.pause(400).await;
             }
         }
-        self.file.close().await.unwrap();
+        if let Some(file) = &self.file {
+            file.close().await.unwrap();
+        }
     }
 }

@@ -20,7 +20,7 @@ use super::world::{Facts, Focus, World};
 use super::{auctions, backups, clients, ending, meters, operator, promises, renders, repairs, transfers};
 
 /// Nothing that is going to happen takes this long.
-const PATIENCE: Duration = Duration::from_hours(12);
+pub const PATIENCE: Duration = Duration::from_hours(12);
 
 struct Machine {
     world: World,
@@ -33,20 +33,30 @@ struct Machine {
 
 /// Panics if a promise is broken.
 pub fn simulate(seed: u64) -> Facts {
-    let panics_before = panics_on_this_thread();
-    let (world, time) = (World::new(seed), Timestamp::from_unix_micros(1_800_000_000_000_000));
-    let disk = FakeDisk::new(seed);
-    let mut machine = Machine {
-        world: world.clone(),
-        process: Process::on(&disk),
-        disk,
-        entropy: SeededEntropy::new(seed),
-        time,
-    };
-    for number in 0..2 + world.below(5) {
-        machine.boot(async |machine| machine.live_and_die(number == 0).await);
-    }
-    let (before, after) = machine.boot(async |machine| machine.live_to_the_end().await);
+    judge(seed, |world, time| {
+        let disk = FakeDisk::new(seed);
+        let mut machine = Machine {
+            world: world.clone(),
+            process: Process::on(&disk),
+            disk,
+            entropy: SeededEntropy::new(seed),
+            time,
+        };
+        for number in 0..2 + world.below(5) {
+            machine.boot(async |machine| machine.live_and_die(number == 0).await);
+        }
+        machine.boot(async |machine| machine.live_to_the_end().await)
+    })
+}
+
+/// Holds to the promises what `live` leaves, which begins at the given time. It returns that as it was read before and
+/// after a reopening.
+pub fn judge(
+    seed: u64,
+    live: impl FnOnce(&World, Timestamp) -> (ending::Holdings, ending::Holdings),
+) -> Facts {
+    let (panics_before, world) = (panics_on_this_thread(), World::new(seed));
+    let (before, after) = live(&world, Timestamp::from_unix_micros(1_800_000_000_000_000));
     transfers::assert_imports_kept_their_limits(&world);
     let facts = std::mem::take(&mut *world.facts());
     promises::check(&facts, &before);
@@ -72,7 +82,7 @@ fn panics_on_this_thread() -> u64 {
     PANICS.get()
 }
 
-fn paused_runtime() -> Runtime {
+pub fn paused_runtime() -> Runtime {
     Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
 }
 
@@ -130,38 +140,6 @@ impl Machine {
         self.disk.clear_planned_fault();
     }
 
-    /// Starts the clients and the faults, and returns the clients.
-    fn storm(&self, engines: &Engines) -> JoinSet<()> {
-        let world = || self.world.clone();
-        world().facts().stormy = true;
-        let mut clients: JoinSet<()> = (0..6).map(|_| clients::work(engines.clone(), world())).collect();
-        clients.spawn(operator::work(engines.clone(), world()));
-        if world().covers(Focus::Throttles) {
-            clients.spawn(transfers::work(engines.clone(), world()));
-            clients.spawn(operator::tend_queues(engines.clone(), world()));
-        }
-        if world().covers(Focus::Signals) {
-            clients.spawn(auctions::work(engines.clone(), world()));
-            clients.spawn(auctions::work(engines.clone(), world()));
-            clients.spawn(renders::work(engines.clone(), world()));
-        }
-        if world().covers(Focus::Repairs) {
-            clients.spawn(repairs::work(engines.clone(), world()));
-            clients.spawn(repairs::work(engines.clone(), world()));
-            clients.spawn(repairs::watch(engines.clone(), world()));
-        }
-        if world().chance(30) {
-            let backup = backups::take(engines.clone(), world());
-            clients.spawn(async { drop(backup.await) });
-        }
-        let timers = engines.any().timers();
-        clients.spawn(async move {
-            let often = Schedule::every(Duration::from_millis(250)).unwrap();
-            let _ = timers.set(ending::TICKER, often, to::job::<Tick>(())).await;
-        });
-        clients
-    }
-
     /// Injects the faults of the disk, the lease and the clock for a while, or until the process is dead.
     async fn weather(&self, engines: &Engines, disk_may_fail: bool) {
         let Self { world, disk, .. } = self;
@@ -208,7 +186,7 @@ impl Machine {
         } else if doomed && !dies_early {
             process.kill_after(world.below(100));
         }
-        let clients = self.storm(&engines);
+        let clients = start_clients(&engines, &self.world);
         self.weather(&engines, !doomed).await;
         if process.was_killed() {
             world.count("kills before a sync");
@@ -228,7 +206,7 @@ impl Machine {
     async fn live_to_the_end(&self) -> (ending::Holdings, ending::Holdings) {
         self.visit().await;
         let engines = self.open(|| Build::New).await.unwrap();
-        let clients = self.storm(&engines);
+        let clients = start_clients(&engines, &self.world);
         self.weather(&engines, true).await;
         self.calm();
         clients.join_all().await;
@@ -243,4 +221,36 @@ impl Machine {
         meters::assert_idle(&engine).await;
         (before, ending::Holdings::of(&engine, &self.world).await)
     }
+}
+
+/// Starts the clients and the faults, and returns the clients.
+pub fn start_clients(engines: &Engines, world: &World) -> JoinSet<()> {
+    let world = || world.clone();
+    world().facts().stormy = true;
+    let mut clients: JoinSet<()> = (0..6).map(|_| clients::work(engines.clone(), world())).collect();
+    clients.spawn(operator::work(engines.clone(), world()));
+    if world().covers(Focus::Throttles) {
+        clients.spawn(transfers::work(engines.clone(), world()));
+        clients.spawn(operator::tend_queues(engines.clone(), world()));
+    }
+    if world().covers(Focus::Signals) {
+        clients.spawn(auctions::work(engines.clone(), world()));
+        clients.spawn(auctions::work(engines.clone(), world()));
+        clients.spawn(renders::work(engines.clone(), world()));
+    }
+    if world().covers(Focus::Repairs) {
+        clients.spawn(repairs::work(engines.clone(), world()));
+        clients.spawn(repairs::work(engines.clone(), world()));
+        clients.spawn(repairs::watch(engines.clone(), world()));
+    }
+    if world().chance(30) {
+        let backup = backups::take(engines.clone(), world());
+        clients.spawn(async { drop(backup.await) });
+    }
+    let timers = engines.any().timers();
+    clients.spawn(async move {
+        let often = Schedule::every(Duration::from_millis(250)).unwrap();
+        let _ = timers.set(ending::TICKER, often, to::job::<Tick>(())).await;
+    });
+    clients
 }

@@ -57,10 +57,12 @@ impl Gate {
     pub fn allowed(self, world: &World) -> Most {
         let declared = self.declared(world);
         let raised = world.facts().meters.entry(self).or_default().overridden;
+        // Each node has `Limit::Steps` to itself.
+        let nodes = if self == Self::Steps { world.facts().nodes } else { 1 };
         Most {
-            at_once: declared.at_once.max(raised.at_once),
-            per_key: declared.per_key.max(raised.per_key),
-            per_period: declared.per_period.max(raised.per_period),
+            at_once: declared.at_once.max(raised.at_once).saturating_mul(nodes),
+            per_key: declared.per_key.max(raised.per_key).saturating_mul(nodes),
+            per_period: declared.per_period.max(raised.per_period).saturating_mul(nodes),
         }
     }
 }
@@ -109,12 +111,14 @@ pub fn enter(world: &World, gate: Gate, key: u8) -> Metered {
     let (most, now) = (gate.allowed(world), world.steady_time());
     let mut facts = world.facts();
     let (life, is_dated) = (facts.life, now >= facts.undated_until);
+    // A cluster counts a start from its commit, of which the run's node hears a little later.
+    let lag = if facts.nodes > 1 { LONGEST_COMMIT } else { Duration::ZERO };
     let meter = facts.meters.entry(gate).or_default();
     *meter.live.entry(key).or_default() += 1;
     let readings = [
         ("at once", meter.live(), most.at_once),
         ("at once for one key", meter.live[&key], most.per_key),
-        ("within a period", meter.starts_within_period(now) + 1, most.per_period),
+        ("within a period", meter.starts_within_period(now + lag) + 1, most.per_period),
     ];
     if is_dated {
         meter.starts.push(now);

@@ -31,7 +31,7 @@ pub struct Order {
     pub annotations: Vec<Op>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Build {
     /// It cannot run what `New` began.
     Old,

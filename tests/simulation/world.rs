@@ -132,6 +132,10 @@ pub struct Facts {
     pub undated_until: Timestamp,
     /// How many times the process has been started.
     pub life: u64,
+    /// The most nodes that can be running steps at once.
+    pub nodes: usize,
+    /// A cluster's faults are over, and its shards have come to rest.
+    pub is_settled: bool,
     /// `Limit::Steps`.
     pub steps_at_once: usize,
     pub requests: Vec<(Intent, Fate)>,
@@ -183,7 +187,7 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let steps_at_once = [1, 2, 5, 5, 5, 8][rng.usize(..6)];
         let focus = [Focus::Everything, Focus::Throttles, Focus::Signals, Focus::Repairs][seed as usize % 4];
-        Self(Arc::new(Mutex::new(Facts { rng, focus, steps_at_once, ..Facts::default() })))
+        Self(Arc::new(Mutex::new(Facts { rng, focus, steps_at_once, nodes: 1, ..Facts::default() })))
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
@@ -256,12 +260,17 @@ impl World {
         self.latest();
         if self.chance(60) {
             clock.jump_to(clock.now() + leap);
-            let now = self.steady_time();
-            self.facts().undated_until = now + LONGEST_COMMIT;
+            self.doubt_starts_for(Duration::ZERO);
         } else {
             clock.jump_to(clock.now() - leap);
             self.facts().set_back += leap;
         }
+    }
+
+    pub fn doubt_starts_for(&self, time: Duration) {
+        let until = self.steady_time() + time + LONGEST_COMMIT;
+        let mut facts = self.facts();
+        facts.undated_until = facts.undated_until.max(until);
     }
 
     pub fn require(&self, holds: bool, breach: impl FnOnce() -> String) {

@@ -1,11 +1,13 @@
 //! A named timer on the host: a stream of its latest state, and one timer of the host's.
 
-use redrive_core::host::{Behavior, Call, Factory, Question, Recover, Recovery, Turn};
+use redrive_core::host::{
+    Behavior, Call, Factory, Parcel, Question, Recover, Recovery, Turn, Unpacked, Wire,
+};
 use redrive_core::message::{Body, EncodedMessage, Instruction};
 use redrive_core::store::{Event, EventData};
 use redrive_core::{Address, Codec, Error, Family, Kind, Payload, Timestamp};
+use serde::{Deserialize, Serialize};
 
-use crate::handle::TimerInfo;
 use crate::named::{Change, Named, Occasion, TICK};
 
 /// Makes the behaviour of every named timer.
@@ -23,12 +25,17 @@ impl Factory for TimerKind {
     fn create(&self, _: &Address) -> Box<dyn Behavior> {
         Box::new(Keeper::default())
     }
+
+    fn unpack(&self, parcel: &Parcel) -> Option<Unpacked> {
+        parcel.call::<Change>().or_else(|| parcel.question::<Get>())
+    }
 }
 
 impl Call for Change {
     type To = Keeper;
     /// Whether the timer was set before.
     type Reply = bool;
+    const WIRE: Option<Wire<Self, bool>> = Wire::named("change");
 
     fn decide(self, keeper: &mut Keeper, turn: &mut Turn<'_>) -> Result<bool, Error> {
         let was_set = keeper.named.setting.is_some();
@@ -37,14 +44,16 @@ impl Call for Change {
     }
 }
 
-pub(crate) struct Get(pub(crate) Address);
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Get;
 
 impl Question for Get {
     type To = Keeper;
-    type Reply = Option<TimerInfo>;
+    type Reply = Named;
+    const WIRE: Option<Wire<Self, Named>> = Wire::repeatable("get");
 
-    fn answer(self, keeper: &Keeper, _: u64) -> Result<Option<TimerInfo>, Error> {
-        Ok(TimerInfo::of(&self.0, &keeper.named))
+    fn answer(self, keeper: &Keeper, _: u64) -> Result<Named, Error> {
+        Ok(keeper.named.clone())
     }
 }
 

@@ -137,7 +137,7 @@ impl Timers {
                 "the id of a timer's run, with its instant,",
             )?;
         }
-        self.change(name, Change::Set(schedule, Box::new(message))).await.map(drop)
+        self.change(name, Change::Set(schedule.0, Box::new(message))).await.map(drop)
     }
 
     /// Removes a timer. Returns true if that was in time, so that it will never fire again; false
@@ -159,7 +159,7 @@ impl Timers {
     /// The timer of this name, unless it has fired, was cancelled or was never set.
     pub async fn get(&self, name: &str) -> Result<Option<TimerInfo>, Error> {
         let address = TimerKind::kind().address(name);
-        self.link.node().await?.ask(&address, Get(address.clone())).await
+        Ok(TimerInfo::of(&address, &self.link.node().await?.ask(&address, Get).await?))
     }
 
     /// Up to `limit` timers whose names begin with `prefix` and come after `after`, by name.

@@ -8,7 +8,7 @@ use redrive_core::{Address, Error, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
 use crate::runs::Runs;
-use crate::schedule::{Missed, Overlap, Recurrence, Schedule, Timing};
+use crate::schedule::{Missed, Overlap, Recurrence, Timing};
 
 /// The name of the one host timer that a named timer owns.
 pub(crate) const TICK: &str = "tick";
@@ -48,8 +48,9 @@ impl From<NamedV1> for Named {
 }
 
 /// What can happen to a named timer.
+#[derive(Serialize, Deserialize)]
 pub(crate) enum Change {
-    Set(Schedule, Box<EncodedMessage>),
+    Set(Timing, Box<EncodedMessage>),
     Cancel,
     Pause(bool),
     /// The scheduler has woken it.
@@ -106,8 +107,8 @@ impl Named {
     ) -> Result<(Self, Vec<EncodedMessage>), Error> {
         let held = self.waits_for_runs() && matches!(change, Change::RunEnded(_));
         match change {
-            Change::Set(schedule, message) => {
-                self.setting = Some(Setting::new(schedule, *message, self.setting.as_ref(), at.now)?);
+            Change::Set(timing, message) => {
+                self.setting = Some(Setting::new(timing, *message, self.setting.as_ref(), at.now)?);
             }
             Change::Cancel => self.setting = None,
             Change::Pause(paused) => {
@@ -185,12 +186,12 @@ impl Named {
 
 impl Setting {
     fn new(
-        schedule: Schedule,
+        timing: Timing,
         message: EncodedMessage,
         earlier: Option<&Self>,
         now: Timestamp,
     ) -> Result<Self, Error> {
-        let recurrence = match schedule.0 {
+        let recurrence = match timing {
             Timing::Once(when) => {
                 return Ok(Self { recurrence: None, message, next: when.resolve(now), paused: false });
             }

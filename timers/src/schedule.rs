@@ -54,7 +54,7 @@ pub enum Overlap {
 #[must_use]
 pub struct Schedule(pub(crate) Timing);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Timing {
     Once(When),
     Recurring(Recurrence),

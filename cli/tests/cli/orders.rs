@@ -7,7 +7,9 @@ use crate::worker::{self, Settings};
 async fn an_order_that_is_rewound_in_a_closed_store_goes_through_its_steps_again_under_new_keys() {
     let site = Site::empty();
     let work = async || {
-        worker::run(Settings { dir: site.path("shop"), count: 12, postgres: None }).await.unwrap();
+        worker::run(Settings { dir: site.path("shop"), count: 12, postgres: None, joins: false })
+            .await
+            .unwrap();
         let log = std::fs::read_to_string(site.path("shop/world.log")).unwrap();
         Vec::from_iter(log.lines().map(|line| Vec::from_iter(line.split(' ').skip(1).map(str::to_owned))))
     };

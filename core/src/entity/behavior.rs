@@ -7,12 +7,13 @@ use super::effect::{Actions, Response, SideEffect};
 use super::retention::Expired;
 use super::{Context, Effect, Entity, EntityOptions};
 use crate::host::{
-    Behavior, Call, Factory, HeadNote, Lifecycle, Passivation, Question, Recover, Recovery, Turn,
+    Behavior, Call, Factory, HeadNote, Lifecycle, Parcel, Passivation, Question, Recover, Recovery, Turn,
+    Unpacked, Wire,
 };
 use crate::message::{Answer, Body, EncodedMessage, Instruction, ReplyTo};
 use crate::snapshot::Snapshot;
 use crate::store::{Event, Head, Marks};
-use crate::{Address, Error, Kind, Limit, Payload, Timestamp, panic};
+use crate::{Address, Error, Kind, Limit, Limits, Payload, Timestamp, panic};
 
 /// One registered entity type.
 pub struct EntityKind<E: Entity> {
@@ -45,6 +46,10 @@ impl<E: Entity> Factory for EntityKind<E> {
 
     fn passivation(&self) -> Passivation {
         self.options.passivation
+    }
+
+    fn unpack(&self, parcel: &Parcel) -> Option<Unpacked> {
+        parcel.call::<Request<E>>().or_else(|| parcel.call::<Piped<E>>())
     }
 
     fn check_payload(&self, body: &Body) -> Result<(), Error> {
@@ -91,11 +96,11 @@ impl<E: Entity> Recover for Fold<E> {
 
 /// A command, with what its sender wants back.
 pub(super) struct Request<E: Entity> {
-    command: E::Command,
+    pub(super) command: E::Command,
     reply_to: Option<ReplyTo>,
     scheduled_for: Option<Timestamp>,
     /// Whether a caller waits for the answer. If not, a refusal is logged.
-    awaited: bool,
+    pub(super) awaited: bool,
 }
 
 impl<E: Entity> Request<E> {
@@ -107,6 +112,7 @@ impl<E: Entity> Request<E> {
 impl<E: Entity> Call for Request<E> {
     type To = Instance<E>;
     type Reply = Outcome<E>;
+    const WIRE: Option<Wire<Self, Outcome<E>>> = Wire::named("command");
 
     fn decide(self, entity: &mut Instance<E>, turn: &mut Turn<'_>) -> Result<Outcome<E>, Error> {
         entity.serve(self, turn)
@@ -114,11 +120,12 @@ impl<E: Entity> Call for Request<E> {
 }
 
 /// The command that piped work returned, or the message of its panic.
-struct Piped<E: Entity>(Result<E::Command, String>);
+pub(super) struct Piped<E: Entity>(pub(super) Result<E::Command, String>);
 
 impl<E: Entity> Call for Piped<E> {
     type To = Instance<E>;
     type Reply = ();
+    const WIRE: Option<Wire<Self, ()>> = Wire::named("piped");
 
     fn decide(self, entity: &mut Instance<E>, turn: &mut Turn<'_>) -> Result<(), Error> {
         match self.0 {
@@ -150,6 +157,31 @@ pub(super) enum Outcome<E: Entity> {
     Refusal(E::Refusal),
     NoReply,
     Unhandled,
+}
+
+impl<E: Entity> Outcome<E> {
+    pub(super) fn to_answer(
+        &self,
+        options: &EntityOptions<E>,
+        limits: &Limits,
+        unhandled: impl FnOnce() -> String,
+    ) -> Result<Answer, Error> {
+        Ok(match self {
+            Self::Reply(reply) => Answer::Reply(options.replies.write(reply, limits)?.payload),
+            Self::Refusal(refusal) => Answer::Refusal(options.refusals.write(refusal, limits)?.payload),
+            Self::NoReply => Answer::Done,
+            Self::Unhandled => Answer::Declined(unhandled()),
+        })
+    }
+
+    pub(super) fn of_answer(answer: &Answer, options: &EntityOptions<E>) -> Result<Self, Error> {
+        Ok(match answer {
+            Answer::Reply(reply) => Self::Reply(options.replies.read(reply)?),
+            Answer::Refusal(refusal) => Self::Refusal(options.refusals.read(refusal)?),
+            Answer::Done => Self::NoReply,
+            Answer::Declined(_) => Self::Unhandled,
+        })
+    }
 }
 
 pub(super) struct Instance<E: Entity> {
@@ -258,7 +290,7 @@ impl<E: Entity> Instance<E> {
         let Request { command, reply_to, scheduled_for, awaited } = request;
         let mut afterwards = Vec::new();
         let outcome = if let Some(answer) = turn.remembered() {
-            self.read_answer(answer)?
+            Outcome::of_answer(answer, &self.fold.options)?
         } else {
             let Effect { actions, response } =
                 self.entity.decide(&self.context(turn, scheduled_for), &self.fold.state, command);
@@ -281,7 +313,8 @@ impl<E: Entity> Instance<E> {
             }
         };
         if reply_to.is_some() || turn.has_key() && turn.remembered().is_none() {
-            let answer = self.write_answer(&outcome, turn)?;
+            let unhandled = || Error::Unhandled { address: self.address.clone() }.to_string();
+            let answer = outcome.to_answer(&self.fold.options, turn.limits(), unhandled)?;
             if let Some(reply_to) = &reply_to {
                 turn.send(reply_to.answer(answer.clone()));
             }
@@ -292,30 +325,6 @@ impl<E: Entity> Instance<E> {
         }
         self.afterwards.extend(afterwards);
         Ok(outcome)
-    }
-
-    fn write_answer(&self, outcome: &Outcome<E>, turn: &Turn<'_>) -> Result<Answer, Error> {
-        Ok(match outcome {
-            Outcome::Reply(reply) => {
-                Answer::Reply(self.fold.options.replies.write(reply, turn.limits())?.payload)
-            }
-            Outcome::Refusal(refusal) => {
-                Answer::Refusal(self.fold.options.refusals.write(refusal, turn.limits())?.payload)
-            }
-            Outcome::NoReply => Answer::Done,
-            Outcome::Unhandled => {
-                Answer::Declined(Error::Unhandled { address: self.address.clone() }.to_string())
-            }
-        })
-    }
-
-    fn read_answer(&self, answer: &Answer) -> Result<Outcome<E>, Error> {
-        Ok(match answer {
-            Answer::Reply(reply) => Outcome::Reply(self.fold.options.replies.read(reply)?),
-            Answer::Refusal(refusal) => Outcome::Refusal(self.fold.options.refusals.read(refusal)?),
-            Answer::Done => Outcome::NoReply,
-            Answer::Declined(_) => Outcome::Unhandled,
-        })
     }
 
     /// Everything that can be refused is checked before the first event is folded, so that a

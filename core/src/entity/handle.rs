@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::behavior::{Fold, Inspect, Outcome, Request};
 use super::{Entity, EntityKind};
-use crate::host::{Link, Node, replay};
+use crate::host::{Here, Link, Node, replay};
 use crate::message::{Action, Body, EncodedMessage, Instruction, Message};
 use crate::snapshot::SnapshotSelection;
-use crate::{Address, Error, Limits};
+use crate::store::Reader;
+use crate::{Address, Error, Limits, panic};
 
 /// A way to call one entity. It is cheap to make, and does nothing until it is used.
 ///
@@ -35,7 +36,7 @@ impl<E: Entity> EntityHandle<E> {
 
     async fn node(&self) -> Result<Arc<Node>, Error> {
         let node = self.link.node().await?;
-        node.factory::<EntityKind<E>>(self.address.kind())?;
+        node.check_registered::<EntityKind<E>>(self.address.kind())?;
         Ok(node)
     }
 
@@ -76,23 +77,53 @@ impl<E: Entity> EntityHandle<E> {
 
     /// What `look` makes of the state and its sequence number, as of the commands sent before.
     /// `look` must have no side effects: it may see events whose commit its result still waits for.
+    ///
+    /// If another node runs the entity, its state is rebuilt here from the store.
     pub async fn inspect<T: Send + 'static>(
         &self,
         look: impl FnOnce(&E::State, u64) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        self.node().await?.ask(&self.address, Inspect::<E, _>(look, PhantomData)).await
+        let node = self.node().await?;
+        node.check_address(&self.address)?;
+        match node.ask_here(&self.address, Inspect::<E, _>(look, PhantomData)).await? {
+            Here::Done(seen) => Ok(seen),
+            Here::Elsewhere(Inspect(look, _)) => Box::pin(self.inspect_from_afar(&node, look)).await,
+        }
+    }
+
+    async fn inspect_from_afar<T>(
+        &self,
+        node: &Node,
+        look: impl FnOnce(&E::State, u64) -> T,
+    ) -> Result<T, Error> {
+        node.catch_up(&self.address).await?;
+        let mut fold = self.fold(node);
+        // Its owner goes on meanwhile, and may delete what a replay is about to read.
+        let sequence = self.rebuild(&*node.store().freeze().await?, &mut fold).await?;
+        panic::catch(|| look(&fold.state, sequence))
+            .map_err(|message| Error::panicked(&self.address, message))
+    }
+
+    fn fold(&self, node: &Node) -> Fold<E> {
+        let registered = node.factory::<EntityKind<E>>(self.address.kind());
+        Fold::new(registered.map_or_else(|_| Arc::new(E::options()), |kind| kind.options.clone()))
+    }
+
+    /// Returns the sequence number of the entity's last event.
+    async fn rebuild(&self, store: &dyn Reader, fold: &mut Fold<E>) -> Result<u64, Error> {
+        let Some(head) = store.head(&self.address).await? else { return Ok(0) };
+        replay(store, &self.address, &head, fold).await?;
+        Ok(head.sequence)
     }
 
     /// The state as of event `sequence`, rebuilt from the latest snapshot that `snapshots` allows.
     /// The live entity is not affected.
     pub async fn state_at(&self, sequence: u64, snapshots: SnapshotSelection) -> Result<E::State, Error> {
-        let node = self.link.node().await?;
+        let node = self.node().await?;
         node.check_address(&self.address)?;
-        let mut fold = Fold::new(node.factory::<EntityKind<E>>(self.address.kind())?.options.clone());
+        let mut fold = self.fold(&node);
         (fold.recovery.to_sequence, fold.recovery.snapshots) = (sequence, snapshots);
-        if let Some(head) = node.reader().head(&self.address).await? {
-            replay(node.reader(), &self.address, &head, &mut fold).await?;
-        }
+        self.rebuild(node.reader(), &mut fold).await?;
         Ok(fold.state)
     }
 

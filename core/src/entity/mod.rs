@@ -6,6 +6,7 @@ mod events;
 mod handle;
 mod options;
 mod retention;
+mod travel;
 mod under_test;
 
 pub use self::behavior::EntityKind;

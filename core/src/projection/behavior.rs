@@ -100,7 +100,7 @@ impl Call for Consumed {
     fn decide(self, follower: &mut Follower, turn: &mut Turn<'_>) -> Result<(), Error> {
         match follower.page {
             PageInHand::OfEarlierState => follower.page = PageInHand::None,
-            PageInHand::None | PageInHand::Own => follower.record(self, turn),
+            PageInHand::None | PageInHand::Fetching | PageInHand::Consuming => follower.record(self, turn),
         }
         Ok(())
     }
@@ -110,7 +110,8 @@ impl Call for Consumed {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum PageInHand {
     None,
-    Own,
+    Fetching,
+    Consuming,
     /// It was begun before a reload, as for a rebuild, so what comes of it is dropped.
     OfEarlierState,
 }
@@ -162,7 +163,8 @@ impl Follower {
         turn.wait_for(async { Fetched(fetch.await) });
     }
 
-    fn consume(&self, Page { events, end }: Page, turn: &mut Turn<'_>) {
+    fn consume(&mut self, Page { events, end }: Page, turn: &mut Turn<'_>) {
+        self.page = PageInHand::Consuming;
         let (kind, last) = (self.kind.clone(), events.last().map(|event| event.offset));
         turn.spawn(async move {
             let Ok(node) = kind.link.node().await else { return Consumed::default() };
@@ -222,9 +224,14 @@ impl Behavior for Follower {
         Ok(())
     }
 
+    /// Two nodes must not handle its events at once.
+    fn holds_up_move(&self) -> bool {
+        matches!(self.page, PageInHand::Consuming | PageInHand::OfEarlierState)
+    }
+
     fn conclude(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
         if self.page == PageInHand::None && !self.progress.paused && !turn.is_closing() {
-            self.page = PageInHand::Own;
+            self.page = PageInHand::Fetching;
             self.fetch(turn);
         }
         Ok(())

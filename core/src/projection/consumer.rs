@@ -41,11 +41,16 @@ fn at_event(stored: &Event, error: &str) -> String {
 pub(super) struct Outside<P: Projection>(pub(super) P, pub(super) Decoder<<P::Source as Entity>::Event>);
 
 impl<P: Projection> Consumer for Outside<P> {
-    fn consume<'a>(&'a self, node: &'a Node, _: &'a Address, page: Vec<Event>) -> BoxFuture<'a, Consumed> {
+    fn consume<'a>(
+        &'a self,
+        node: &'a Node,
+        address: &'a Address,
+        page: Vec<Event>,
+    ) -> BoxFuture<'a, Consumed> {
         Box::pin(async move {
             let mut consumed = Consumed::default();
-            // Ending early at shutdown gets the offset stored, so that nothing is repeated.
-            for stored in page.into_iter().take_while(|_| node.is_serving()) {
+            // Ending early at a shutdown or a move gets the offset stored, so that nothing is repeated.
+            for stored in page.into_iter().take_while(|_| node.runs(address)) {
                 let handled = guarded(async {
                     for event in query::decode(&self.1, &stored)? {
                         self.0.handle(&event).await?;

@@ -34,7 +34,7 @@ impl ProjectionHandle {
     /// Without this check, a view that was never registered would only look empty.
     async fn node(&self) -> Result<Arc<Node>, Error> {
         let node = self.link.node().await?;
-        node.factory::<ProjectionKind>(self.address.kind())?;
+        node.check_registered::<ProjectionKind>(self.address.kind())?;
         Ok(node)
     }
 

@@ -41,15 +41,19 @@ pub async fn format_of(store: &dyn Reader) -> Result<u64, StoreError> {
     }
 }
 
+/// The write that raises a store to [`FORMAT`].
+pub fn marker() -> Write {
+    let value = [&[MARKER_VERSION][..], &FORMAT.to_be_bytes()].concat();
+    Write::rows(vec![RowChange::Put(marker_key().into(), value)])
+}
+
 /// Raises `store`, which the caller holds in `epoch`, to [`FORMAT`]. It refuses a newer store.
 pub async fn upgrade(store: &dyn Store, epoch: Epoch) -> Result<(), StoreError> {
     let from = format_of(store).await?;
     if from == FORMAT {
         return Ok(());
     }
-    let value = [&[MARKER_VERSION][..], &FORMAT.to_be_bytes()].concat();
-    let write = Write::rows(vec![RowChange::Put(marker_key().into(), value)]);
-    store.commit(epoch, vec![write]).await?.into_iter().collect::<Result<(), _>>()?;
+    store.commit(epoch, vec![marker()]).await?.into_iter().collect::<Result<(), _>>()?;
     let is_new = epoch == Epoch(1);
     if !is_new {
         tracing::info!(from, to = FORMAT, "upgraded the store's format; earlier releases cannot open it now");

@@ -3,6 +3,7 @@
 //! A store holds two things and understands neither: *streams* of events, each with a [`Head`],
 //! and ordered *rows*. Messages, timers, snapshots and views are all rows.
 
+mod cluster;
 mod data;
 mod error;
 mod file;
@@ -10,6 +11,7 @@ mod format;
 mod key;
 mod memory;
 mod read;
+mod roster;
 mod transfer;
 mod write;
 
@@ -17,13 +19,15 @@ use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
 
+pub use self::cluster::{Census, Cluster, NodeInfo};
 pub use self::data::{Epoch, Event, EventData, Head, Item, Marks, Offset, Position, Row};
 pub use self::error::StoreError;
 pub use self::file::{Disk, FileOptions, FileStore};
-pub use self::format::{FIRST_FORMAT, FORMAT, format_of, format_set_by, marker_key, upgrade};
+pub use self::format::{FIRST_FORMAT, FORMAT, format_of, format_set_by, marker, marker_key, upgrade};
 pub use self::key::{Key, KeyRange, KeyReader};
 pub use self::memory::MemoryStore;
 pub use self::read::{Found, LogFilter, LogPage, Order, PAGE_BYTES, Page, Read};
+pub use self::roster::{Grant, Member, NodePhase, Roster, SHARDS, Shard, Standing, shard_of};
 pub use self::transfer::{copy, dump, load};
 pub use self::write::{RowChange, StreamWrite, Verdicts, Write};
 
@@ -68,5 +72,11 @@ pub trait Store: Reader {
     /// Gives unused space back. Other work waits meanwhile.
     fn compact(&self) -> StoreFuture<'_, ()> {
         Box::pin(async { Ok(()) })
+    }
+
+    /// What lets several nodes be active on it at once. Only redrive's own stores have that.
+    #[doc(hidden)]
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        None
     }
 }

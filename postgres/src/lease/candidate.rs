@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redrive_core::store::Epoch;
+use redrive_core::store::{Epoch, FIRST_FORMAT};
 use tokio::time::Instant;
 
 use crate::database::{Database, only};
@@ -11,7 +11,7 @@ use crate::fault::Fault;
 use crate::pool::Pool;
 use crate::record::bigint;
 use crate::session::Query;
-use crate::{commit, format};
+use crate::{cluster, commit, format};
 
 /// A handle takes back at once a lease that nobody else took, or whose grant it never heard of.
 const IS_FREE: &str =
@@ -35,11 +35,17 @@ const CHECK: &str = "SELECT visits FROM $lease, $counters WHERE holder = $1 AND 
 const RELEASE: &str = "UPDATE $schema.redrive_lease SET holder = NULL, expires = clock_timestamp() \
     FROM $counters WHERE expires = (SELECT expires FROM $lease) AND holder = $1 AND epoch = $2 RETURNING visits";
 
+/// A member's lease that has run out stays so, since another may be about to expel it.
+const RENEW_MEMBER: &str = "UPDATE $schema.redrive_nodes SET expires = clock_timestamp() + make_interval(secs => $2) \
+    WHERE member = $1 AND expires > clock_timestamp() RETURNING 0::bigint AS visits";
+
 /// One store handle, as the lease table knows it.
 #[derive(Clone)]
 pub(super) struct Candidate {
     pub(super) database: Arc<Database>,
     name: String,
+    /// Set if its lease is that of this member of a cluster, and not the one on the whole store.
+    member: Option<Epoch>,
 }
 
 /// A lease that was just taken.
@@ -57,13 +63,22 @@ fn visits(rows: &[tokio_postgres::Row]) -> Result<Option<i64>, Fault> {
 
 impl Candidate {
     pub(super) fn new(database: Arc<Database>) -> Self {
-        Self { database, name: uuid::Uuid::new_v4().to_string() }
+        Self { database, name: uuid::Uuid::new_v4().to_string(), member: None }
+    }
+
+    pub(super) fn as_member(&self, member: Epoch) -> Self {
+        Self { member: Some(member), ..self.clone() }
     }
 
     /// The store's format, if the lease can be had. It takes no lock, so standbys delay nobody.
     pub(super) async fn format_if_free(&self) -> Result<Option<u64>, Fault> {
         let answers = self.database.read(&self.database.readers, &[self.named(IS_FREE)]).await?;
-        self.judge(&answers[0])
+        match self.judge(&answers[0])? {
+            Some(format) if format > FIRST_FORMAT && cluster::census(&self.database).await?.is_at_work() => {
+                Ok(None)
+            }
+            format => Ok(format),
+        }
     }
 
     /// Reads the answer to [`IS_FREE`].
@@ -74,10 +89,18 @@ impl Candidate {
     }
 
     pub(super) async fn claim(&self, pool: &Pool) -> Result<Option<Grant>, Fault> {
+        if let Some(epoch) = self.member {
+            let since = Instant::now();
+            return Ok(self.renew(pool, epoch).await?.map(|visits| Grant { epoch, since, visits }));
+        }
         let mut session = self.database.session(pool).await?;
         let queries = vec![Query::new(LOCK), Query::new(commit::LOCK), self.named(IS_FREE)];
         let answers = self.database.begin_writing(&mut session, Duration::ZERO, queries).await?;
-        if self.judge(&answers[2])?.is_none() {
+        let Some(format) = self.judge(&answers[2])? else { return Ok(None) };
+        if format > FIRST_FORMAT
+            && cluster::census_of(&self.database, &session.send("", &cluster::census_queries()).await?)?
+                .is_at_work()
+        {
             return Ok(None);
         }
         let since = Instant::now();
@@ -90,15 +113,32 @@ impl Candidate {
 
     /// Returns the count of visits, unless the lease has passed to another.
     pub(super) async fn renew(&self, pool: &Pool, epoch: Epoch) -> Result<Option<i64>, Fault> {
-        self.update(pool, self.as_holder(RENEW, epoch).bind(self.database.options.lease.as_secs_f64())).await
+        let lease = self.database.options.lease.as_secs_f64();
+        if self.member.is_none() {
+            return self.update(pool, self.as_holder(RENEW, epoch).bind(lease)).await;
+        }
+        visits(
+            &self
+                .database
+                .write_at_once(pool, vec![Query::new(RENEW_MEMBER).bind(bigint(epoch.0)).bind(lease)])
+                .await?[0],
+        )
     }
 
     /// Like [`renew`](Self::renew), and writes nothing.
     pub(super) async fn check(&self, pool: &Pool, epoch: Epoch) -> Result<Option<i64>, Fault> {
+        // A member reads the roster, which tells it all that this would.
+        if self.member.is_some() {
+            return Ok(Some(0));
+        }
         visits(&self.database.read(pool, &[self.as_holder(CHECK, epoch)]).await?[0])
     }
 
     pub(super) async fn release(&self, pool: &Pool, epoch: Epoch) -> Result<(), Fault> {
+        // A member's ends when it leaves the roster.
+        if self.member.is_some() {
+            return Ok(());
+        }
         self.update(pool, self.as_holder(RELEASE, epoch)).await.map(drop)
     }
 

@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::candidate::{Candidate, Grant};
 use super::tenure::Tenure;
 use crate::fault::Fault;
+use crate::outbox::Outbox;
 use crate::pool::Pool;
 
 /// How often the holder asks whether it was replaced, and whether a visitor came. The engine's
@@ -25,11 +26,12 @@ pub(super) struct Keeper {
     wanted: oneshot::Sender<()>,
     released: oneshot::Receiver<Result<(), StoreError>>,
     _pulse: AbortOnDropHandle<()>,
+    _outbox: AbortOnDropHandle<()>,
 }
 
 impl Keeper {
     /// Starts a thread, which ends at once unless it gets the lease.
-    pub(super) async fn claim(candidate: Candidate) -> Result<Option<Self>, StoreError> {
+    pub(super) async fn claim(candidate: Candidate, outbox: Outbox) -> Result<Option<Self>, StoreError> {
         let (database, tenure) = (candidate.database.clone(), Arc::new(Tenure::new()));
         let pulse = AbortOnDropHandle::new(tokio::spawn(pulse(tenure.clone())));
         let (tell_claimed, claimed) = oneshot::channel();
@@ -52,7 +54,10 @@ impl Keeper {
             let detail = "the lease's thread could not start; raise the limits on threads and open files";
             return Err(Fault::Unavailable(detail.to_owned()).at(&database.place));
         };
-        Ok(claim?.map(|Grant { epoch, .. }| Self { epoch, tenure, wanted, released, _pulse: pulse }))
+        let Some(Grant { epoch, .. }) = claim? else { return Ok(None) };
+        let tended = tenure.clone();
+        let _outbox = AbortOnDropHandle::new(tokio::spawn(async move { outbox.tend(&tended.visited).await }));
+        Ok(Some(Self { epoch, tenure, wanted, released, _pulse: pulse, _outbox }))
     }
 
     pub(super) async fn release(self) -> Result<(), StoreError> {

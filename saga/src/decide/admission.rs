@@ -6,13 +6,14 @@ use std::time::Duration;
 use redrive_core::store::RowChange;
 use redrive_core::{Address, Payload, Timestamp};
 
-use super::{Blocked, Decider, guarded};
+use super::{Blocked, Decider, Setting, guarded};
 use crate::machine::Mode;
 use crate::plan::code::Look;
 use crate::plan::throttle::Needs;
 use crate::stored::instance::Instance;
 use crate::stored::journal::{Entry, ThreadId};
-use crate::stored::throttle::{Holding, Queued, Serial, Standing, WHOLE_RUN};
+use crate::stored::loan::{Loan, Notice};
+use crate::stored::throttle::{Held, Holding, Queued, Serial, Standing, WHOLE_RUN};
 
 /// Keys that agree this far count as one, so that no data can make a row's key too long.
 const KEY_BYTES: usize = 512;
@@ -34,7 +35,7 @@ pub(crate) trait Permits {
     fn give_back(&mut self, thread: ThreadId, keep: &dyn Fn(&Address) -> bool);
 
     /// The thread's permits whose holders are stored, each with its key.
-    fn to_store(&self, thread: ThreadId) -> Vec<(Address, Arc<str>)>;
+    fn to_store(&self, thread: ThreadId) -> Vec<Held>;
 
     /// The next serial, and `now` unless the clock has gone back, so that arrivals stay in order.
     fn next_arrival(&self, now: Timestamp) -> (Serial, Timestamp);
@@ -73,7 +74,37 @@ impl Decider<'_> {
         self.decided
             .rows
             .extend(standing.iter().flat_map(rows_of).map(|row| RowChange::Put(row.key, row.value)));
+        if self.setting != Setting::Alone {
+            self.decided.messages.extend(Notice::of_change(thread, earlier, standing.as_ref()));
+        }
         self.record(Entry::Standing { thread, standing });
+    }
+
+    /// Returns whether the thread was still waiting for it.
+    pub(crate) fn take_loan(&mut self, loan: &Loan) -> bool {
+        let is_for = |queued: &&Queued| queued.serial == loan.serial && queued.throttle == loan.throttle;
+        let Some(mut queued) = self.machine.queued(loan.thread).filter(is_for).cloned() else { return false };
+        queued.loans.push((loan.throttle.clone(), queued.key.clone()));
+        self.stand(loan.thread, Some(Standing::Queued(Box::new(queued))));
+        true
+    }
+
+    /// The loans that `applicant` has for the first of its needs. If it has others, as after a deploy, it begins anew.
+    fn loans_of(&mut self, applicant: &Applicant<'_>) -> Vec<Held> {
+        let loans = self.queued_as(applicant).map(|queued| queued.loans.clone()).unwrap_or_default();
+        let first_needs = applicant.needs.list.iter().take(loans.len()).map(|need| &need.throttle);
+        if loans.is_empty()
+            || self.setting != Setting::Alone && loans.iter().map(|(throttle, _)| throttle).eq(first_needs)
+        {
+            return loans;
+        }
+        self.stand(applicant.thread, None);
+        Vec::new()
+    }
+
+    fn queued_as(&self, applicant: &Applicant<'_>) -> Option<&Queued> {
+        let queued = self.machine.queued(applicant.thread)?;
+        ((queued.instance, queued.undo) == (applicant.instance, applicant.undo)).then_some(queued)
     }
 
     pub(super) fn admit(
@@ -81,10 +112,10 @@ impl Decider<'_> {
         applicant: &Applicant<'_>,
         permits: &mut dyn Permits,
     ) -> Result<Admission, Blocked> {
-        let Applicant { thread, instance, undo, needs } = *applicant;
-        let queued =
-            self.machine.queued(thread).filter(|queued| (queued.instance, queued.undo) == (instance, undo));
-        if queued.is_some_and(|queued| permits.is_shut() || !permits.has(thread, &queued.throttle)) {
+        let Applicant { thread, undo, needs, .. } = *applicant;
+        let queued = self.queued_as(applicant);
+        let has_no_offer = |queued: &Queued| permits.is_shut() || !permits.has(thread, &queued.throttle);
+        if queued.is_some_and(|queued| !queued.is_granted() && has_no_offer(queued)) {
             self.decided.still_queued.insert(thread);
             return Ok(Admission::Queued);
         }
@@ -95,10 +126,11 @@ impl Decider<'_> {
             // Any that it has were for other work, and perhaps under another key.
             permits.give_back(thread, &|_| false);
         }
+        let loans = self.loans_of(applicant);
         let is_among = |count: usize, throttle: &Address| {
             needs.list[..count].iter().any(|need| need.throttle == *throttle)
         };
-        for (taken, need) in needs.list.iter().enumerate() {
+        for (taken, need) in needs.list.iter().enumerate().skip(loans.len()) {
             if permits.has(thread, &need.throttle) {
                 continue;
             }
@@ -107,7 +139,7 @@ impl Decider<'_> {
             if !permits.take(thread, &need.throttle, &key, undo) {
                 // To wait with a later permit in hand could deadlock.
                 permits.give_back(thread, &|throttle| is_among(taken, throttle));
-                return self.queue(applicant, need.throttle.clone(), key, permits);
+                return self.queue(applicant, (need.throttle.clone(), key), loans, permits);
             }
         }
         let (all_steps, saga) = permits.of_all_steps();
@@ -116,16 +148,15 @@ impl Decider<'_> {
             // A permit of a throttle that this build's step no longer takes is not needed.
             permits.give_back(thread, &|throttle| is_among(needs.list.len(), throttle));
             if !permits.take(thread, &all_steps, &saga, undo) {
-                return self.queue(applicant, all_steps, saga, permits);
+                return self.queue(applicant, (all_steps, saga), loans, permits);
             }
         }
-        let held = permits.to_store(thread);
+        // Loans are known to their throttles by the serial that they were waited for under.
+        let lent_under = self.queued_as(applicant).filter(|_| !loans.is_empty()).map(|queued| queued.serial);
+        let held = if loans.is_empty() { permits.to_store(thread) } else { loans };
         let holding = (!held.is_empty()).then(|| {
-            Standing::Holding(Holding {
-                permits: held,
-                serial: permits.next_arrival(self.now()).0,
-                since: self.now(),
-            })
+            let serial = lent_under.unwrap_or_else(|| permits.next_arrival(self.now()).0);
+            Standing::Holding(Holding { permits: held, serial, since: self.now() })
         });
         self.stand(thread, holding);
         Ok(Admission::Admitted)
@@ -135,14 +166,12 @@ impl Decider<'_> {
     fn queue(
         &mut self,
         applicant: &Applicant<'_>,
-        throttle: Address,
-        key: Arc<str>,
+        (throttle, key): Held,
+        loans: Vec<Held>,
         permits: &dyn Permits,
     ) -> Result<Admission, Blocked> {
         let Applicant { thread, instance, undo, needs } = *applicant;
-        let earlier =
-            self.machine.queued(thread).filter(|queued| (queued.instance, queued.undo) == (instance, undo));
-        let (serial, rank) = match earlier {
+        let (serial, rank) = match self.queued_as(applicant) {
             Some(earlier) => (earlier.serial, earlier.rank),
             None => {
                 let head_start: Option<Duration> = self.look_for(thread, needs.head_start.as_ref())?;
@@ -150,7 +179,7 @@ impl Decider<'_> {
                 (serial, arrival - head_start.unwrap_or_default())
             }
         };
-        let queued = Queued { throttle, key, instance, undo, rank, serial, since: self.now() };
+        let queued = Queued { throttle, key, instance, undo, rank, serial, since: self.now(), loans };
         self.stand(thread, Some(Standing::Queued(Box::new(queued))));
         self.decided.still_queued.insert(thread);
         Ok(Admission::Queued)

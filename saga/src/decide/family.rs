@@ -9,6 +9,9 @@ use crate::stored::control::{Addressed, Control, Parentage, Token};
 use crate::stored::journal::{Entry, ThreadId};
 use crate::{Cause, Failure, FailureKind, NodeRole, Outcome, Trigger};
 
+/// How the trouble that a blocked run reports to its parent begins.
+pub(crate) const BLOCKED_CHILD: &str = "it is blocked: ";
+
 impl Decider<'_> {
     pub(super) fn token(&self, id: ThreadId) -> Vec<u8> {
         let (instance, undo) = self
@@ -110,7 +113,7 @@ impl Decider<'_> {
             {
                 self.forget();
             }
-            (Control::GiveWay(_), ..) => {}
+            (Control::GiveWay(_) | Control::Granted(_), ..) => {}
             (Control::Claimed { claim, key, value }, ..) => self.claimed(claim, &key, value),
             (Control::Trouble { token, trouble }, ..) => {
                 if let Some(id) = self.caller(&token) {
@@ -200,7 +203,7 @@ impl Decider<'_> {
                 Some(Failure {
                     step,
                     undo: false,
-                    message: format!("it is blocked: {message}"),
+                    message: format!("{BLOCKED_CHILD}{message}"),
                     outcome_unknown: false,
                     detail: None,
                     kind: FailureKind::Other,

@@ -24,6 +24,7 @@ use redrive_core::{Address, Error, Limits, Timestamp, panic};
 
 pub(crate) use self::admission::Permits;
 pub(crate) use self::advance::Halt;
+pub(crate) use self::family::BLOCKED_CHILD;
 pub(crate) use self::pause::check_unpaused;
 pub(crate) use self::repair::changes_between;
 use crate::machine::{Machine, Stamp, Thread};
@@ -74,12 +75,23 @@ pub(crate) struct Decider<'a> {
     pub(crate) next_shape: Option<(u32, &'a Arc<Shape>)>,
     /// The code of its type, unless that is not at hand.
     pub(crate) definition: Option<&'a Definition>,
+    pub(crate) setting: Setting,
     pub(crate) stamp: Stamp,
     /// When the input was sent.
     pub(crate) sent: Timestamp,
     pub(crate) limits: &'a Limits,
     pub(crate) random: &'a dyn Fn() -> u128,
     pub(crate) decided: Decided,
+}
+
+/// Among whom a decision is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Setting {
+    Alone,
+    /// In a cluster, where throttles lend their permits by messages.
+    Cluster,
+    /// The same, while the nodes' builds differ.
+    MixedCluster,
 }
 
 /// Why this build cannot take the run further.

@@ -6,7 +6,7 @@ use redrive_core::store::{self, Epoch, Reader};
 use redrive_core::{Address, Error, Limits, Timestamp, wire};
 
 use super::{load_journal, load_machine};
-use crate::decide::{Decided, Decider, check_unpaused};
+use crate::decide::{Decided, Decider, Setting, check_unpaused};
 use crate::machine::{Journal, Machine, Stamp};
 
 /// How many of a run's latest messages are searched for an instruction that ends its pause.
@@ -55,6 +55,7 @@ pub async fn check_instruction(
         sent: stamp.time,
         limits: &Limits::widest(),
         random: &|| 0,
+        setting: Setting::Alone,
         decided: Decided::default(),
     }
     .obey(instruction)

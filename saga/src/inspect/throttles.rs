@@ -104,7 +104,10 @@ pub(crate) async fn count_waiters(store: &dyn Reader, throttle: &Address) -> Res
     Ok(waiters)
 }
 
-async fn declaration(store: &dyn Reader, throttle: &Address) -> Result<Option<Declaration>, StoreError> {
+pub(crate) async fn declaration(
+    store: &dyn Reader,
+    throttle: &Address,
+) -> Result<Option<Declaration>, StoreError> {
     let row = store.row(&Part::Declaration.of(throttle)).await?;
     row.map(|row| wire::decode(&row, "a throttle's limits")).transpose()
 }
@@ -203,7 +206,11 @@ pub async fn verify_throttle_row(store: &dyn Reader, row: &Row) -> Result<(), Er
         part if part == Part::Starts as u8 => {
             return Ok(wire::decode::<Starts>(&row.value, "its starts").map(drop)?);
         }
-        part if part == Part::Holders as u8 => wire::decode::<Holder>(&row.value, "a holder")?.run,
+        part if part == Part::Holders as u8 => match wire::decode::<Holder>(&row.value, "a holder")? {
+            // The run may have yet to hear of it.
+            Holder { has_started: false, .. } => return Ok(()),
+            holder => holder.run,
+        },
         _ => wire::decode::<Waiter>(&row.value, "a waiter")?.run,
     };
     let standings = match load_machine(store, &run).await {

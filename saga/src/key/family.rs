@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redrive_core::host::{Behavior, Factory, Passivation};
+use redrive_core::host::{Behavior, Factory, Parcel, Passivation, Unpacked};
 use redrive_core::message::{Body, Message};
 use redrive_core::{Address, Error, Family, Kind, Payload, Storable};
 
-use super::owner::Owner;
+use super::owner::{Offer, Owner};
 use crate::plan::code::Check;
 use crate::plan::signal::CLAIM_WITHIN;
 use crate::{Definition, Signal};
@@ -118,6 +118,10 @@ impl Factory for Keys {
     /// A key that many values or claims pass through is not replayed for each.
     fn passivation(&self) -> Passivation {
         Passivation { idle: Duration::from_secs(5), most_active: 256 }
+    }
+
+    fn unpack(&self, parcel: &Parcel) -> Option<Unpacked> {
+        parcel.call::<Offer>()
     }
 
     fn has_code_for(&self, kind: &Kind) -> bool {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redrive_core::host::{Behavior, Call, HeadNote, Recover, Recovery, Turn};
+use redrive_core::host::{Behavior, Call, HeadNote, Recover, Recovery, Turn, Wire};
 use redrive_core::message::{Action, Answer, Body, EncodedMessage, Instruction};
 use redrive_core::store::{Event, EventData, Head, Marks};
 use redrive_core::{Codec, Error, Limit, Payload, Timestamp, panic, wire};
+use serde::{Deserialize, Serialize};
 
 use super::family::Keyable;
 use crate::inspect::keys::check_action;
@@ -35,13 +36,18 @@ pub(crate) struct Owner {
 }
 
 /// A value from a handle.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Offer(pub(crate) Payload);
 
 impl Call for Offer {
     type To = Owner;
     type Reply = ();
+    const WIRE: Option<Wire<Self, ()>> = Wire::named("offer");
 
     fn decide(self, owner: &mut Owner, turn: &mut Turn<'_>) -> Result<(), Error> {
+        if !owner.signal.is_known() && turn.is_among_other_builds() {
+            return Err(Error::not_registered(turn.address().kind()));
+        }
         if !owner.signal.is_known() {
             let reason = "no registered plan waits for it with a key; give its wait one, or send it to a run";
             return Err(Error::refused(turn.address(), reason));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redrive_core::{Address, BoxError, Error, Format, Outage, Payload, Storable, Timestamp};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::Stop;
@@ -123,7 +123,7 @@ impl fmt::Debug for Key {
 #[derive(Debug)]
 pub struct StepError(pub(crate) Setback);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Setback {
     Unknown(String),
     /// The engine itself failed the step, which must not count against it.

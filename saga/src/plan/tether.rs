@@ -4,11 +4,12 @@ use std::fmt;
 
 use parking_lot::Mutex;
 use redrive_core::{Error, Limits, Payload};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, SetOnce, oneshot};
 use tokio::time::Instant;
 
 /// Why a step is told to stop. A step can return it as its error, with `?` or `into`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Stop {
     /// The application, an operator or the run's parent has cancelled the run, or it is being rewound.

@@ -5,7 +5,7 @@ use redrive_core::message::{Action, Instruction};
 use redrive_core::store::{Epoch, Reader};
 use redrive_core::{Address, Error, Limits, Timestamp, wire};
 
-use crate::decide::{Decided, Decider};
+use crate::decide::{Decided, Decider, Setting};
 use crate::inspect::instructions::anticipate_resume;
 use crate::inspect::replay_whole;
 use crate::machine::{Journal, Stamp, Undoable};
@@ -42,6 +42,7 @@ pub async fn rehearse(
         sent: stamp.time,
         limits: &node.map_or_else(Limits::widest, |node| *node.limits()),
         random: &|| 0,
+        setting: Setting::Alone,
         decided: Decided::default(),
     };
     let mut order: Order = wire::decode(order, "a repair")?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use redrive_core::store::{Epoch, Marks, Reader, StoreError};
 use redrive_core::{Address, Payload, panic};
+use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
@@ -20,7 +21,7 @@ use crate::stored::instance::Instance;
 use crate::stored::journal::ThreadId;
 
 /// Tells one attempt from every other of any run with this address.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct AttemptId {
     uid: [u8; 16],
     pub(crate) thread: ThreadId,

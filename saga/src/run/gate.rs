@@ -81,8 +81,10 @@ impl Permits for Gate {
     }
 
     fn take(&mut self, thread: ThreadId, throttle: &Address, key: &Arc<str>, undo: bool) -> bool {
-        // Every throttle that the build's code names has a queue.
-        let Some(queue) = self.runtime.queues.get(throttle) else { return true };
+        // In a cluster only `Limit::Steps` has a queue here, and the others lend their permits.
+        let Some(queue) = self.runtime.queues.get(throttle) else {
+            return self.runtime.queues.company.is_none();
+        };
         match queue.take(key, undo) {
             Ok(permit) => self.held.entry(thread).or_default().push(permit),
             Err(arrival) => {

@@ -3,16 +3,18 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use redrive_core::host::{Link, Node, Tenure};
+use redrive_core::host::{Link, Node};
 use redrive_core::{Address, Error, Format, Payload, Storable};
+use serde::{Deserialize, Serialize};
 
 use crate::plan::saga::kind_of;
-use crate::run::driver::calls::{Cancel, GoOnInGrace, Look, SendRequest, SendSignal, Start, StartOrSignal};
-use crate::run::watchers::{Report, Revision, Subscription};
+use crate::run::driver::calls::{Cancel, Look, SendRequest, SendSignal, Start, StartOrSignal};
+use crate::run::news::News;
+use crate::run::watchers::Report;
 use crate::{Heartbeat, Keyed, Outcome, Request, Saga, Sagas, Search, Signal, Status};
 
 /// What [`Run::start`] found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Started {
     /// This call made the run.
     Created,
@@ -90,7 +92,7 @@ impl<S: Saga> Run<S> {
 
     async fn node(&self) -> Result<Arc<Node>, Error> {
         let node = self.link.node().await?;
-        node.factory::<Sagas>(self.address.kind())?;
+        node.check_registered::<Sagas>(self.address.kind())?;
         Ok(node)
     }
 
@@ -100,8 +102,8 @@ impl<S: Saga> Run<S> {
             let options = S::options();
             (options.input.write_with_copy(&input, node.limits())?, options.forget_after.is_some())
         };
-        if is_forgotten {
-            Box::pin(node.factory::<Sagas>(self.address.kind())?.shared.pace.admit()).await;
+        if is_forgotten && let Ok(sagas) = node.factory::<Sagas>(self.address.kind()) {
+            Box::pin(sagas.shared.pace.admit()).await;
         }
         Ok(input)
     }
@@ -209,10 +211,16 @@ impl<S: Saga> Run<S> {
     ) -> Result<Result<Reply, Refusal>, Error> {
         let node = self.link.node().await?;
         let value = Format::json().write(&value, node.limits())?.payload;
-        Ok(match node.call(&self.address, SendRequest { name: request.name(), value }, key).await?? {
-            Ok(reply) => Ok(Format::json().read(&reply)?),
-            Err(refusal) => Err(Format::json().read(&refusal)?),
-        })
+        Ok(
+            match node
+                .call(&self.address, SendRequest { name: request.name().to_owned(), value }, key)
+                .await?
+                .map_err(|failed| failed.0)?
+            {
+                Ok(reply) => Ok(Format::json().read(&reply)?),
+                Err(refusal) => Err(Format::json().read(&refusal)?),
+            },
+        )
     }
 
     /// Has the run undone. Attempts in flight are told to stop and end first, and undos are never interrupted. It is
@@ -246,6 +254,8 @@ impl<S: Saga> Run<S> {
 
     /// Waits until the run has finished, or is stuck or blocked. If the engine shuts down first,
     /// it fails with [`Error::ShuttingDown`], and the run goes on at the next `open`.
+    ///
+    /// While the nodes of a cluster differ in their builds, it waits on through being blocked.
     pub async fn outcome(&self) -> Result<Outcome<S::Data>, Error> {
         let mut watch = self.follow(false).await?;
         loop {
@@ -266,26 +276,9 @@ impl<S: Saga> Run<S> {
     }
 
     async fn follow(&self, every_change: bool) -> Result<Watch<S>, Error> {
-        let node = self.link.node().await?;
-        let tenure = node.tenure_of(&self.address)?;
-        // Subscribed before the first look, so that no change falls between the two.
-        let subscription = node
-            .factory::<Sagas>(self.address.kind())?
-            .shared
-            .watchers
-            .subscribe(&self.address, every_change);
-        let first = match subscription.found_going {
-            true if !every_change => None,
-            _ => Some(Arc::new(node.ask(&self.address, Look).await?)),
-        };
-        Ok(Watch {
-            run: self.clone(),
-            tenure,
-            subscription,
-            seen: first.as_ref().map(|first| first.revision).unwrap_or_default(),
-            unshown: first,
-            ended: false,
-        })
+        let node = self.node().await?;
+        let (news, first) = News::begin(node, &self.address, every_change).await?;
+        Ok(Watch { run: self.clone(), news, unshown: first, ended: false })
     }
 }
 
@@ -299,44 +292,17 @@ impl<S> Clone for Run<S> {
 /// engine nothing.
 pub struct Watch<S> {
     run: Run<S>,
-    /// Changes are heard of only for as long as this runs the run.
-    tenure: Arc<Tenure>,
-    subscription: Subscription,
+    news: News,
     /// A report that has been fetched, and that the caller has yet to get.
     unshown: Option<Arc<Report>>,
-    seen: Revision,
     ended: bool,
 }
 
 impl<S: Saga> Watch<S> {
     async fn next_report(&mut self) -> Result<Arc<Report>, Error> {
-        let report = match self.unshown.take() {
-            Some(unshown) => unshown,
-            None => match self.tenure.while_serving(self.subscription.after(self.seen)).await {
-                Ok(news) => news?,
-                Err(Error::ShuttingDown) => Arc::new(Box::pin(self.next_report_in_grace()).await?),
-                Err(error) => return Err(error),
-            },
-        };
-        self.seen = report.revision;
-        Ok(report)
-    }
-
-    /// During a shutdown, a running step can follow another run for as long as that needs only its
-    /// steps. Timers and messages wait for the next `open`.
-    async fn next_report_in_grace(&self) -> Result<Report, Error> {
-        let (node, address) = (self.run.link.node().await?, &self.run.address);
-        node.call(address, GoOnInGrace, None).await?;
-        loop {
-            let next_commit = node.next_commit();
-            let report = node.ask(address, Look).await?;
-            if report.revision > self.seen {
-                return Ok(report);
-            }
-            if !report.has_step_in_flight {
-                return Err(Error::ShuttingDown);
-            }
-            self.tenure.within_grace(next_commit).await?;
+        match self.unshown.take() {
+            Some(unshown) => Ok(unshown),
+            None => self.news.next(&self.run.link, &self.run.address).await,
         }
     }
 

@@ -14,7 +14,10 @@ use redrive_core::{Error, Kind};
 
 use crate::Summary;
 use crate::run::driver::calls::Continue;
+use crate::run::preparation::Preparation;
+use crate::run::sagas::Runtimes;
 use crate::stored::rollout::Rollout;
+use crate::stored::shape::StoredShape;
 
 /// Enough to fill a commit, and few enough that callers do not queue behind them.
 const RUNS_AT_ONCE: usize = 256;
@@ -72,4 +75,37 @@ impl Roller {
         tokio::task::yield_now().await;
         Ok(())
     }
+}
+
+/// In a cluster, one node does for all what an engine that is alone does when it opens: it blocks the runs that
+/// lack their code, and rolls the build out. That waits until every node has the same build.
+pub(crate) async fn lead(link: Link, runtimes: Arc<Runtimes>) {
+    let Ok(node) = link.node().await else { return };
+    let Some(company) = node.company() else { return };
+    let duty = async |epoch| loop {
+        match prepare_cluster(&node, &runtimes, epoch).await {
+            Ok(rollers) => {
+                break drop(join_all(rollers.into_iter().map(|roller| roller.run(link.clone()))).await);
+            }
+            Err(error) => tracing::warn!(%error, "bringing runs up to date failed, and is tried again"),
+        }
+        tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+    };
+    company.lead(|roster| !roster.is_mixed(), |epoch| duty(epoch)).await;
+}
+
+async fn prepare_cluster(node: &Node, runtimes: &Runtimes, epoch: Epoch) -> Result<Vec<Roller>, Error> {
+    let (store, mut preparation) = (node.reader(), Preparation::default());
+    let queues = runtimes.read()[""].queues.clone();
+    preparation.changes = queues.settle_declarations(store).await?;
+    for (name, shapes) in StoredShape::load(store, None).await? {
+        let Some(runtime) = runtimes.read().get(&name).cloned() else { continue };
+        preparation.find_unfit(store, &runtime, &shapes).await?;
+        preparation.plan_rollout(store, epoch, &runtime).await?;
+    }
+    preparation.commit(node.store(), epoch).await?;
+    for runs in preparation.to_block.chunks(RUNS_AT_ONCE) {
+        check_outage(join_all(runs.iter().map(|run| node.call_stored(run, Continue))).await)?;
+    }
+    Ok(preparation.rollers)
 }

@@ -1,27 +1,30 @@
 //! The family of sagas on a node: it stores this build's shapes, and makes each run's driver.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
-use redrive_core::host::{Behavior, Factory, Link};
-use redrive_core::query::id_range;
+use redrive_core::host::{Behavior, Company, Factory, Link, Parcel, Portable, Unpacked};
 use redrive_core::scan::Scan;
-use redrive_core::store::{Epoch, KeyRange, Reader, RowChange, Store, StoreError, Write};
+use redrive_core::store::{Epoch, KeyRange, Reader, Store};
 use redrive_core::{Address, Clock, Error, Family, Kind};
 
-use crate::run::driver::Driver;
+use crate::run::afar::Awaited;
 use crate::run::driver::throttles::deliver;
-use crate::run::rollout::Roller;
+use crate::run::driver::{Driver, calls};
+use crate::run::preparation::{Preparation, StoredShapes};
+use crate::run::rollout::{self, Roller};
 use crate::run::runtime::{Runtime, Shared};
 use crate::run::telemetry;
-use crate::stored::rollout::{Goal, Rollout};
-use crate::stored::shape::{Shapes, StoredShape};
+use crate::stored::shape::StoredShape;
 use crate::throttle::declared::Declared;
 use crate::throttle::queues::Queues;
 use crate::{Definition, Status, Summary, Throttles};
+
+pub(crate) type Runtimes = RwLock<BTreeMap<String, Arc<Runtime>>>;
 
 /// Every saga type on one node. Runs of types that this build lacks still take signals and
 /// instructions, which need no code.
@@ -31,19 +34,10 @@ pub struct Sagas {
     declared: Declared,
     throttles: Arc<Throttles>,
     clock: Arc<dyn Clock>,
-    /// By the type's name, as of the start of the tenure. The empty name stands for any unknown type.
-    runtimes: RwLock<BTreeMap<String, Arc<Runtime>>>,
+    /// By the type's name, as of the start of the tenure or its last new shard. The empty name stands for any unknown type.
+    runtimes: Arc<Runtimes>,
     /// For the types whose stored runs this tenure has to bring up to date, until it starts on that.
     rollers: Mutex<Vec<Roller>>,
-}
-
-/// What the start of a tenure has to do.
-#[derive(Default)]
-struct Preparation {
-    changes: Vec<RowChange>,
-    /// Runs that this build cannot take further, and that do not say so yet. Waking them blocks them.
-    to_block: Vec<Address>,
-    rollers: Vec<Roller>,
 }
 
 impl Sagas {
@@ -66,7 +60,7 @@ impl Sagas {
             declared,
             throttles,
             clock,
-            runtimes: RwLock::default(),
+            runtimes: Arc::default(),
             rollers: Mutex::default(),
         }
     }
@@ -81,129 +75,88 @@ impl Sagas {
         self.runtimes.read().get(name)?.current.clone()
     }
 
-    async fn prepare(&self, store: &dyn Store, epoch: Epoch) -> Result<Vec<Address>, Error> {
+    /// In a cluster, only this build's shapes and throttles are stored. The rest waits until all have that build.
+    async fn prepare(
+        &self,
+        store: &dyn Store,
+        epoch: Epoch,
+        company: Option<&Arc<Company>>,
+    ) -> Result<Vec<Address>, Error> {
         let mut stored = StoredShape::load(store, None).await?;
         for name in self.definitions.keys().chain([&""]) {
             stored.entry((*name).to_owned()).or_default();
         }
         let (mut preparation, mut runtimes) = (Preparation::default(), BTreeMap::new());
         let queues = Arc::new(
-            Queues::load(store, epoch, &self.declared, &self.clock, &mut preparation.changes).await?,
+            Queues::load(store, epoch, company, &self.declared, &self.clock, &mut preparation.changes)
+                .await?,
         );
-        for (name, shapes) in stored {
-            let runtime = self.prepare_type(store, &name, shapes, &queues, &mut preparation).await?;
-            prepare_rollout(store, epoch, &runtime, &mut preparation).await?;
-            runtimes.insert(name, Arc::new(runtime));
+        for (name, mut shapes) in stored {
+            let definition = self.definitions.get(&*name);
+            let current = definition
+                .map(|definition| (definition.clone(), preparation.number_shape(definition, &mut shapes)));
+            let runtime = self.runtime(&name, current, &shapes, &queues);
+            if company.is_none() {
+                // Flagging a shape that no run follows spares later opens this search.
+                for number in preparation.find_unfit(store, &runtime, &shapes).await? {
+                    let flagged = StoredShape { shape: shapes[&number].shape.clone(), unused: true };
+                    preparation.changes.push(flagged.save(&Kind::new(Family::Saga, &name), number));
+                }
+                preparation.plan_rollout(store, epoch, &runtime).await?;
+            }
+            runtimes.insert(name, runtime);
         }
-        if !preparation.changes.is_empty() {
-            let verdicts = store.commit(epoch, vec![Write::rows(preparation.changes)]).await?;
-            verdicts.into_iter().collect::<Result<(), _>>()?;
-        }
+        preparation.commit(store, epoch).await?;
         *self.runtimes.write() = runtimes;
         *self.rollers.lock() = preparation.rollers;
         self.throttles.install(queues);
         self.shared.unstored.forget_settled(store).await?;
-        let mut stuck =
-            Scan::heads(store, KeyRange::all(), Summary::mark(Status::Stuck)).passing_damage(&drop);
-        while let Some((address, _)) = stuck.next().await? {
-            self.shared.stuck.set(&address, true);
-        }
+        self.count_stuck(store, &|_| company.is_none()).await?;
         Ok(preparation.to_block)
     }
 
-    async fn prepare_type(
+    fn runtime(
+        &self,
+        name: &str,
+        current: Option<(Arc<Definition>, u32)>,
+        stored: &StoredShapes,
+        queues: &Arc<Queues>,
+    ) -> Arc<Runtime> {
+        let shapes = stored.iter().map(|(number, stored)| (*number, stored.shape.clone())).collect();
+        Arc::new(Runtime::new(name, current, shapes, queues.clone(), self.shared.clone()))
+    }
+
+    async fn count_stuck(
         &self,
         store: &dyn Reader,
-        name: &str,
-        mut stored: BTreeMap<u32, StoredShape>,
-        queues: &Arc<Queues>,
-        preparation: &mut Preparation,
-    ) -> Result<Runtime, Error> {
-        let kind = Kind::new(Family::Saga, name);
-        let current = self.definitions.get(name).map(|definition| {
-            let known = stored.iter().find(|(_, stored)| *stored.shape == definition.plan.shape);
-            let next = || stored.keys().last().map_or(1, |last| last + 1);
-            let number = known.map_or_else(next, |(number, _)| *number);
-            if stored.get(&number).is_none_or(|stored| stored.unused) {
-                let shape = StoredShape { shape: Arc::new(definition.plan.shape.clone()), unused: false };
-                preparation.changes.push(shape.save(&kind, number));
-                stored.insert(number, shape);
-            }
-            (definition.clone(), number)
-        });
-        let shapes: Shapes = stored.iter().map(|(number, stored)| (*number, stored.shape.clone())).collect();
-        let runtime = Runtime::new(name, current, shapes, queues.clone(), self.shared.clone());
-
-        let lacks_code = |number: &u32| !stored[number].unused && runtime.bindings[number].is_err();
-        let lacking = stored.keys().copied().filter(lacks_code).collect();
-        let followed = find_runs(store, &kind, &lacking, &mut preparation.to_block).await?;
-        // Flagging a shape that no run follows spares later opens this search.
-        for number in &lacking - &followed {
-            let flagged = StoredShape { shape: stored[&number].shape.clone(), unused: true };
-            preparation.changes.push(flagged.save(&kind, number));
+        is_own: &(dyn Fn(&Address) -> bool + Sync),
+    ) -> Result<(), Error> {
+        self.shared.stuck.clear();
+        let mut stuck =
+            Scan::heads(store, KeyRange::all(), Summary::mark(Status::Stuck)).passing_damage(&drop);
+        while let Some((address, _)) = stuck.next().await? {
+            self.shared.stuck.set(&address, is_own(&address));
         }
-        Ok(runtime)
+        Ok(())
     }
-}
 
-async fn prepare_rollout(
-    store: &dyn Reader,
-    epoch: Epoch,
-    runtime: &Runtime,
-    preparation: &mut Preparation,
-) -> Result<(), Error> {
-    let Some((definition, shape)) = &runtime.current else { return Ok(()) };
-    let stored = match Rollout::load(store, definition.name).await {
-        // Going through the runs again does no harm.
-        Err(StoreError::Damaged { .. }) => {
-            Rollout { is_indexing: true, after: Some(String::new()), ..Rollout::default() }
+    /// The runs of a new shard may follow shapes that another build has stored since this one joined.
+    async fn catch_up(&self, store: &dyn Store, company: &Company) -> Result<(), Error> {
+        let (queues, mut preparation) = (self.runtimes.read()[""].queues.clone(), Preparation::default());
+        for (name, shapes) in StoredShape::load(store, None).await? {
+            let known = self.runtimes.read().get(&name).cloned();
+            let runtime = match known {
+                Some(known) if known.shapes.len() == shapes.len() => known,
+                known => self.runtime(&name, known.and_then(|known| known.current.clone()), &shapes, &queues),
+            };
+            // An index that this build does not keep must cease to count as built.
+            preparation.plan_rollout(store, company.member(), &runtime).await?;
+            self.runtimes.write().insert(name, runtime);
         }
-        stored => stored?,
-    };
-    let goal = Goal {
-        indexes: definition.indexes.clone(),
-        shape: definition.migrates.then_some(*shape),
-        forget_after: definition.forget_after,
-    };
-    let (kind, mut rollout) = (definition.kind(), stored.towards(goal));
-    if rollout.after.is_some()
-        && store.heads(id_range(&kind, "", None), None, 1).await.is_ok_and(|page| page.items.is_empty())
-    {
-        rollout = rollout.done();
+        preparation.commit(store, company.member()).await?;
+        queues.expect_waiters();
+        self.count_stuck(store, &|run| company.owns(run)).await
     }
-    if rollout != stored {
-        preparation.changes.push(rollout.save(definition.name));
-    }
-    if rollout.after.is_some() {
-        preparation.rollers.push(Roller { kind, rollout, epoch });
-    }
-    Ok(())
-}
-
-/// Adds the unfinished runs that follow one of `shapes` to `to_block`, unless they are blocked
-/// already, and returns the shapes that have any.
-async fn find_runs(
-    store: &dyn Reader,
-    kind: &Kind,
-    shapes: &BTreeSet<u32>,
-    to_block: &mut Vec<Address>,
-) -> Result<BTreeSet<u32>, Error> {
-    let mut followed = BTreeSet::new();
-    for status in Status::ALL.iter().filter(|status| !status.is_finished() && !shapes.is_empty()) {
-        let mut heads =
-            Scan::heads(store, id_range(kind, "", None), Summary::mark(*status)).passing_damage(&drop);
-        while let Some((address, head)) = heads.next().await? {
-            // A run whose head is damaged says so when it is woken.
-            let shape = Summary::of(&head).map(|summary| summary.shape);
-            if let Some(shape) = shape.ok().filter(|shape| shapes.contains(shape)) {
-                followed.insert(shape);
-                if Summary::status(&head) != Status::Blocked {
-                    to_block.push(address);
-                }
-            }
-        }
-    }
-    Ok(followed)
 }
 
 impl Factory for Sagas {
@@ -221,15 +174,35 @@ impl Factory for Sagas {
         &'a self,
         store: &'a dyn Store,
         epoch: Epoch,
+        company: Option<&'a Arc<Company>>,
     ) -> BoxFuture<'a, Result<Vec<Address>, Error>> {
-        Box::pin(self.prepare(store, epoch))
+        Box::pin(self.prepare(store, epoch, company))
+    }
+
+    fn change_shards<'a>(
+        &'a self,
+        store: &'a dyn Store,
+        company: &'a Company,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.catch_up(store, company))
+    }
+
+    fn unpack(&self, parcel: &Parcel) -> Option<Unpacked> {
+        calls::unpack(parcel)
+    }
+
+    fn attend(&self, address: &Address, wish: &[u8]) -> BoxFuture<'static, Result<Vec<u8>, Error>> {
+        let (awaited, shared, run) = (Awaited::unpack(wish), self.shared.clone(), address.clone());
+        Box::pin(async { awaited?.attend(shared, run).await })
     }
 
     fn background_tasks(&self) -> Vec<(String, BoxFuture<'static, ()>)> {
         let task = |roller: Roller| -> (_, BoxFuture<'static, ()>) {
             (format!("bringing {} up to date", roller.kind), Box::pin(roller.run(self.shared.link.clone())))
         };
-        std::mem::take(&mut *self.rollers.lock()).into_iter().map(task).collect()
+        let leading = rollout::lead(self.shared.link.clone(), self.runtimes.clone()).boxed();
+        let rollers = std::mem::take(&mut *self.rollers.lock()).into_iter().map(task);
+        rollers.chain([("bringing a cluster's runs up to date".to_owned(), leading)]).collect()
     }
 
     fn end_tenure(&self) {

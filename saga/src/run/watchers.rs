@@ -9,13 +9,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use redrive_core::{Address, Error, Payload};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
+use crate::decide::BLOCKED_CHILD;
 use crate::machine::Machine;
-use crate::{Outcome, Status};
+use crate::run::attempt::AttemptId;
+use crate::{Outcome, Status, Stop};
 
 /// Orders a run's reports.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Revision {
     pub(crate) sequence: u64,
     /// The node's number for the last heartbeat that was stored.
@@ -23,6 +26,7 @@ pub(crate) struct Revision {
 }
 
 /// A run as of one commit.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
     pub(crate) revision: Revision,
     pub(crate) has_heartbeats: bool,
@@ -34,10 +38,13 @@ pub(crate) struct Report {
     pub(crate) position: Vec<String>,
     pub(crate) data: Payload,
     pub(crate) outcome: Option<Outcome<()>>,
+    /// The attempts in flight that are to stop.
+    pub(crate) stops: Vec<(AttemptId, Stop)>,
 }
 
 impl Report {
     pub(crate) fn of(machine: &Machine, revision: Revision) -> Self {
+        let stop = |(id, thread): (&_, _)| AttemptId::in_flight(machine, *id).zip(machine.stop_of(thread));
         Self {
             revision,
             has_heartbeats: !machine.beating.is_empty(),
@@ -49,6 +56,15 @@ impl Report {
             position: machine.position(),
             data: machine.root_data().clone(),
             outcome: machine.outcome(),
+            stops: machine.threads.iter().map(|(id, thread)| (id, &**thread)).filter_map(stop).collect(),
+        }
+    }
+
+    /// Whether only another build can take it further, or the child that it waits for.
+    pub(crate) fn is_blocked(&self) -> bool {
+        match &self.outcome {
+            Some(Outcome::Stuck { failure, .. }) => failure.message.contains(BLOCKED_CHILD),
+            outcome => matches!(outcome, Some(Outcome::Blocked(_))),
         }
     }
 }

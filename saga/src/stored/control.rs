@@ -1,4 +1,4 @@
-//! What runs are told by their parents, their children and the keys that they claim at.
+//! What runs are told by their parents, their children, their throttles and the keys that they claim at.
 
 use redrive_core::message::{Body, EncodedMessage};
 use redrive_core::store::StoreError;
@@ -9,6 +9,7 @@ use crate::Failure;
 use crate::stored::instance::Instance;
 use crate::stored::journal::{Received, ThreadId};
 use crate::stored::key::ClaimId;
+use crate::stored::loan::Loan;
 
 /// What a run is told, besides starts, signals and answers.
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub(crate) enum Control {
     },
     /// The run with this uid wants your id for a new child. Be forgotten if you are its own, and undone.
     GiveWay([u8; 16]),
+    /// From a throttle.
+    Granted(Loan),
 }
 
 /// The run and the node that started a child. An id that a parent chooses may be another run's, which

@@ -8,6 +8,7 @@ pub(crate) mod index;
 pub(crate) mod instance;
 pub(crate) mod journal;
 pub(crate) mod key;
+pub(crate) mod loan;
 pub(crate) mod new_data;
 pub(crate) mod outcome;
 pub(crate) mod place;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redrive_core::host::HeadNote;
 use redrive_core::message::ThrottleLimits;
 use redrive_core::rows::{self, Space};
-use redrive_core::store::{Epoch, Head, Key, KeyRange, Row, RowChange, StoreError};
+use redrive_core::store::{Epoch, Head, Key, KeyRange, KeyReader, Row, RowChange, StoreError};
 use redrive_core::{Address, Family, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
@@ -43,7 +43,7 @@ pub(crate) fn is_named(throttle: &Address) -> bool {
 }
 
 /// Tells one wait or one hold from all others, and puts those of one instant in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Serial {
     pub(crate) epoch: Epoch,
     pub(crate) number: u64,
@@ -69,12 +69,16 @@ pub(crate) struct Queued {
     pub(crate) rank: Timestamp,
     pub(crate) serial: Serial,
     pub(crate) since: Timestamp,
+    /// In a cluster, the permits that it has been lent so far.
+    pub(crate) loans: Vec<Held>,
 }
+
+/// A throttle, and the key under which it is held.
+pub(crate) type Held = (Address, Arc<str>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Holding {
-    /// Each throttle, with the key under which it is held.
-    pub(crate) permits: Vec<(Address, Arc<str>)>,
+    pub(crate) permits: Vec<Held>,
     pub(crate) serial: Serial,
     pub(crate) since: Timestamp,
 }
@@ -116,6 +120,8 @@ pub(crate) struct Holder {
     pub(crate) run: Address,
     pub(crate) key: Arc<str>,
     pub(crate) is_whole_run: bool,
+    /// False for a loan that is on its way, or whose run waits for another permit.
+    pub(crate) has_started: bool,
     pub(crate) since: Timestamp,
 }
 
@@ -151,6 +157,11 @@ impl Overrides {
 }
 
 impl Queued {
+    /// Whether the throttle that it waits for has lent it a permit, and so taken its row out of the queue.
+    pub(crate) fn is_granted(&self) -> bool {
+        self.loans.iter().any(|(throttle, _)| *throttle == self.throttle)
+    }
+
     pub(crate) fn row_key(&self) -> Key {
         let part = if self.undo { Part::WaitingUndos } else { Part::Waiting };
         with_serial(part.of(&self.throttle).text(&self.key).time(self.rank), self.serial)
@@ -161,32 +172,48 @@ fn with_serial(key: Key, serial: Serial) -> Key {
     key.number(serial.epoch.0).number(serial.number)
 }
 
+impl Holder {
+    pub(crate) fn key(throttle: &Address, serial: Serial) -> Key {
+        with_serial(Part::Holders.of(throttle), serial)
+    }
+}
+
 impl Standing {
-    /// The rows that say so to the throttles.
-    pub(crate) fn rows(&self, run: &Address, thread: ThreadId) -> Vec<Row> {
+    /// The permits whose holders are stored, and the serial of their rows.
+    pub(crate) fn permits(&self) -> Option<(Serial, &[Held])> {
         match self {
-            Self::Unadmitted => Vec::new(),
-            Self::Queued(queued) => {
-                let waiter = Waiter { run: run.clone(), thread, since: queued.since };
-                vec![Row { key: queued.row_key().into(), value: wire::encode(&waiter) }]
-            }
-            Self::Holding(Holding { permits, serial, since }) => {
-                let row = |(throttle, key): &(Address, Arc<str>)| {
-                    let holder = Holder {
-                        run: run.clone(),
-                        key: key.clone(),
-                        is_whole_run: thread == WHOLE_RUN,
-                        since: *since,
-                    };
-                    Row {
-                        key: with_serial(Part::Holders.of(throttle), *serial).into(),
-                        value: wire::encode(&holder),
-                    }
-                };
-                permits.iter().map(row).collect()
-            }
+            Self::Unadmitted => None,
+            Self::Queued(queued) => Some((queued.serial, &queued.loans)),
+            Self::Holding(holding) => Some((holding.serial, &holding.permits)),
         }
     }
+
+    /// The rows that say so to the throttles.
+    pub(crate) fn rows(&self, run: &Address, thread: ThreadId) -> Vec<Row> {
+        let (since, queued) = match self {
+            Self::Unadmitted => return Vec::new(),
+            Self::Queued(queued) => (queued.since, Some(queued)),
+            Self::Holding(holding) => (holding.since, None),
+        };
+        let mut rows = Vec::from_iter(queued.filter(|queued| !queued.is_granted()).map(|queued| {
+            let waiter = Waiter { run: run.clone(), thread, since };
+            Row { key: queued.row_key().into(), value: wire::encode(&waiter) }
+        }));
+        let (is_whole_run, has_started) = (thread == WHOLE_RUN, queued.is_none());
+        if let Some((serial, permits)) = self.permits() {
+            rows.extend(permits.iter().map(|(throttle, key)| {
+                let holder = Holder { run: run.clone(), key: key.clone(), is_whole_run, has_started, since };
+                Row { key: Holder::key(throttle, serial).into(), value: wire::encode(&holder) }
+            }));
+        }
+        rows
+    }
+}
+
+/// The serial with which the key of a waiter's or a holder's row ends.
+pub(crate) fn serial_of(row_key: &[u8]) -> Result<Serial, StoreError> {
+    let mut end = KeyReader::new(&row_key[row_key.len().saturating_sub(16)..]);
+    Ok(Serial { epoch: Epoch(end.number()?), number: end.number()? })
 }
 
 /// The key of the waiter whose row has `row_key`.

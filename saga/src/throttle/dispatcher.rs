@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use redrive_core::host::Node;
+use redrive_core::host::{Call, Company, Here, Node};
 use redrive_core::scan::{Damage, Scan};
 use redrive_core::store::{KeyRange, Row, StoreError};
 use redrive_core::{Address, Error, doubling, wire};
@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::ledger::{Findings, Next, Search, Use};
 use super::queue::{Permit, Queue};
 use crate::stored::journal::ThreadId;
-use crate::stored::throttle::{Part, Waiter, key_of_waiter};
+use crate::stored::throttle::{self, Part, Waiter, key_of_waiter};
 
 /// Each offer keeps a run in memory until its commit. This is enough to fill commits.
 const MOST_OFFERS: usize = 512;
@@ -32,6 +32,18 @@ pub(crate) struct Offer {
     pub(crate) thread: ThreadId,
     pub(crate) row: Vec<u8>,
     pub(crate) permit: Permit,
+}
+
+/// Makes a call that holds a permit, which fails if `address` has moved. Its permit cannot follow.
+pub(crate) async fn call_with_permit<C: Call<Reply = ()>>(
+    node: &Node,
+    address: &Address,
+    call: C,
+) -> Result<(), Error> {
+    match node.call_here(address, call).await? {
+        Here::Done(()) => Ok(()),
+        Here::Elsewhere(_) => Err(Error::refused(address, "it is moving between nodes")),
+    }
 }
 
 /// Makes an offer to the run at an address, and ends after the commit that answers it.
@@ -97,6 +109,8 @@ pub(super) struct Dispatcher {
     queue: Arc<Queue>,
     node: Arc<Node>,
     deliver: Deliver,
+    /// Each node of a cluster has `Limit::Steps` to itself, and shares only the rows of its queue.
+    only_runs_of: Option<Arc<Company>>,
     lanes: [Lane; 2],
     offers: JoinSet<Answered>,
     /// The rows of those who have an offer or are shelved, which a search passes over.
@@ -110,6 +124,7 @@ impl Dispatcher {
         let lanes =
             [Part::WaitingUndos, Part::Waiting].map(|part| Lane { part, last_served: None, width: 1 });
         Self {
+            only_runs_of: node.company().filter(|_| queue.address == throttle::of_all_steps()),
             queue,
             node,
             deliver,
@@ -283,7 +298,9 @@ impl Dispatcher {
         if self.passed_over.contains(&row.key) {
             return Ok(None);
         }
-        Ok(Some((key_of_waiter(&row.key)?, wire::decode(&row.value, "a throttle's waiter")?)))
+        let waiter: Waiter = wire::decode(&row.value, "a throttle's waiter")?;
+        let is_served = self.only_runs_of.as_ref().is_none_or(|company| company.owns(&waiter.run));
+        Ok(Some((key_of_waiter(&row.key)?, waiter)).filter(|_| is_served))
     }
 
     /// Gives each line one permit in turn, until the permits or the lines run out.

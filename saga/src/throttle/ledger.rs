@@ -133,6 +133,11 @@ impl Ledger {
         }
     }
 
+    /// Notes that anyone may be waiting, as when the node has taken over more runs.
+    pub(super) fn expect_backlog(&mut self) {
+        (self.next_search.is_backlog, self.next_search.may_have_undos) = (true, true);
+    }
+
     /// Whether someone may be waiting whom a free permit would admit.
     pub(super) fn has_work(&self) -> bool {
         self.next_search.is_due()

@@ -6,12 +6,16 @@
 //! permits that are out. A new tenure rebuilds the ledger from the rows, and from the attempts of
 //! the last that still run. A run on the owner's node takes a free permit from the ledger directly,
 //! which costs no commit.
+//!
+//! In a cluster the `lender` has the ledger, and runs get permits from it only by messages.
 
 pub(crate) mod declared;
 pub(crate) mod dispatcher;
 mod ledger;
+mod lender;
 pub(crate) mod owner;
 pub(crate) mod queue;
 pub(crate) mod queues;
+mod rows;
 mod telemetry;
 mod window;

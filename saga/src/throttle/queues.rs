@@ -4,26 +4,28 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use redrive_core::scan::Scan;
-use redrive_core::store::{Epoch, KeyRange, Reader, RowChange, StoreError};
+use redrive_core::host::Company;
+use redrive_core::store::{Epoch, Reader, RowChange, StoreError};
 use redrive_core::{Address, Clock, Timestamp, wire};
-use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::declared::{Declaration, Declared};
-use super::ledger::{Ledger, Use};
+use super::ledger::Use;
 use super::queue::{Permit, Queue};
-use super::window::Window;
-use crate::inspect::throttles::{stored_overrides, stored_throttles};
-use crate::stored::throttle::{self, Holder, Holding, Overrides, Part, Serial};
+use super::rows::Rows;
+use crate::inspect::throttles::stored_throttles;
+use crate::stored::throttle::{self, Holding, Part, Serial};
 
-/// How many permits of one throttle, beyond `Limit::Steps`, can be with runs that wait for another.
-const MOST_HELD_WHILE_QUEUED: usize = 4096;
 /// How many queued runs stay in memory, which spares a short queue their recovery.
 const SEATS: usize = 2048;
 
 pub(crate) struct Queues {
+    /// In a cluster, only that of `Limit::Steps`.
     pub(super) by_address: BTreeMap<Address, Arc<Queue>>,
+    /// Each throttle that the build or the store had when the tenure began, with what the build says of it.
+    pub(super) declarations: BTreeMap<Address, Option<Declaration>>,
+    pub(super) most_steps: usize,
+    pub(crate) company: Option<Arc<Company>>,
     /// That of `Limit::Steps`, which every attempt takes.
     pub(crate) all_steps: Arc<Queue>,
     /// The permits that are held for whole runs, which need not be in memory.
@@ -34,51 +36,40 @@ pub(crate) struct Queues {
     seats: Arc<Semaphore>,
 }
 
-/// The rows of one part that decode. The engine opens with the rest, and `verify` names them.
-async fn read_part<T: DeserializeOwned>(store: &dyn Reader, part: KeyRange) -> Result<Vec<T>, StoreError> {
-    let rows = Scan::rows(store, part).passing_damage(&drop).take(usize::MAX).await?;
-    Ok(rows.iter().filter_map(|row| wire::decode(&row.value, "a throttle's row").ok()).collect())
-}
-
 impl Queues {
     /// Also adds to `changes` what makes the stored declarations those of this build.
     pub(crate) async fn load(
         store: &dyn Reader,
         epoch: Epoch,
+        company: Option<&Arc<Company>>,
         declared: &Declared,
         clock: &Arc<dyn Clock>,
         changes: &mut Vec<RowChange>,
     ) -> Result<Self, StoreError> {
-        let stored = stored_throttles(store).await?;
-        let all_steps = throttle::of_all_steps();
+        let (stored, all_steps) = (stored_throttles(store).await?, throttle::of_all_steps());
         let addresses: BTreeSet<_> =
             stored.iter().chain(declared.limits.keys()).chain([&all_steps]).collect();
         let (mut by_address, mut of_runs) = (BTreeMap::new(), HashMap::<_, Vec<_>>::new());
+        let mut declarations = BTreeMap::new();
         for address in addresses {
             let declaration = declared.of(address);
             // One that has no rows may still have overrides, from before a build that lacked it.
             let is_known = stored.contains(address) || declaration.is_some();
-            let rows = if is_known { Rows::load(store, address).await? } else { Rows::default() };
-            if rows.declaration != declaration {
-                let key = Part::Declaration.of(address).into();
-                changes.push(match &declaration {
-                    Some(declaration) => RowChange::Put(key, wire::encode(declaration)),
-                    None => RowChange::Delete(key),
-                });
+            let mut rows = if is_known { Rows::load(store, address).await? } else { Rows::default() };
+            // In a cluster, another build may need what this one lacks.
+            if rows.declaration != declaration && (company.is_none() || declaration.is_some()) {
+                changes.push(declare(address, declaration.as_ref()));
             }
-            let window = Window::restore(rows.starts, clock.now());
-            let most_unstarted = declared.steps + MOST_HELD_WHILE_QUEUED;
-            let limits = declaration.as_ref().map(|declaration| declaration.limits).unwrap_or_default();
-            let ledger = Ledger::new(limits, most_unstarted, window, rows.has_waiters);
-            if declaration.as_ref().is_some_and(|declared| declared.allowed(rows.overrides) != rows.overrides)
-            {
-                tracing::warn!(throttle = %address, "its override could deadlock this build, so only the rate in it counts");
+            declarations.insert(address.clone(), declaration.clone());
+            if company.is_some() && *address != all_steps {
+                continue;
             }
-            let queue =
-                Arc::new(Queue::new(address.clone(), declaration, rows.damaged_head, clock.clone(), ledger));
-            queue.set_overrides(rows.overrides);
+            let holders = std::mem::take(&mut rows.holders);
+            let queue = rows.into_queue(address, declaration, declared.steps, clock);
             // An attempt's row is left out, since its run removes that when it is driven again.
-            for holder in rows.holders.into_iter().filter(|holder| holder.is_whole_run) {
+            for (_, holder) in
+                holders.into_iter().filter(|(_, holder)| holder.is_whole_run && holder.has_started)
+            {
                 queue.restore_permit(&holder.key, Use::WholeRun);
                 of_runs.entry(holder.run).or_default().push(Permit::new(
                     queue.clone(),
@@ -91,11 +82,26 @@ impl Queues {
         Ok(Self {
             all_steps: by_address[&all_steps].clone(),
             by_address,
+            declarations,
+            most_steps: declared.steps,
+            company: company.cloned(),
             of_runs: Mutex::new(of_runs),
             epoch,
             last_arrival: Mutex::new((0, Timestamp::MIN)),
             seats: Arc::new(Semaphore::new(SEATS)),
         })
+    }
+
+    /// What makes the stored declarations those of this build, once a whole cluster has it.
+    pub(crate) async fn settle_declarations(&self, store: &dyn Reader) -> Result<Vec<RowChange>, StoreError> {
+        let stored = stored_throttles(store).await?;
+        let own = |throttle| self.declarations.get(throttle).and_then(Option::as_ref);
+        Ok(stored.iter().map(|throttle| declare(throttle, own(throttle))).collect())
+    }
+
+    /// The node has taken over runs, which may be in the queue of `Limit::Steps`.
+    pub(crate) fn expect_waiters(&self) {
+        self.all_steps.change(|ledger, _| ledger.expect_backlog());
     }
 
     /// Has the queues of the next tenure count the attempts of this one that still run.
@@ -147,32 +153,10 @@ impl Queues {
     }
 }
 
-/// What is stored of one throttle. Of its waiters, only whether there are any is read.
-#[derive(Default)]
-struct Rows {
-    declaration: Option<Declaration>,
-    overrides: Overrides,
-    damaged_head: Option<StoreError>,
-    holders: Vec<Holder>,
-    starts: Vec<throttle::Starts>,
-    has_waiters: bool,
-}
-
-impl Rows {
-    async fn load(store: &dyn Reader, throttle: &Address) -> Result<Self, StoreError> {
-        let waiting =
-            KeyRange { start: Part::WaitingUndos.of(throttle).into(), ..Part::Waiting.all_of(throttle) };
-        let (overrides, damaged_head) = match stored_overrides(store, throttle).await {
-            Err(damage @ StoreError::Damaged { .. }) => (Overrides::default(), Some(damage)),
-            overrides => (overrides?, None),
-        };
-        Ok(Self {
-            declaration: read_part(store, Part::Declaration.all_of(throttle)).await?.pop(),
-            overrides,
-            damaged_head,
-            holders: read_part(store, Part::Holders.all_of(throttle)).await?,
-            starts: read_part(store, Part::Starts.all_of(throttle)).await?,
-            has_waiters: !Scan::rows(store, waiting).passing_damage(&drop).take(1).await?.is_empty(),
-        })
+fn declare(throttle: &Address, declaration: Option<&Declaration>) -> RowChange {
+    let key = Part::Declaration.of(throttle).into();
+    match declaration {
+        Some(declaration) => RowChange::Put(key, wire::encode(declaration)),
+        None => RowChange::Delete(key),
     }
 }

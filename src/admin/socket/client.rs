@@ -100,10 +100,10 @@ impl Client {
     pub(in crate::admin) async fn health(&self) -> Result<Health, Error> {
         if self.version == FIRST_VERSION {
             let (role, problem) = self.exchange(Request::Health).await??;
-            return Ok(Health { role, problem, damaged: Vec::new() });
+            return Ok(Health { role, problem, damaged: Vec::new(), nodes: Vec::new() });
         }
         let (role, problem, damaged) = self.exchange(Request::Health).await??;
-        Ok(Health { role, problem, damaged })
+        Ok(Health { role, problem, damaged, nodes: Vec::new() })
     }
 
     pub(in crate::admin) async fn freeze(&self) -> Result<Self, Error> {

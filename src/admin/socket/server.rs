@@ -126,7 +126,7 @@ impl Session {
                 frame(&repaired.map_err(|error| RemoteError::of_instruction(run, error)))
             }
             Request::Health => {
-                let Health { role, problem, damaged } = Health::of(&self.link);
+                let Health { role, problem, damaged, .. } = Health::of(&self.link);
                 frame(&Ok::<_, RemoteError>((role, problem, damaged)))
             }
             Request::Compact => frame(&self.store.compact().await.map_err(RemoteError::Store)),

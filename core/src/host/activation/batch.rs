@@ -10,7 +10,7 @@ use crate::host::behavior::{AnyQuestion, AnyReply, Behavior, Decision, Flow, Hea
 use crate::host::shared::{Commit, Stage, Term};
 use crate::message::{Answer, Audited, Body, EncodedMessage, Instruction, Remembered, StoredMessage, Timer};
 use crate::rows::{self, Lookup, Space};
-use crate::store::{EventData, Marks, RowChange, StoreError, StreamWrite};
+use crate::store::{Epoch, EventData, Marks, RowChange, StoreError, StreamWrite};
 use crate::{Address, Error, Timestamp, panic, wire};
 
 /// A batch stops taking inputs once it holds this much.
@@ -65,6 +65,7 @@ pub(super) struct Batch<'a> {
 impl<'a> Batch<'a> {
     pub(super) fn new(
         term: &'a Term,
+        writer: Epoch,
         address: &'a Address,
         live: &'a mut Live,
         queue: &'a mut VecDeque<Pending>,
@@ -83,7 +84,7 @@ impl<'a> Batch<'a> {
             sent: now,
             events: Vec::new(),
             trim: 0,
-            commit: Commit::default(),
+            commit: Commit { writer, ..Commit::default() },
             release: Release::default(),
             answers: BTreeMap::new(),
             questions: Vec::new(),
@@ -215,7 +216,8 @@ impl<'a> Batch<'a> {
         let mut turn = Turn {
             surroundings: &self.term.resources.surroundings,
             catalog: &self.term.resources.catalog,
-            epoch: self.term.epoch,
+            company: self.term.company.as_ref(),
+            epoch: self.commit.writer,
             is_closing: self.term.stage() != Stage::Serving,
             address: self.address,
             now: self.now,
@@ -255,7 +257,7 @@ impl<'a> Batch<'a> {
             }
             (Origin::Inbox { key, mut stored }, Err(error)) if !error.is_refusal() => {
                 tracing::warn!(%address, %error, "a message failed, and stays in the inbox");
-                self.live.inbox.fail(&key, &mut stored, &error, self.term.epoch, self.now);
+                self.live.inbox.fail(&key, &mut stored, &error, self.commit.writer, self.now);
                 self.change_row(RowChange::Put(key, wire::encode(&stored)));
             }
             (Origin::Inbox { key, stored }, result) => self.consume(key, *stored, result.err()),

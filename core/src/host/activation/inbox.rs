@@ -75,7 +75,12 @@ impl Inbox {
 
     /// The next messages that are free to be handled: a page of those to try again, and a page of
     /// new ones, so that neither sort starves the other.
-    pub(super) async fn pull(&mut self, term: &Term, owner: &Address) -> Result<Vec<Keyed>, StoreError> {
+    pub(super) async fn pull(
+        &mut self,
+        term: &Term,
+        epoch: Epoch,
+        owner: &Address,
+    ) -> Result<Vec<Keyed>, StoreError> {
         if !self.given_back.is_empty() {
             return Ok(std::mem::take(&mut self.given_back));
         }
@@ -87,9 +92,8 @@ impl Inbox {
         let mut pulled = Vec::new();
         for (row, stored) in found {
             let (number, trouble) = (number_of(&row.key), stored.trouble.as_ref());
-            let backs_off = trouble.is_some_and(|trouble| {
-                trouble.parked_by.map_or(trouble.retry_at > now, |by| by == term.epoch)
-            });
+            let backs_off = trouble
+                .is_some_and(|trouble| trouble.parked_by.map_or(trouble.retry_at > now, |by| by == epoch));
             if backs_off || self.lines.holds(number, &stored) {
                 self.lines.join(number, &stored, row.value.len(), next_try(&stored));
             } else if self.taken.insert(row.key.clone()) {

@@ -8,6 +8,7 @@ mod lines;
 mod mailbox;
 mod moves;
 mod next;
+mod parting;
 mod pending;
 mod recover;
 mod registry;
@@ -17,15 +18,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tokio::time::Instant;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use self::inbox::Inbox;
 use self::mailbox::Mailbox;
 pub(super) use self::mailbox::{Ticket, Wake};
-pub(super) use self::pending::{Input, Pending};
+pub(super) use self::parting::{Estate, LeftBehind};
+pub(super) use self::pending::{HandedBack, Input, Pending};
 pub(super) use self::registry::Registry;
 use self::tasks::Tasks;
 use super::behavior::{Behavior, HeadNote, Lifecycle, Timers};
-use super::shared::{Stage, store_backoff};
+use super::shared::{Grip, Holding, Stage, store_backoff};
 use crate::store::Marks;
 use crate::{Address, Error, panic};
 
@@ -35,6 +38,7 @@ const TRIES_FOR_NOBODY: u32 = 8;
 /// What an address has from its waking to its retirement, through any reloads.
 struct Activation {
     registry: Arc<Registry>,
+    holding: Arc<Holding>,
     address: Address,
     mailbox: Arc<Mailbox>,
     /// Inputs that are out of the mailbox and not yet decided on.
@@ -50,6 +54,8 @@ struct Activation {
     kept_inbox: Option<Box<Inbox>>,
     /// For how many later inputs the rows are read together with an input's own.
     read_ahead: usize,
+    /// In a cluster, it keeps its shard from moving.
+    _in_shard: Option<TaskTrackerToken>,
 }
 
 /// What it has from one recovery to the next.
@@ -88,9 +94,17 @@ enum End {
 }
 
 impl Activation {
-    fn new(registry: Arc<Registry>, address: Address, mailbox: Arc<Mailbox>) -> Self {
+    fn new(
+        registry: Arc<Registry>,
+        holding: Arc<Holding>,
+        address: Address,
+        mailbox: Arc<Mailbox>,
+        in_shard: Option<TaskTrackerToken>,
+    ) -> Self {
         Self {
             registry,
+            holding,
+            _in_shard: in_shard,
             address,
             mailbox,
             queue: VecDeque::new(),
@@ -116,6 +130,9 @@ impl Activation {
                 End::TaskFailed => {
                     self.task_failures = self.task_failures.saturating_add(1);
                     self.pause(self.task_failures).await;
+                }
+                End::StoreFailed(_) if self.holding.grip() == Grip::Overdue && self.part_unrecovered() => {
+                    return;
                 }
                 End::StoreFailed(error) if !self.may_try_again() => return self.give_up(*error),
                 End::StoreFailed(_) => {
@@ -154,7 +171,7 @@ impl Activation {
     fn may_try_again(&self) -> bool {
         match self.registry.term.stage() {
             Stage::Serving => true,
-            Stage::Closing => self.has_unstored_work(),
+            Stage::Closing => self.has_unstored_work() || self.holding.grip() != Grip::Held,
             Stage::GraceOver | Stage::Ended => false,
         }
     }

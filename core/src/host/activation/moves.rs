@@ -14,7 +14,7 @@ use super::pending::{Input, Pending};
 use super::tasks::Tasks;
 use super::{Activation, End, Live};
 use crate::host::behavior::{Flow, Lifecycle};
-use crate::host::shared::{Stage, telemetry};
+use crate::host::shared::{Grip, Stage, telemetry};
 use crate::message::Body;
 use crate::store::Marks;
 use crate::{Error, Timestamp, panic, rows};
@@ -55,6 +55,7 @@ impl Activation {
                 }
                 Move::Rest => Box::pin(self.rest(live)).await,
                 Move::Retire => self.leave(live).await,
+                Move::Part => self.leave_for_another_node(live).await,
             };
             if let Err(end) = made {
                 return end;
@@ -86,12 +87,15 @@ impl Activation {
         let next_due = live.timers.earliest().into_iter().chain(live.inbox.retry_at()).min();
         State {
             stage: self.registry.term.stage(),
+            grip: self.holding.grip(),
             round,
             queue,
             is_called: self.mailbox.lock().is_called(),
             has_stored_work: live.inbox.has_unread() || next_due.is_some_and(|due| due <= self.now()),
             retry_at: live.inbox.retry_at(),
             has_tasks: !self.tasks.is_empty(),
+            has_only_results: self.queue.iter().all(Pending::is_from_task),
+            holds_up_move: live.behavior.as_ref().is_ok_and(|behavior| behavior.holds_up_move()),
             is_pinned: !live.waits.is_empty()
                 || !live.stash.is_empty()
                 || live.behavior.as_ref().is_ok_and(|behavior| behavior.is_pinned()),
@@ -118,10 +122,11 @@ impl Activation {
             live.inbox.expect_more();
         }
         self.take_results(live);
-        let is_serving = self.registry.term.stage() == Stage::Serving;
+        let is_serving = self.registry.term.stage() == Stage::Serving && self.holding.grip() == Grip::Held;
         let mut messages = Vec::new();
         if is_serving && (live.inbox.has_unread() || live.inbox.retry_at().is_some()) {
-            let pulled = Box::pin(live.inbox.pull(&self.registry.term, &self.address)).await;
+            let pulled =
+                Box::pin(live.inbox.pull(&self.registry.term, self.holding.epoch, &self.address)).await;
             messages = pulled.map_err(|error| self.fail(error.into()))?;
         }
         // Calls that outlived a reload still take up the mailbox's room.
@@ -169,7 +174,8 @@ impl Activation {
         self.take_place(live.marks, so_far).await;
         let now = so_far.pulled_at.unwrap_or_else(|| self.now());
         let (term, is_first_round) = (&*self.registry.term, self.is_first_round());
-        let mut batch = Batch::new(term, &self.address, live, &mut self.queue, now, self.tasks.len());
+        let mut batch =
+            Batch::new(term, self.holding.epoch, &self.address, live, &mut self.queue, now, self.tasks.len());
         let (mut looked_up, mut decided) = (BTreeMap::new(), 0);
         while let Some(pending) = batch.next() {
             let key = batch.lookup(&pending);
@@ -284,6 +290,15 @@ impl Activation {
         self.registry.end_rest(number);
         let was_evicted = self.mailbox.lock().retired;
         if was_evicted || (!was_rung && self.retire()) { Err(End::Retired) } else { Ok(()) }
+    }
+
+    async fn leave_for_another_node(&mut self, live: &mut Live) -> Result<(), End> {
+        if self.registry.retire(&self.address) {
+            self.part(Some(live));
+            return Err(End::Retired);
+        }
+        self.mailbox.bell.notified().await;
+        Ok(())
     }
 
     async fn leave(&mut self, live: &mut Live) -> Result<(), End> {

@@ -1,7 +1,7 @@
 //! What an activation does next, as a function of one state.
 
 use crate::Timestamp;
-use crate::host::shared::Stage;
+use crate::host::shared::{Grip, Stage};
 
 /// How far the present round has come. A round pulls inputs, decides on them, and commits once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,7 @@ pub(super) enum Queue {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct State {
     pub(super) stage: Stage,
+    pub(super) grip: Grip,
     pub(super) round: Round,
     pub(super) queue: Queue,
     /// Its mailbox holds a call or a wake-up.
@@ -34,6 +35,9 @@ pub(super) struct State {
     /// When a failing message is next tried.
     pub(super) retry_at: Option<Timestamp>,
     pub(super) has_tasks: bool,
+    /// Its queue holds nothing but results of tasks, which can follow it to another node.
+    pub(super) has_only_results: bool,
+    pub(super) holds_up_move: bool,
     /// It has waits or a stash, which exist only in memory, or its behaviour is costly to reload.
     pub(super) is_pinned: bool,
     /// Its recovery failed, and has answered for the address long enough.
@@ -60,16 +64,21 @@ pub(super) enum Move {
     Rest,
     /// Leave memory.
     Retire,
+    /// Leave memory for another node, and leave its tasks running here.
+    Part,
 }
 
 impl State {
     pub(super) fn next_move(&self) -> Move {
         let is_serving = self.stage == Stage::Serving;
+        // Once the grace is over no task may be left behind, so it ends here.
+        let is_moving = self.grip != Grip::Held && self.stage < Stage::GraceOver;
         // What is stored keeps, so a shutdown leaves it to the next tenure.
         let has_inputs = self.queue != Queue::Empty || self.is_called || (is_serving && self.has_stored_work);
         match self.round {
             Round::Decided => Move::Commit,
             Round::Pulled => Move::Decide,
+            Round::NotBegun if is_moving => self.move_out(),
             Round::NotBegun if has_inputs => self.begin_round(),
             Round::NotBegun if is_serving => self.idle(),
             Round::NotBegun => self.close(),
@@ -82,6 +91,17 @@ impl State {
             // Taking more while some are left over would let the queue grow without bound.
             Queue::LeftOver => Move::Decide,
             Queue::Empty | Queue::Fresh => Move::Pull,
+        }
+    }
+
+    fn move_out(&self) -> Move {
+        let is_held_up = self.holds_up_move && self.grip != Grip::Overdue;
+        if self.is_called || !self.has_only_results || (is_held_up && self.queue != Queue::Empty) {
+            self.begin_round()
+        } else if is_held_up {
+            Move::Sleep { until: None }
+        } else {
+            Move::Part
         }
     }
 
@@ -110,18 +130,22 @@ mod tests {
 
     const IDLE: State = State {
         stage: Stage::Serving,
+        grip: Grip::Held,
         round: Round::NotBegun,
         queue: Queue::Empty,
         is_called: false,
         has_stored_work: false,
         retry_at: None,
         has_tasks: false,
+        has_only_results: true,
+        holds_up_move: false,
         is_pinned: false,
         is_stale: false,
         lingers: false,
     };
     const CLOSING: State = State { stage: Stage::Closing, ..IDLE };
     const GRACE_OVER: State = State { stage: Stage::GraceOver, ..IDLE };
+    const MOVING: State = State { grip: Grip::Moving, ..IDLE };
     const LATER: Option<Timestamp> = Some(Timestamp::MAX);
 
     #[test]
@@ -147,6 +171,15 @@ mod tests {
             (State { has_tasks: true, queue: Queue::Fresh, ..GRACE_OVER }, Move::Pull),
             (State { round: Round::Decided, has_tasks: true, ..GRACE_OVER }, Move::Commit),
             (GRACE_OVER, Move::Retire),
+            (State { has_tasks: true, has_stored_work: true, is_pinned: true, ..MOVING }, Move::Part),
+            (State { queue: Queue::Fresh, ..MOVING }, Move::Part),
+            (State { queue: Queue::Fresh, has_only_results: false, ..MOVING }, Move::Pull),
+            (State { is_called: true, ..MOVING }, Move::Pull),
+            (State { holds_up_move: true, ..MOVING }, Move::Sleep { until: None }),
+            (State { holds_up_move: true, queue: Queue::Fresh, ..MOVING }, Move::Pull),
+            (State { holds_up_move: true, grip: Grip::Overdue, ..IDLE }, Move::Part),
+            (State { stage: Stage::Closing, has_tasks: true, ..MOVING }, Move::Part),
+            (State { stage: Stage::GraceOver, has_tasks: true, ..MOVING }, Move::CutOff),
         ];
         for (state, expected) in table {
             assert_eq!(state.next_move(), expected, "{state:?}");

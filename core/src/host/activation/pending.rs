@@ -8,6 +8,9 @@ use crate::{Error, Payload, Timestamp};
 
 pub(in crate::host) type Responder = oneshot::Sender<Result<AnyReply, Error>>;
 
+/// In place of a reply: the input itself, which must go to the address's next owner.
+pub(in crate::host) struct HandedBack(pub(in crate::host) Input);
+
 pub(in crate::host) enum Input {
     Recovered,
     Call(Box<dyn AnyCall>),
@@ -76,6 +79,28 @@ impl Pending {
     pub(super) fn of_timer(id: TimerId, timer: &Timer) -> Self {
         let input = Input::Timer { due: timer.due, payload: timer.payload.clone().map(Box::new) };
         Self { origin: Origin::Timer(id), input, once: None }
+    }
+
+    /// Whether an address that is moving, and is still in memory, takes it.
+    pub(super) fn ends_a_hold(&self) -> bool {
+        matches!(&self.input, Input::Call(call) if call.manner().ends_a_hold)
+    }
+
+    pub(in crate::host) fn into_input(self) -> Input {
+        self.input
+    }
+
+    /// Gives it back to its caller. Returns it, with its key, if it has none and is not in the store.
+    pub(super) fn hand_back(self) -> Option<(Input, Option<String>)> {
+        let input = match self.origin {
+            Origin::Caller(Some(responder)) => {
+                let unwanted = responder.send(Ok(Box::new(HandedBack(self.input)))).err()?.ok()?;
+                unwanted.downcast::<HandedBack>().ok()?.0
+            }
+            Origin::Caller(None) | Origin::Task => self.input,
+            Origin::Host | Origin::Wait | Origin::Inbox { .. } | Origin::Timer(_) => return None,
+        };
+        Some((input, self.once))
     }
 
     pub(super) fn is_from_caller(&self) -> bool {

@@ -11,7 +11,7 @@ use super::pending::{Input, Pending};
 use super::tasks::Tasks;
 use super::{Activation, Broken, End, Live, notify};
 use crate::host::behavior::{Behavior, HeadNote, Lifecycle, Recovery, Timers, replay};
-use crate::host::shared::{Resources, Stage};
+use crate::host::shared::{Grip, Resources, Stage};
 use crate::rows::{self, Space};
 use crate::scan::{Damage, Scan};
 use crate::store::{Head, StoreError};
@@ -106,10 +106,15 @@ impl Activation {
             term.resources.monitor.note_damage(address, Damage::Row(damage.clone()));
         }
         let Stored { head, note, timers, replayed, misfit } = loaded?;
+        if let Some(reading) =
+            behavior.as_mut().ok().and_then(|behavior| behavior.load(term.resources.reader()))
+        {
+            reading.await?;
+        }
 
         // An instruction that was left while no engine ran must be seen before anything is driven again.
         let mut inbox = self.kept_inbox.take().map(|kept| *kept).unwrap_or_default();
-        if head.is_some() && !term.inboxes_scanned.load(Ordering::Acquire) {
+        if head.is_some() && !self.holding.inboxes_scanned.load(Ordering::Acquire) {
             inbox.expect_more();
         }
         let Head { sequence, marks, .. } = head.unwrap_or_default();
@@ -150,7 +155,9 @@ impl Activation {
         let wake = match end {
             End::Retired => {
                 debug_assert!(
-                    term.stage() != Stage::Serving || !live.inbox.has_unsettled(),
+                    term.stage() != Stage::Serving
+                        || self.holding.grip() != Grip::Held
+                        || !live.inbox.has_unsettled(),
                     "{} retired with messages that nothing would wake it for",
                     self.address
                 );

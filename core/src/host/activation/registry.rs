@@ -6,18 +6,19 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Activation;
 use super::mailbox::{Mailbox, Ticket, Wake};
 use super::pending::Pending;
+use super::{Activation, Estate};
 use crate::host::behavior::{Factory, Passivation};
-use crate::host::shared::{Term, telemetry};
-use crate::{Address, Error, Kind, Limit};
+use crate::host::shared::{Grip, Stage, Term, telemetry};
+use crate::{Address, Kind, Limit};
 
 /// What the behaviours of one type may take that rest because they are large. The latest may take more alone.
 const RESTING_BYTES: usize = 8 << 20;
 
 pub(in crate::host) struct Registry {
     pub(super) term: Arc<Term>,
+    pub(super) estate: Estate,
     pub(super) factory: Option<Arc<dyn Factory>>,
     pub(super) passivation: Passivation,
     state: Mutex<State>,
@@ -70,32 +71,41 @@ impl Drop for Waiting {
 }
 
 impl Registry {
-    pub(in crate::host) fn new(term: Arc<Term>, kind: &Kind) -> Self {
+    pub(in crate::host) fn new(term: Arc<Term>, estate: Estate, kind: &Kind) -> Self {
         let factory = term.resources.catalog.factory(kind).cloned();
         let passivation = factory.as_ref().map_or(Passivation::AT_ONCE, |factory| factory.passivation());
-        Self { term, factory, passivation, state: Mutex::default() }
+        Self { term, estate, factory, passivation, state: Mutex::default() }
     }
 
-    /// Lets `fill` at the mailbox of `address`, and starts its activation if there is none.
+    /// Lets `fill` at the mailbox of `address`, and starts its activation if there is none. `None` if the tenure
+    /// takes nothing more for it.
     fn deliver<T>(
         self: &Arc<Self>,
         address: &Address,
+        ends_a_hold: bool,
         fill: impl FnOnce(&Arc<Mailbox>) -> T,
-    ) -> Result<T, Error> {
+    ) -> Option<T> {
+        let holding = self.term.holdings.of(address)?;
         let mut state = self.state.lock();
-        // Under the lock, so that the tenure's end either sees this mailbox or has already refused it.
-        self.term.admit()?;
-        if let Some((_, mailbox)) = state.active.get(address) {
+        // Under the lock, so that a move or the tenure's end either sees this mailbox or has already refused it.
+        let is_open = holding.grip() == Grip::Held && self.term.admit().is_ok();
+        if let Some((_, mailbox)) = state.active.get(address)
+            && (is_open || ends_a_hold && self.term.stage() < Stage::Ended)
+        {
             let filled = fill(mailbox);
             mailbox.bell.notify_one();
-            return Ok(filled);
+            return Some(filled);
+        }
+        if !is_open {
+            return None;
         }
         let resources = &self.term.resources;
         let mailbox = Arc::new(Mailbox::new(resources.surroundings.limits.get(Limit::Mailbox)));
         let filled = fill(&mailbox);
         let number = state.next_number();
         state.active.insert(address.clone(), (number, mailbox.clone()));
-        let activation = Activation::new(self.clone(), address.clone(), mailbox.clone());
+        let in_shard = self.term.company.as_ref().map(|_| holding.activations.token());
+        let activation = Activation::new(self.clone(), holding, address.clone(), mailbox.clone(), in_shard);
         let tracked = self.term.activations.track_future(activation.run());
         drop(state);
         let task = resources.runtime.spawn(tracked).abort_handle();
@@ -104,41 +114,41 @@ impl Registry {
             task.abort();
         }
         contents.task = Some(task);
-        Ok(filled)
+        Some(filled)
     }
 
-    /// Puts `call` in the mailbox of `address`, waiting for room.
+    /// Puts `call` in the mailbox of `address`, waiting for room. Returns it if the tenure does not take it.
     pub(in crate::host) async fn enqueue(
         self: &Arc<Self>,
         address: &Address,
         call: Pending,
-    ) -> Result<(), Error> {
-        let full = self.deliver(address, |mailbox| {
+    ) -> Option<Pending> {
+        let (ends_a_hold, mut call) = (call.ends_a_hold(), Some(call));
+        let full = self.deliver(address, ends_a_hold, |mailbox| {
             let mut contents = mailbox.lock();
             if let Ok(room) = mailbox.room.try_acquire() {
                 room.forget();
-                contents.calls.push_back(call);
+                contents.calls.extend(call.take());
                 return None;
             }
             contents.waiting += 1;
-            Some((Waiting(mailbox.clone()), call))
-        })?;
-        if let Some((waiting, call)) = full {
+            Some(Waiting(mailbox.clone()))
+        });
+        if let Some(waiting) = full.flatten() {
             telemetry::count_mailbox_wait();
             let room = waiting.0.room.acquire().await;
             let mut contents = waiting.0.lock();
-            match room {
-                Ok(room) if !contents.retired => room.forget(),
-                _ => return Err(self.term.refusal()),
+            if let Some(room) = room.ok().filter(|_| !contents.retired) {
+                room.forget();
+                contents.calls.extend(call.take());
             }
-            contents.calls.push_back(call);
         }
-        Ok(())
+        call
     }
 
     pub(in crate::host) fn wake(self: &Arc<Self>, address: &Address, wake: Wake, ticket: Option<Ticket>) {
-        // A tenure that is closing refuses. The rows stay, and the next one finds them.
-        let _ = self.deliver(address, |mailbox| {
+        // If it is refused, the rows stay, and the address's next owner finds them.
+        self.deliver(address, false, |mailbox| {
             let mut contents = mailbox.lock();
             contents.wake(wake);
             contents.tickets.extend(ticket);
@@ -177,7 +187,7 @@ impl Registry {
         self.state.lock().active.values().cloned().collect::<BTreeMap<_, _>>().into_values()
     }
 
-    /// Has every activation look at the tenure's stage.
+    /// Has every activation look at the tenure's stage, and at its shard's.
     pub(in crate::host) fn ring_all(&self) {
         for mailbox in self.mailboxes() {
             mailbox.bell.notify_one();

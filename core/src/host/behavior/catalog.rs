@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 
-use super::Behavior;
+use super::{Behavior, Company, Parcel, Unpacked};
 use crate::message::Body;
 use crate::store::{Epoch, Store};
 use crate::{Address, Error, Family, Kind};
@@ -47,14 +47,36 @@ pub trait Factory: Any + Send + Sync {
         Ok(())
     }
 
+    /// The call or the question in `parcel`, which another node has sent, unless its behaviours have none such.
+    fn unpack(&self, _parcel: &Parcel) -> Option<Unpacked> {
+        None
+    }
+
+    /// Serves, where `address` is run, a caller's [wait](crate::host::Node::wait_at) for what `wish` describes.
+    fn attend(&self, address: &Address, _wish: &[u8]) -> BoxFuture<'static, Result<Vec<u8>, Error>> {
+        Box::pin(std::future::ready(Err(Error::not_registered(address.kind()))))
+    }
+
     /// Runs at the start of each tenure, before any behaviour is made. Returns the addresses that
-    /// must have had a turn before the node takes calls.
+    /// must have had a turn before the node takes calls. In a cluster no other node is at this meanwhile, and
+    /// this one has no shards yet.
     fn begin_tenure<'a>(
         &'a self,
         _store: &'a dyn Store,
         _epoch: Epoch,
+        _company: Option<&'a Arc<Company>>,
     ) -> BoxFuture<'a, Result<Vec<Address>, Error>> {
         Box::pin(async { Ok(Vec::new()) })
+    }
+
+    /// Runs in a cluster when the node's shards have changed, before it runs any that is new. Another node may
+    /// have stored what that one's addresses need.
+    fn change_shards<'a>(
+        &'a self,
+        _store: &'a dyn Store,
+        _company: &'a Company,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(async { Ok(()) })
     }
 
     /// Runs when a tenure has ended.
@@ -82,7 +104,7 @@ pub struct Catalog {
     pub types: BTreeMap<Kind, Arc<dyn Factory>>,
     /// For any other type of these families.
     pub families: BTreeMap<Family, Arc<dyn Factory>>,
-    /// Background work that belongs to no type.
+    /// Background work that belongs to no type. In a cluster, one node does it.
     pub chores: Vec<Chore>,
 }
 

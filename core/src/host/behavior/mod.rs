@@ -1,8 +1,12 @@
 //! What the host asks of each thing that lives on it.
 
 mod call;
+mod carried_error;
 mod catalog;
+mod company;
 mod note;
+mod parcel;
+mod parting;
 mod recovery;
 mod replay_filter;
 mod surroundings;
@@ -11,10 +15,19 @@ mod turn;
 
 use std::any::Any;
 
-pub(super) use self::call::{AnyCall, AnyQuestion, AnyReply, ExpireKey, Task, unerase};
+use futures::future::BoxFuture;
+
+pub(super) use self::call::{
+    AnyCall, AnyQuestion, AnyReply, Barrier, ExpireKey, Task, unerase, unpack_for_any,
+};
 pub use self::call::{Call, Question};
+pub use self::carried_error::CarriedError;
 pub use self::catalog::{Catalog, Chore, Factory, Passivation};
+pub use self::company::Company;
 pub use self::note::HeadNote;
+pub(super) use self::parcel::{Content, Manner, Replies};
+pub use self::parcel::{Parcel, Portable, Unpacked, Wire};
+pub use self::parting::Parting;
 pub use self::recovery::{Recover, Recovery, replay};
 pub use self::replay_filter::ReplayFilter;
 pub use self::surroundings::{Interceptor, Surroundings};
@@ -22,6 +35,7 @@ pub(super) use self::timers::{TimerId, Timers};
 pub use self::turn::Turn;
 pub(super) use self::turn::{Decision, Flow, Once};
 use crate::message::{EncodedMessage, Instruction};
+use crate::store::{Reader, StoreError};
 use crate::{Error, Payload, Timestamp};
 
 /// Something that happened to an entity, for its optional hook.
@@ -57,6 +71,11 @@ pub enum Lifecycle {
 /// decision did to its turn is dropped, and it must have left the state as it was or have called
 /// [`Turn::taint`].
 pub trait Behavior: Recover + Any {
+    /// Reads what it needs besides its stream. This ends its recovery, and is its only I/O.
+    fn load<'a>(&'a mut self, _store: &'a dyn Reader) -> Option<BoxFuture<'a, Result<(), StoreError>>> {
+        None
+    }
+
     /// The state is rebuilt. This is always the first decision.
     fn recovered(&mut self, _turn: &mut Turn<'_>) -> Result<(), Error> {
         Ok(())
@@ -102,6 +121,15 @@ pub trait Behavior: Recover + Any {
 
     /// Reports something that needs no decision.
     fn notify(&mut self, _event: Lifecycle) {}
+
+    /// Whether it is amid something that a move to another node would spoil. The move then waits a few seconds,
+    /// and after that drops its tasks.
+    fn holds_up_move(&self) -> bool {
+        false
+    }
+
+    /// It moves to another node, and all that it has decided is on disk.
+    fn part(&mut self, _parting: &mut Parting) {}
 
     /// Whether it should stay in memory though it has nothing to do.
     fn is_pinned(&self) -> bool {

@@ -1,6 +1,8 @@
 //! One decision: what a behaviour may see, and what it asks to have stored and done.
 
-use super::{AnyCall, Call, Catalog, Surroundings, Task, Timers};
+use std::sync::Arc;
+
+use super::{AnyCall, Call, Catalog, Company, Surroundings, Task, Timers};
 use crate::message::{Answer, EncodedMessage, Remembered, Timer};
 use crate::snapshot::{self, Snapshot};
 use crate::store::{Epoch, EventData, Marks, RowChange};
@@ -58,6 +60,7 @@ pub(in crate::host) enum Once {
 pub struct Turn<'a> {
     pub(in crate::host) surroundings: &'a Surroundings,
     pub(in crate::host) catalog: &'a Catalog,
+    pub(in crate::host) company: Option<&'a Arc<Company>>,
     pub(in crate::host) epoch: Epoch,
     pub(in crate::host) is_closing: bool,
     pub(in crate::host) address: &'a Address,
@@ -75,6 +78,16 @@ impl<'a> Turn<'a> {
     /// The clock, randomness and the limits.
     pub fn surroundings(&self) -> &'a Surroundings {
         self.surroundings
+    }
+
+    /// The node's cluster, if it is in one.
+    pub fn company(&self) -> Option<&'a Arc<Company>> {
+        self.company
+    }
+
+    /// Whether this node is one of several whose builds differ.
+    pub fn is_among_other_builds(&self) -> bool {
+        self.company.is_some_and(|company| company.is_mixed())
     }
 
     /// The writer id of the decision's events.
@@ -227,7 +240,7 @@ impl<'a> Turn<'a> {
 
     /// Sets the input aside, unanswered. It comes back as `call` after
     /// [`unstash_all`](Self::unstash_all), so that must have the reply that its sender waits for.
-    pub(crate) fn stash(&mut self, call: impl Call) {
+    pub fn stash(&mut self, call: impl Call) {
         self.decision.stashed = Some(Box::new(call));
     }
 

@@ -8,16 +8,16 @@ use tokio::time::{sleep, timeout};
 use super::Node;
 use super::milestones::Milestones;
 use crate::host::activation::Wake;
+use crate::host::peers::Note;
 use crate::host::shared::{Stage, Submitted, Topic, store_backoff};
-use crate::host::tenure::Tenure;
-use crate::store::{Position, StoreError, Verdicts};
+use crate::host::tenure::{CROWD, Tenure};
+use crate::store::{Offset, Position, StoreError, Verdicts};
 use crate::{Error, panic};
 
 /// A group stops growing here, which bounds the memory and the time of one transaction.
 const GROUP_BYTES: usize = 16 << 20;
 /// A write with more recipients than this makes a crowd of them, once its group has had [`CROWD`] in all.
 const FEW_RECIPIENTS: usize = 4;
-const CROWD: usize = 1024;
 
 struct Committer {
     node: Arc<Node>,
@@ -84,8 +84,15 @@ impl Committer {
             topics.extend(Topic::of(write));
             milestones.count(&write.events);
         }
-        let writes = group.iter_mut().map(|submitted| std::mem::take(&mut submitted.commit.write)).collect();
-        let result = self.node.resources.monitor.commit(epoch, writes).await;
+        let result = self.store(tenure, &mut group).await;
+        if let Some(peers) = &tenure.peers {
+            let recipients = group.iter().flat_map(|submitted| &submitted.commit.recipients);
+            peers.announce(&topics, recipients.cloned().collect());
+            // The others may have looked before the commit that failed had landed.
+            if self.failures > 0 && result.is_ok() {
+                peers.tell_all(&Note::LookAgain);
+            }
+        }
         match &result {
             Ok(_) if self.failures > 0 => tracing::info!("the store works again"),
             Ok(_) => {}
@@ -106,13 +113,30 @@ impl Committer {
         }
     }
 
+    async fn store(&self, tenure: &Tenure, group: &mut [Submitted]) -> Result<Verdicts, StoreError> {
+        let writes =
+            Vec::from_iter(group.iter_mut().map(|submitted| std::mem::take(&mut submitted.commit.write)));
+        let monitor = &self.node.resources.monitor;
+        monitor
+            .commit(writes.len(), |store| match store.cluster().filter(|_| tenure.peers.is_some()) {
+                Some(cluster) => cluster
+                    .commit_for(group.iter().map(|submitted| submitted.commit.writer).collect(), writes),
+                None => store.commit(tenure.term.epoch, writes),
+            })
+            .await
+    }
+
     /// No commit is under way, so all of this tenure's up to `position` have been announced.
     fn pass_milestone(&self, position: Position) {
-        // Under another epoch, the log may hold events that nobody here has announced.
-        if let Ok(tenure) = self.node.tenure()
-            && tenure.term.epoch == position.epoch
-            && tenure.term.stage() == Stage::Serving
-        {
+        let Some(tenure) = self.node.tenure().ok().filter(|tenure| tenure.term.stage() == Stage::Serving)
+        else {
+            return;
+        };
+        if tenure.peers.is_some() {
+            // Another node's announcement may be on its way, so readers must read up to there.
+            tenure.term.subscriptions.pass_milestone(Offset::START);
+        } else if tenure.term.epoch == position.epoch {
+            // Under another epoch, the log may hold events that nobody here has announced.
             tenure.term.subscriptions.pass_milestone(position.offset);
         }
     }
@@ -131,7 +155,7 @@ impl Committer {
             recipients += commit.recipients.len();
             let is_crowd = commit.recipients.len() > FEW_RECIPIENTS && recipients > CROWD;
             for recipient in commit.recipients {
-                match self.node.tenure_of(&recipient) {
+                match self.node.tenure() {
                     Ok(tenure) if is_crowd => tenure.wake_in_turn(recipient),
                     Ok(tenure) => tenure.wake(&recipient, Wake::ForMessages, None),
                     Err(_) => {}

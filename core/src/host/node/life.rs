@@ -9,12 +9,12 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Link, Node, Role, committer};
+use super::{Link, Node, Role, committer, enrolment};
 use crate::host::behavior::{Catalog, Surroundings};
-use crate::host::shared::{CommitQueue, Monitor, Resources, most_rounds, telemetry};
+use crate::host::shared::{CommitQueue, Monitor, Resources, Stage, most_rounds, telemetry};
 use crate::host::tenure::{LAST_COMMITS, Tenure};
 use crate::rows::{self, Space};
-use crate::store::{Reader, Store, StoreError, format_of, upgrade};
+use crate::store::{Cluster, Member, NodePhase, Reader, Store, StoreError, format_of, upgrade};
 use crate::{Error, Limit, doubling, panic};
 
 /// How often a standby asks whether the store is free.
@@ -36,6 +36,11 @@ pub async fn start(
     attachment: impl Send + Sync + 'static,
 ) -> Result<(), Error> {
     telemetry::register();
+    if surroundings.member.is_some() {
+        let reason = "several nodes can share only redrive's PostgreSQL store, or its store in memory; use `open_store`";
+        store.cluster().ok_or_else(|| Error::invalid("store to join", reason))?;
+        telemetry::register_cluster();
+    }
     let (commits, queue) = CommitQueue::new();
     let resources = Arc::new(Resources {
         recoveries: Semaphore::new(surroundings.limits.get(Limit::Recoveries)),
@@ -163,14 +168,24 @@ impl Life {
         }
     }
 
-    /// Becomes the active engine, unless another is.
+    fn membership(&self) -> Option<(&dyn Cluster, &Member)> {
+        self.node.store().cluster().zip(self.node.surroundings().member.as_ref())
+    }
+
+    /// Becomes the active engine, or one of several, unless an engine holds the store alone.
     async fn take_over(&mut self) -> Result<Option<Held>, Error> {
         let resources = &self.node.resources;
         let store = &*resources.monitor.store;
         check_usable(store).await?;
-        let Some(epoch) = store.acquire().await? else { return Ok(None) };
+        let taken = match self.membership() {
+            Some((cluster, member)) => {
+                enrolment::enrol(cluster, member).await?.map(|company| (company.member(), Some(company)))
+            }
+            None => store.acquire().await?.map(|epoch| (epoch, None)),
+        };
+        let Some((epoch, company)) = taken else { return Ok(None) };
         resources.monitor.reset(None);
-        let held = Held(Tenure::begin(resources.clone(), epoch).await);
+        let held = Held(Tenure::begin(resources.clone(), epoch, company.clone()).await);
         let prepare = async {
             upgrade(store, epoch).await?;
             let urgent = held.0.prepare().await?;
@@ -193,11 +208,23 @@ impl Life {
         }
         self.link.set(Role::Active, Some(self.node.clone()));
         held.0.start_background();
+        if let Some(company) = company {
+            let has_joined =
+                company.until(|roster| roster.members_in(NodePhase::Joining).all(|other| other != epoch));
+            let _ = held.0.term.before(Stage::Ended, has_joined).await;
+        }
         Ok(Some(held))
     }
 
     async fn close_store(&mut self) {
         self.attachment = None;
+        if let Some((cluster, member)) = self.membership()
+            && !matches!(timeout(LAST_COMMITS, enrolment::strike_out(cluster, member)).await, Ok(Ok(())))
+        {
+            tracing::warn!(
+                "this node could not leave its cluster, whose other nodes go on when its lease has run out"
+            );
+        }
         if let Err(error) = self.node.store().close().await {
             tracing::warn!(%error, "the store did not close cleanly; nothing that was acknowledged is lost");
         }

@@ -1,6 +1,7 @@
-//! A process's engine: what outlives every tenure, and the routing of each address to its tenure.
+//! A process's engine: what outlives every tenure, and all that handles ask of it.
 
 mod committer;
+mod enrolment;
 mod life;
 mod link;
 mod milestones;
@@ -10,17 +11,17 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 
 pub use self::life::start;
 pub use self::link::{Link, Role};
-use super::activation::{Input, Pending};
-use super::behavior::{Call, ExpireKey, Factory, Question, Surroundings, unerase};
+use super::activation::Input;
+use super::behavior::{Barrier, Call, Company, ExpireKey, Factory, Question, Surroundings, unerase};
 use super::shared::{Resources, Stage, Subscription, Topic};
-use super::tenure::Tenure;
+use super::tenure::{Awaits, Tenure};
 use crate::message::{EncodedMessage, Instruction};
 use crate::scan::Damage;
-use crate::store::{Reader, Store, StoreError};
+use crate::store::{NodeInfo, Reader, Store, StoreError};
 use crate::{Address, Error, Kind, Limits, Timestamp};
 
 /// A process's engine. Handles reach every address through it.
@@ -86,6 +87,11 @@ impl Node {
         (&**factory as &dyn Any).downcast_ref().ok_or_else(|| Error::not_registered(kind))
     }
 
+    /// Fails unless `kind` is registered with such a factory. A client leaves that to the node that runs it.
+    pub fn check_registered<F: Factory>(&self, kind: &Kind) -> Result<(), Error> {
+        if self.surroundings().is_client() { Ok(()) } else { self.factory::<F>(kind).map(drop) }
+    }
+
     /// Refuses a message that could never be delivered.
     pub fn check_message(&self, message: &EncodedMessage) -> Result<(), Error> {
         self.resources.surroundings.check_message(&self.resources.catalog, message)
@@ -97,13 +103,20 @@ impl Node {
         self.limits().check_id(address.id(), format_args!("the id of {}", address.kind()))
     }
 
-    fn tenure(&self) -> Result<Arc<Tenure>, Error> {
+    /// The latest tenure.
+    pub fn tenure(&self) -> Result<Arc<Tenure>, Error> {
         self.tenure.read().clone().ok_or(Error::Standby)
     }
 
-    /// The tenure that runs `address`. A node has one at a time, which runs every address.
-    pub fn tenure_of(&self, _address: &Address) -> Result<Arc<Tenure>, Error> {
-        self.tenure()
+    /// The node's cluster, if it has joined one.
+    pub fn company(&self) -> Option<Arc<Company>> {
+        self.tenure.read().as_ref()?.term.company.clone()
+    }
+
+    /// The nodes of its cluster, as it last saw them.
+    pub fn nodes(&self) -> Vec<NodeInfo> {
+        let tenure = self.tenure().ok().filter(|tenure| tenure.term.stage() < Stage::Ended);
+        tenure.map(|tenure| tenure.nodes.lock().clone()).unwrap_or_default()
     }
 
     /// Fails unless a call from the present task is taken.
@@ -111,9 +124,9 @@ impl Node {
         self.tenure.read().as_ref().map_or(Err(Error::Standby), |tenure| tenure.term.admit())
     }
 
-    /// Whether the node is active, and has not begun to shut down.
-    pub fn is_serving(&self) -> bool {
-        self.tenure().is_ok_and(|tenure| tenure.term.stage() == Stage::Serving)
+    /// Whether the node runs `address`, and has not begun to shut down or to move it.
+    pub fn runs(&self, address: &Address) -> bool {
+        self.tenure().is_ok_and(|tenure| tenure.runs(address))
     }
 
     /// Runs `work`, unless the node stops serving first.
@@ -123,7 +136,21 @@ impl Node {
 
     /// Begins to listen for a commit that concerns one of `topics`.
     pub(crate) fn subscribe(&self, topics: Vec<Topic>) -> Result<Subscription, Error> {
-        Ok(Subscription::new(self.tenure()?.term.clone(), topics))
+        let tenure = self.tenure()?;
+        let subscription = Subscription::new(tenure.term.clone(), topics);
+        if let Some(peers) = &tenure.peers {
+            peers.follow(&subscription.topics);
+        }
+        Ok(subscription)
+    }
+
+    /// Ends at the first write to the stream of `address` after this call, or perhaps sooner.
+    pub fn next_write(
+        &self,
+        address: &Address,
+    ) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
+        let subscription = self.subscribe(vec![Topic::Stream(address.clone())])?;
+        Ok(async { subscription.wait().await.map(drop) })
     }
 
     /// Ends at the first commit after this call, even if it is awaited later.
@@ -169,13 +196,52 @@ impl Node {
     /// Like [`call`](Self::call), but returns as soon as the call is in the mailbox.
     pub async fn tell(&self, address: &Address, call: impl Call) -> Result<(), Error> {
         self.check_address(address)?;
-        self.enqueue(address, Pending::of_caller(Input::Call(Box::new(call)), None, None)).await
+        self.tenure()?.exchange(address, Input::Call(Box::new(call)), None, Awaits::Room).await.map(drop)
     }
 
     /// The answer to `question`, as of the calls that were made before it.
     pub async fn ask<Q: Question>(&self, address: &Address, question: Q) -> Result<Q::Reply, Error> {
         self.check_address(address)?;
         self.exchange(address, Input::Question(Box::new(question)), None).await
+    }
+
+    /// Like [`call_stored`](Self::call_stored), for one that cannot travel. It comes back if another node runs `address`.
+    pub async fn call_here<C: Call>(&self, address: &Address, call: C) -> Result<Here<C::Reply, C>, Error> {
+        self.offer(address, Input::Call(Box::new(call))).await
+    }
+
+    /// Like [`call_here`](Self::call_here), for a question.
+    pub(crate) async fn ask_here<Q: Question>(
+        &self,
+        address: &Address,
+        question: Q,
+    ) -> Result<Here<Q::Reply, Q>, Error> {
+        self.offer(address, Input::Question(Box::new(question))).await
+    }
+
+    async fn offer<T: 'static, C: 'static>(
+        &self,
+        address: &Address,
+        input: Input,
+    ) -> Result<Here<T, C>, Error> {
+        let tenure = self.tenure()?;
+        let unsent: Box<dyn Any + Send> = match tenure.offer(address, input, None, Awaits::Reply).await {
+            Ok(reply) => return unerase(reply?, address).map(Here::Done),
+            Err(Input::Call(call)) if tenure.peers.is_some() => call,
+            Err(Input::Question(question)) if tenure.peers.is_some() => question,
+            Err(_) => return Err(tenure.term.refusal()),
+        };
+        unerase(unsent, address).map(Here::Elsewhere)
+    }
+
+    /// Ends once the calls to `address` that were made before it are on disk.
+    pub(crate) async fn catch_up(&self, address: &Address) -> Result<(), Error> {
+        self.exchange(address, Input::Question(Box::new(Barrier)), None).await
+    }
+
+    /// In a cluster: the answer of [`Factory::attend`] to `wish`, on whichever node runs `address`.
+    pub async fn wait_at(&self, address: &Address, wish: Vec<u8>) -> Result<Vec<u8>, Error> {
+        self.tenure()?.wait_at(address, wish).await
     }
 
     /// Has an operator's instruction carried out and recorded.
@@ -201,16 +267,17 @@ impl Node {
         input: Input,
         once: Option<String>,
     ) -> Result<T, Error> {
-        let (responder, response) = oneshot::channel();
-        self.enqueue(address, Pending::of_caller(input, once, Some(responder))).await?;
-        // The activation was torn down, perhaps in the middle of its commit.
-        let reply = response.await.unwrap_or(Err(Error::OutcomeUnknown(StoreError::Closed)))?;
-        unerase(reply, address)
+        unerase(self.tenure()?.exchange(address, input, once, Awaits::Reply).await?, address)
     }
+}
 
-    async fn enqueue(&self, address: &Address, call: Pending) -> Result<(), Error> {
-        self.tenure_of(address)?.enqueue(address, call).await
-    }
+/// What came of a call that can only be made on the node that runs its address.
+#[derive(Debug)]
+pub enum Here<T, C> {
+    /// Its reply.
+    Done(T),
+    /// The call itself, of which nothing was done.
+    Elsewhere(C),
 }
 
 crate::opaque_debug!(Node);

@@ -11,6 +11,8 @@ use crate::{Address, Error};
 /// A write, and whom it sends messages to.
 #[derive(Default)]
 pub(in crate::host) struct Commit {
+    /// The epoch of its address's holding.
+    pub(in crate::host) writer: Epoch,
     pub(in crate::host) write: Write,
     pub(in crate::host) bytes: usize,
     pub(in crate::host) recipients: Vec<Address>,

@@ -2,6 +2,7 @@
 
 mod alarm;
 mod commit_queue;
+mod holdings;
 mod monitor;
 mod subscriptions;
 pub(super) mod telemetry;
@@ -14,6 +15,7 @@ use tokio::sync::Semaphore;
 
 pub(super) use self::alarm::Alarm;
 pub(super) use self::commit_queue::{Commit, CommitQueue, Submitted};
+pub(super) use self::holdings::{Grip, Holding, Holdings};
 pub(super) use self::monitor::Monitor;
 pub(super) use self::subscriptions::Subscriptions;
 pub(crate) use self::subscriptions::{Subscription, Topic};

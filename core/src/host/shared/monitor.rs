@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::telemetry;
 use crate::scan::Damage;
-use crate::store::{Epoch, Found, Read, Reader, Store, StoreError, StoreFuture, Verdicts, Write};
+use crate::store::{Census, Cluster, Found, Read, Reader, Store, StoreError, StoreFuture, Verdicts};
 
 /// A store that has not answered for this long is failing, whatever it says in the end.
 const OVERDUE_AFTER: Duration = Duration::from_secs(5);
@@ -30,6 +30,7 @@ enum Subject {
     Log,
     Rows { space: Option<u8> },
     Position,
+    Census,
 }
 
 impl Subject {
@@ -176,17 +177,26 @@ impl Monitor {
 
     pub(in crate::host) async fn commit(
         &self,
-        epoch: Epoch,
-        writes: Vec<Write>,
+        count: usize,
+        commit: impl FnOnce(&dyn Store) -> StoreFuture<'_, Verdicts>,
     ) -> Result<Verdicts, StoreError> {
-        let (count, began) = (writes.len(), Instant::now());
-        let commit = async { self.watch(self.store.commit(epoch, writes), None).await };
+        let began = Instant::now();
+        let commit = async { self.watch(commit(&*self.store), None).await };
         let result = crate::panic::catch_async(commit)
             .await
             .unwrap_or_else(|detail| Err(StoreError::Unavailable { place: "the store".to_owned(), detail }));
         telemetry::count_commit(count, began.elapsed(), result.is_ok());
         self.ailments.lock().last_commit = result.as_ref().err().cloned();
         result
+    }
+
+    pub(in crate::host) async fn census(&self, cluster: &dyn Cluster) -> Result<Census, StoreError> {
+        let census = self.watch(cluster.census(), Some(Subject::Census)).await;
+        match &census {
+            Ok(_) => self.note_answered_read(Subject::Census),
+            Err(error) => self.note_failed_read(Subject::Census, error.clone()),
+        }
+        census
     }
 
     /// Forgets the failed reads that nobody repeats, once the store answers. Otherwise an engine

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
 use super::{Stage, Term};
@@ -11,7 +12,7 @@ use crate::store::{Offset, StreamWrite};
 use crate::{Address, Error, Kind};
 
 /// What a reader waits for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Topic {
     /// A write to this stream.
     Stream(Address),
@@ -24,6 +25,14 @@ pub(crate) enum Topic {
 }
 
 impl Topic {
+    pub(in crate::host) fn kind(&self) -> Option<&Kind> {
+        match self {
+            Self::Stream(address) => Some(address.kind()),
+            Self::Kind(kind) | Self::Tag(kind, _) => Some(kind),
+            Self::Milestone => None,
+        }
+    }
+
     pub(in crate::host) fn of(write: &StreamWrite) -> impl Iterator<Item = Self> {
         let kind = write.address.kind();
         let tags = write.events.iter().flat_map(|event| &event.tags);
@@ -64,6 +73,12 @@ impl Subscriptions {
         }
     }
 
+    /// Wakes all who wait, since a commit may have gone unannounced.
+    pub(in crate::host) fn announce_everything(&self) {
+        let topics = Vec::from_iter(self.0.lock().bells.keys().cloned());
+        self.announce(&topics);
+    }
+
     /// Notes that every commit up to `offset` has been announced.
     pub(in crate::host) fn pass_milestone(&self, offset: Offset) {
         self.0.lock().milestone = offset;
@@ -74,7 +89,7 @@ impl Subscriptions {
 /// A wait for the first commit, from now on, that concerns one of some topics.
 pub(crate) struct Subscription {
     term: Arc<Term>,
-    topics: Vec<Topic>,
+    pub(in crate::host) topics: Vec<Topic>,
     number: u64,
     bell: Bell,
 }

@@ -1,14 +1,23 @@
 //! The host's metrics. `docs/operating.md` lists them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use metrics::{Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+
+use crate::store::{Census, Epoch, NodePhase};
 
 const COMMITS: &str = "redrive_commits_total";
 const COMMIT_FAILURES: &str = "redrive_commit_failures_total";
 const READ_FAILURES: &str = "redrive_read_failures_total";
 const MAILBOX_WAITS: &str = "redrive_mailbox_waits_total";
 const MESSAGES_PARKED: &str = "redrive_messages_parked_total";
+const FORWARDED_CALLS: &str = "redrive_forwarded_calls_total";
+const SHARD_MOVES: &str = "redrive_shard_moves_total";
+const NODES: &str = "redrive_nodes";
+const BUILDS: &str = "redrive_builds";
+const SHARDS: &str = "redrive_shards";
+const LEASE_SECONDS: &str = "redrive_lease_seconds";
 const COMMIT_QUEUE: &str = "redrive_commit_queue";
 const DAMAGED_ROWS: &str = "redrive_damaged_rows";
 const COMMIT_SECONDS: &str = "redrive_commit_seconds";
@@ -65,4 +74,31 @@ pub(in crate::host) fn set_commit_queue(writes: usize) {
 
 pub(in crate::host) fn set_damaged_rows(count: usize) {
     gauge!(DAMAGED_ROWS).set(count as f64);
+}
+
+pub(in crate::host) fn register_cluster() {
+    describe_counter!(FORWARDED_CALLS, Unit::Count, "Calls that were sent to another node");
+    describe_counter!(SHARD_MOVES, Unit::Count, "Shards that this node has taken");
+    describe_gauge!(NODES, Unit::Count, "Nodes of the cluster, without its clients");
+    describe_gauge!(BUILDS, Unit::Count, "Different builds among those nodes");
+    describe_gauge!(SHARDS, Unit::Count, "Shards that this node owns");
+    describe_gauge!(LEASE_SECONDS, Unit::Seconds, "What is left of this node's lease");
+    counter!(FORWARDED_CALLS).increment(0);
+    count_shards_taken(0);
+}
+
+pub(in crate::host) fn count_forwarded_call() {
+    counter!(FORWARDED_CALLS).increment(1);
+}
+
+pub(in crate::host) fn count_shards_taken(count: usize) {
+    counter!(SHARD_MOVES).increment(count as u64);
+}
+
+pub(in crate::host) fn set_cluster(census: &Census, member: Epoch) {
+    let runners = census.roster.members.values().filter(|member| member.phase != NodePhase::Client);
+    gauge!(NODES).set(runners.clone().count() as f64);
+    gauge!(BUILDS).set(BTreeSet::from_iter(runners.map(|member| &member.build)).len() as f64);
+    gauge!(SHARDS).set(census.roster.shards_of(member).count() as f64);
+    gauge!(LEASE_SECONDS).set(census.leases.get(&member).copied().unwrap_or_default());
 }

@@ -1,6 +1,6 @@
 //! The part of a tenure that its activations use: its epoch, and how near its end it is.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -8,8 +8,9 @@ use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Alarm, Resources, Subscriptions};
+use super::{Alarm, Holding, Holdings, Resources, Subscriptions};
 use crate::Error;
+use crate::host::behavior::Company;
 use crate::store::Epoch;
 
 /// How near its end a tenure is. It only ever moves on, and may skip stages.
@@ -32,12 +33,14 @@ tokio::task_local! {
 
 pub(in crate::host) struct Term {
     pub(in crate::host) resources: Arc<Resources>,
+    /// In a cluster, the one that the node joined with. Each shard then has its own.
     pub(in crate::host) epoch: Epoch,
+    pub(in crate::host) company: Option<Arc<Company>>,
+    pub(in crate::host) holdings: Holdings,
     pub(in crate::host) alarm: Alarm,
     pub(in crate::host) subscriptions: Subscriptions,
+    /// What a shutdown waits for: activations, and in a cluster the results and answers that it owes.
     pub(in crate::host) activations: TaskTracker,
-    /// Whether everything that had messages when the tenure began has been woken for them.
-    pub(in crate::host) inboxes_scanned: AtomicBool,
     /// The first commit or recovery that failed. `open` does not wait for the store to mend.
     pub(in crate::host) first_failure: SetOnce<Error>,
     stage: AtomicU8,
@@ -48,14 +51,23 @@ pub(in crate::host) struct Term {
 }
 
 impl Term {
-    pub(in crate::host) fn new(resources: Arc<Resources>, epoch: Epoch) -> Self {
+    pub(in crate::host) fn new(
+        resources: Arc<Resources>,
+        epoch: Epoch,
+        company: Option<Arc<Company>>,
+    ) -> Self {
         Self {
             resources,
             epoch,
+            holdings: match company {
+                Some(_) => Holdings::Shards(Default::default()),
+                None => Holdings::Whole(Holding::new(epoch)),
+            },
+            company,
             alarm: Alarm::default(),
             subscriptions: Subscriptions::default(),
             activations: TaskTracker::new(),
-            inboxes_scanned: AtomicBool::new(false),
+
             first_failure: SetOnce::new(),
             stage: AtomicU8::new(Stage::Serving as u8),
             reached: Default::default(),
@@ -105,11 +117,17 @@ impl Term {
         TASK_OF.scope(self.identity(), task)
     }
 
+    pub(in crate::host) fn is_in_own_task(&self) -> bool {
+        TASK_OF.try_with(|term| *term == self.identity()) == Ok(true)
+    }
+
     /// Fails unless a call from the present task is taken.
     pub(in crate::host) fn admit(&self) -> Result<(), Error> {
         match self.stage() {
             Stage::Serving => Ok(()),
-            Stage::Closing if TASK_OF.try_with(|term| *term == self.identity()) == Ok(true) => Ok(()),
+            Stage::Closing if self.is_in_own_task() => Ok(()),
+            // Tasks whose shards have moved say then that they were cut off.
+            Stage::GraceOver if self.company.is_some() && self.is_in_own_task() => Ok(()),
             _ => Err(self.refusal()),
         }
     }

@@ -1,5 +1,6 @@
 //! Waking many addresses in the background, a few at a time.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -53,18 +54,29 @@ impl<'a> Waker<'a> {
         let _ = self.tickets.acquire_many(TICKETS).await;
     }
 
-    /// Wakes the residents, and every address that is marked as having unconfirmed work.
+    /// In what the tenure has newly taken, wakes the residents, and every address that is marked as having
+    /// unconfirmed work.
     pub(super) async fn wake_unconfirmed(&self) {
-        let resources = &self.tenure.term.resources;
-        for resident in Vec::from_iter(resources.catalog.factories().flat_map(|factory| factory.residents()))
-        {
+        let (resources, holdings) = (&self.tenure.term.resources, &self.tenure.term.holdings);
+        let new =
+            holdings.all().into_iter().filter(|holding| !holding.is_woken.swap(true, Ordering::Relaxed));
+        let new = BTreeSet::from_iter(new.map(|holding| holding.epoch));
+        if new.is_empty() {
+            return;
+        }
+        let is_new =
+            |address: &Address| holdings.of(address).is_some_and(|holding| new.contains(&holding.epoch));
+        let residents = resources.catalog.factories().flat_map(|factory| factory.residents());
+        for resident in Vec::from_iter(residents.filter(is_new)) {
             self.wake(&resident, Wake::ToLook).await;
         }
         let on_damage = |damage| resources.monitor.note_damage("the list of unconfirmed work", damage);
         let mut heads = Scan::heads(resources.reader(), KeyRange::all(), Some(Marks::UNCONFIRMED))
             .passing_damage(&on_damage);
         while let Some((address, _)) = next_with_retries(&mut heads).await {
-            self.wake(&address, Wake::ToLook).await;
+            if is_new(&address) {
+                self.wake(&address, Wake::ToLook).await;
+            }
         }
     }
 
@@ -83,7 +95,8 @@ impl<'a> Waker<'a> {
     /// Wakes every address that has messages.
     pub(super) async fn wake_recipients(&self) {
         let resources = &self.tenure.term.resources;
-        let is_whole = AtomicBool::new(true);
+        // A shard that is taken later has not been gone through from its start.
+        let (holdings, is_whole) = (self.tenure.term.holdings.all(), AtomicBool::new(true));
         let on_damage = |damage| {
             is_whole.fetch_and(matches!(damage, Damage::Row(_)), Ordering::Relaxed);
             resources.monitor.note_damage("the inboxes", damage);
@@ -99,6 +112,8 @@ impl<'a> Waker<'a> {
                 Err(error) => on_damage(Damage::Row(error)),
             }
         }
-        self.tenure.term.inboxes_scanned.store(is_whole.load(Ordering::Relaxed), Ordering::Release);
+        for holding in holdings {
+            holding.inboxes_scanned.store(is_whole.load(Ordering::Relaxed), Ordering::Release);
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use redrive_core::Error;
 
-use crate::decide::Decider;
+use crate::decide::{Decider, Setting};
 use crate::machine::{Migration, Mode, Obstacle};
 use crate::stored::journal::Entry;
 use crate::stored::shape::NodeId;
@@ -69,7 +69,8 @@ impl Decider<'_> {
                 && machine.unmigratable.as_ref().is_none_or(|(tried, _)| *tried != shape)
         };
         self.definition.is_some_and(|definition| definition.migrates)
-            && machine.finished_at().is_none()
+// It would go back and forth with its shard.
+&& self.setting != Setting::MixedCluster && machine.finished_at().is_none()
             && self.next_shape.is_some_and(|(shape, _)| is_target(shape))
     }
 

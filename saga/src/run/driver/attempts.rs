@@ -5,26 +5,50 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use redrive_core::Error;
-use redrive_core::host::{Call, Turn};
+use redrive_core::host::{Call, Parting, Turn, Wire};
+use serde::{Deserialize, Serialize};
 use tracing::Instrument;
 
 use super::Driver;
 use crate::StepError;
 use crate::decide::Launch;
+use crate::run::afar::{pass_on_stops, stand_in};
 use crate::run::attempt::{Attempt, AttemptId, Fate};
 use crate::run::supervisor::Supervisor;
+use crate::stored::journal::Entry;
 use crate::throttle::queue::Permit;
 
 /// An attempt has its fate. The state that hears this may not be the one that launched it.
-struct Over(Arc<Attempt>);
+#[derive(Serialize, Deserialize)]
+pub(super) struct Over(#[serde(with = "stand_in")] Arc<Attempt>);
 
 impl Call for Over {
     type To = Driver;
     type Reply = ();
+    const WIRE: Option<Wire<Self, ()>> = Wire::repeatable("over");
 
     fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<(), Error> {
         run.record_fate(&self.0, turn)
     }
+}
+
+/// The node that ran these attempts has stopped, or has nothing more to say of them.
+struct Unaccounted(Vec<AttemptId>);
+
+impl Call for Unaccounted {
+    type To = Driver;
+    type Reply = ();
+
+    fn decide(mut self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let Ok(machine) = run.machine() else { return Ok(()) };
+        self.0.retain(|id| AttemptId::in_flight(machine, id.thread) == Some(*id));
+        run.interrupt(&self.0, turn)
+    }
+}
+
+/// Whether the attempt began before its run moved, on a node that has yet to say how it ended.
+fn is_left_behind(id: &AttemptId, turn: &Turn<'_>) -> bool {
+    turn.company().is_some_and(|company| company.roster().is_lingering(id.epoch))
 }
 
 impl Driver {
@@ -76,6 +100,10 @@ impl Driver {
                     let result = result.as_ref().cloned().map_err(|error| StepError(error.0.clone()));
                     decider.attempt_ended(thread, binding, result, closing);
                 }
+                // A success needs no code, so a build that lacks that repeats nothing.
+                (Fate::Ended(Ok(output)), _) => {
+                    decider.record(Entry::Confirmed { thread, output: output.clone() })
+                }
                 (Fate::NeverRan, _) => decider.attempt_never_ran(thread),
                 (Fate::CutOff | Fate::Ended(_), _) => decider.interrupt(thread, false),
             }
@@ -122,7 +150,7 @@ impl Driver {
         // An attempt whose start did not land can share its id with the one that replaces it.
         let machine = self.journal.machine.as_deref();
         self.attempts.retain(|attempt| machine.is_some_and(|machine| attempt.is_current(machine)));
-        let mut unknown = Vec::new();
+        let (mut unknown, mut left_behind) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (id, attempt) in self.flights() {
             match attempt {
                 Some(attempt) if attempt.fate.initialized() => self.record_fate(&attempt, turn)?,
@@ -132,10 +160,25 @@ impl Driver {
                     Over(attempt)
                 }),
                 Some(_) => {}
+                None if is_left_behind(&id, turn) => left_behind.entry(id.epoch).or_default().push(id),
                 None => unknown.push(id),
             }
         }
+        for ((epoch, attempts), company) in left_behind.into_iter().zip(turn.company().into_iter().cycle()) {
+            let company = company.clone();
+            turn.wait_for(async move {
+                company.until(|roster| !roster.is_lingering(epoch)).await;
+                Unaccounted(attempts)
+            });
+        }
         self.interrupt(&unknown, turn)
+    }
+
+    /// Its attempts go on here, and their results follow it.
+    pub(super) fn leave_attempts_behind(&mut self, parting: &mut Parting) {
+        let attempts = std::mem::take(&mut self.attempts);
+        attempts.iter().for_each(|attempt| parting.if_cut_off(Over(attempt.clone())));
+        parting.escort(pass_on_stops(self.runtime.shared.clone(), self.address.clone(), attempts));
     }
 
     /// At the end of a shutdown's grace period, settles every attempt in flight.
@@ -148,6 +191,7 @@ impl Driver {
                     self.store_heartbeat(&attempt, turn)?;
                     running.push(id);
                 }
+                None if is_left_behind(&id, turn) => {}
                 None => running.push(id),
             }
         }

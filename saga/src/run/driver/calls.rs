@@ -2,27 +2,50 @@
 
 use std::sync::Arc;
 
-use redrive_core::host::{Call, Question, Turn};
+use redrive_core::host::{Call, CarriedError, Parcel, Question, Turn, Unpacked, Wire};
 use redrive_core::{Error, Limits, Payload, Storable};
+use serde::{Deserialize, Serialize};
 
 use super::Driver;
+use super::attempts::Over;
 use super::inputs::identity;
+use crate::run::afar::stand_in;
 use crate::run::attempt::Attempt;
 use crate::run::watchers::{Report, Revision};
 use crate::stored::journal::Overdue;
 use crate::{Signal, Started};
 
+/// What another node has sent a run.
+pub(crate) fn unpack(parcel: &Parcel) -> Option<Unpacked> {
+    let readers = [
+        Parcel::call::<Start>,
+        Parcel::question::<Look>,
+        Parcel::call::<SendSignal>,
+        Parcel::call::<StartOrSignal>,
+        Parcel::call::<SendRequest>,
+        Parcel::call::<Cancel>,
+        Parcel::call::<Continue>,
+        Parcel::call::<Over>,
+        Parcel::call::<Beat>,
+        Parcel::call::<FallOverdue>,
+    ];
+    readers.iter().find_map(|read| read(parcel))
+}
+
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Start(pub(crate) Payload);
 
 impl Call for Start {
     type To = Driver;
     type Reply = Started;
+    const WIRE: Option<Wire<Self, Started>> = Wire::named("start");
 
     fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<Started, Error> {
         run.start(identity(self.0), turn)
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct SendSignal {
     pub(crate) signal: String,
     pub(crate) key: Option<String>,
@@ -47,12 +70,14 @@ impl SendSignal {
 impl Call for SendSignal {
     type To = Driver;
     type Reply = ();
+    const WIRE: Option<Wire<Self, ()>> = Wire::named("signal");
 
     fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<(), Error> {
         run.signal(self, turn)
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct StartOrSignal {
     pub(crate) input: Payload,
     pub(crate) signal: SendSignal,
@@ -61,6 +86,7 @@ pub(crate) struct StartOrSignal {
 impl Call for StartOrSignal {
     type To = Driver;
     type Reply = Started;
+    const WIRE: Option<Wire<Self, Started>> = Wire::named("start or signal");
 
     fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<Started, Error> {
         let mut started = Started::Existing;
@@ -73,8 +99,9 @@ impl Call for StartOrSignal {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct SendRequest {
-    pub(crate) name: &'static str,
+    pub(crate) name: String,
     pub(crate) value: Payload,
 }
 
@@ -82,26 +109,31 @@ impl Call for SendRequest {
     type To = Driver;
     /// The run is advanced first, and that must be stored even if the request then fails. So its failure
     /// is a part of the reply.
-    type Reply = Result<Result<Payload, Payload>, Error>;
+    type Reply = Result<Result<Payload, Payload>, CarriedError>;
+    const WIRE: Option<Wire<Self, Self::Reply>> = Wire::named("request");
 
     fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<Self::Reply, Error> {
-        run.request(self.name, &self.value, turn)
+        Ok(run.request(&self.name, &self.value, turn)?.map_err(CarriedError))
     }
 }
 
 /// The attempt has a heartbeat to store.
-pub(crate) struct Beat(pub(crate) Arc<Attempt>);
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Beat(#[serde(with = "stand_in")] pub(crate) Arc<Attempt>);
 
 impl Call for Beat {
     type To = Driver;
     type Reply = ();
+    const WIRE: Option<Wire<Self, ()>> = Wire::repeatable("heartbeat");
 
     fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<(), Error> {
         run.store_heartbeat(&self.0, turn)
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct FallOverdue {
+    #[serde(with = "stand_in")]
     pub(crate) attempt: Arc<Attempt>,
     pub(crate) overdue: Overdue,
 }
@@ -109,6 +141,7 @@ pub(crate) struct FallOverdue {
 impl Call for FallOverdue {
     type To = Driver;
     type Reply = ();
+    const WIRE: Option<Wire<Self, ()>> = Wire::repeatable("overdue");
 
     fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<(), Error> {
         if !self.attempt.is_current(run.machine()?) {
@@ -118,11 +151,13 @@ impl Call for FallOverdue {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Cancel;
 
 impl Call for Cancel {
     type To = Driver;
     type Reply = ();
+    const WIRE: Option<Wire<Self, ()>> = Wire::named("cancel");
 
     fn decide(self, run: &mut Driver, turn: &mut Turn<'_>) -> Result<(), Error> {
         run.decide(turn, |decider, _, _| decider.cancel())
@@ -144,11 +179,13 @@ impl Call for GoOnInGrace {
 }
 
 /// Gives the run a turn: there was too much to do for one commit, or a deploy wants something of it.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Continue;
 
 impl Call for Continue {
     type To = Driver;
     type Reply = ();
+    const WIRE: Option<Wire<Self, ()>> = Wire::repeatable("continue");
 
     fn decide(self, run: &mut Driver, _: &mut Turn<'_>) -> Result<(), Error> {
         run.must_advance = true;
@@ -156,11 +193,13 @@ impl Call for Continue {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Look;
 
 impl Question for Look {
     type To = Driver;
     type Reply = Report;
+    const WIRE: Option<Wire<Self, Report>> = Wire::repeatable("look");
 
     fn answer(self, run: &Driver, sequence: u64) -> Result<Report, Error> {
         Ok(Report::of(run.machine()?, Revision { sequence, heartbeat: run.heartbeat }))

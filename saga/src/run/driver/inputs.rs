@@ -46,7 +46,11 @@ impl Driver {
         }
         let SendSignal { signal, key, value } = signal;
         self.check_signal(&signal, &value)?;
-        self.decide(turn, |decider, _, _| decider.signal(signal, key, value))?;
+        match self.decide(turn, |decider, _, _| decider.signal(signal, key, value)) {
+            // It takes the code to say which waits have keys.
+            Err(refusal @ Error::Refused { .. }) => return self.check_build(turn).and(Err(refusal)),
+            other => other?,
+        }
         turn.remember(Answer::Done);
         Ok(())
     }
@@ -81,7 +85,14 @@ impl Driver {
             Some(_) => return Err(self.key_was_used("a signal")),
             None => {}
         }
-        self.definition()?;
+        let takes_it = self.definition()?.0.plan.library.requests.contains_key(name);
+        self.check_build(turn)?;
+        if !takes_it && turn.is_among_other_builds() {
+            return Err(Error::recovery(
+                &self.address,
+                format!("this build has no `on_request` for {name:?}"),
+            ));
+        }
         self.advance(turn)?;
         let response = self.decide(turn, |decider, _, _| decider.request(name, value));
         if let Ok(response) = &response
@@ -90,6 +101,14 @@ impl Driver {
             turn.remember(Answer::Reply(Payload::new(Codec::Postcard, 1, wire::encode(&(name, response)))));
         }
         Ok(response)
+    }
+
+    /// Fails if this build lacks the run's code while the cluster has another. The caller then waits for that.
+    fn check_build(&self, turn: &Turn<'_>) -> Result<(), Error> {
+        match self.runtime.bindings.get(&self.machine()?.identity.shape) {
+            Some(Err(reason)) if turn.is_among_other_builds() => Err(Error::recovery(&self.address, reason)),
+            _ => Ok(()),
+        }
     }
 
     fn key_was_used(&self, by: &str) -> Error {
@@ -174,6 +193,7 @@ impl Driver {
                 self.decide(turn, |decider, _, _| decider.answered(&token, answer))
             }
             Body::Internal(control) => match Addressed::decode(&control)? {
+                Addressed { control: Control::Granted(loan), .. } => self.take_loan(loan, turn),
                 // The run that claimed it has been forgotten.
                 Addressed { control: Control::Claimed { key, value, .. }, .. }
                     if self.journal.machine.is_none() =>

@@ -8,7 +8,7 @@ pub(crate) mod throttles;
 
 use std::sync::Arc;
 
-use redrive_core::host::{Behavior, Lifecycle, Turn};
+use redrive_core::host::{Behavior, Lifecycle, Parting, Turn};
 use redrive_core::message::{EncodedMessage, Instruction};
 use redrive_core::store::{Marks, StoreError};
 use redrive_core::{Address, Error, Payload, Timestamp};
@@ -16,7 +16,7 @@ use tracing::Span;
 
 use self::calls::Continue;
 use self::reload::Bulk;
-use crate::decide::{Blocked, Decided, Decider, Halt};
+use crate::decide::{Blocked, Decided, Decider, Halt, Setting};
 use crate::machine::{Journal, Machine, Stamp};
 use crate::run::attempt::Attempt;
 use crate::run::gate::Gate;
@@ -123,6 +123,7 @@ impl Driver {
             address: &self.address,
             next_shape: self.runtime.current_shape(),
             definition: self.runtime.current.as_ref().map(|(definition, _)| &**definition),
+            setting: setting(turn),
             stamp: stamp(turn),
             sent: turn.sent(),
             limits: &surroundings.limits,
@@ -298,6 +299,14 @@ impl Driver {
     }
 }
 
+fn setting(turn: &Turn<'_>) -> Setting {
+    match turn.company() {
+        None => Setting::Alone,
+        Some(company) if company.is_mixed() => Setting::MixedCluster,
+        Some(_) => Setting::Cluster,
+    }
+}
+
 fn stamp(turn: &Turn<'_>) -> Stamp {
     Stamp { time: turn.now(), writer: turn.epoch() }
 }
@@ -307,7 +316,7 @@ impl Behavior for Driver {
     fn recovered(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
         debug_assert_eq!(
             self.runtime.queues.epoch,
-            turn.epoch(),
+            turn.company().map_or(turn.epoch(), |company| company.member()),
             "it has the throttles of an earlier tenure"
         );
         self.sequence = turn.sequence();
@@ -395,6 +404,10 @@ impl Behavior for Driver {
         {
             self.runtime.shared.watchers.fail(&self.address, &error);
         }
+    }
+
+    fn part(&mut self, parting: &mut Parting) {
+        self.leave_attempts_behind(parting);
     }
 
     fn is_pinned(&self) -> bool {

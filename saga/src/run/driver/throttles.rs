@@ -10,11 +10,12 @@ use redrive_core::{Address, Error};
 use super::Driver;
 use crate::run::gate::Held;
 use crate::stored::journal::ThreadId;
+use crate::stored::loan::{Loan, Notice};
 use crate::stored::throttle::WHOLE_RUN;
-use crate::throttle::dispatcher::Offer;
+use crate::throttle::dispatcher::{Offer, call_with_permit};
 
 pub(crate) fn deliver(node: Arc<Node>, run: Address, offer: Offer) -> BoxFuture<'static, Result<(), Error>> {
-    Box::pin(async move { node.call_stored(&run, offer).await })
+    Box::pin(async move { call_with_permit(&node, &run, offer).await })
 }
 
 impl Call for Offer {
@@ -35,6 +36,16 @@ impl Call for Offer {
 }
 
 impl Driver {
+    /// Takes a permit that a throttle has lent it, or gives that back if it has ceased to wait.
+    pub(super) fn take_loan(&mut self, loan: Loan, turn: &mut Turn<'_>) -> Result<(), Error> {
+        if self.journal.machine.is_none()
+            || !self.decide(turn, |decider, _, _| Ok(decider.take_loan(&loan)))?
+        {
+            turn.send(Notice::Returned(loan.serial).message(loan.throttle));
+        }
+        Ok(())
+    }
+
     /// The permits of a thread that has been admitted, whose start this commit records.
     pub(super) fn take_permits(&mut self, thread: ThreadId, turn: &mut Turn<'_>) -> Held {
         let permits = self.gate.take_held(thread);

@@ -1,5 +1,7 @@
 //! A store in memory: the plainest reading of the [`Store`] contract.
 
+mod cluster;
+
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::future::{pending, ready};
@@ -8,16 +10,18 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use self::cluster::Nodes;
 use super::{
-    Epoch, Event, Found, Head, Item, Key, KeyRange, LogPage, Offset, Order, Page, Position, Read, Reader,
-    Row, RowChange, Store, StoreError, StoreFuture, StreamWrite, Verdicts, Write,
+    Cluster, Epoch, Event, Found, Head, Item, Key, KeyRange, LogPage, Offset, Order, Page, Position, Read,
+    Reader, Row, RowChange, Store, StoreError, StoreFuture, StreamWrite, Verdicts, Write,
 };
 use crate::Address;
 
 /// A store that keeps nothing past the process, for tests.
 ///
 /// Clones share their content, and closing keeps it, so a test can open one again and again. An
-/// engine that opens a clone while another engine is running becomes its standby.
+/// engine that opens a clone while another engine is running becomes its standby, and
+/// those that join clones form a cluster.
 #[derive(Debug, Default)]
 pub struct MemoryStore {
     content: Arc<Mutex<Content>>,
@@ -35,6 +39,7 @@ impl Clone for MemoryStore {
 struct Content {
     position: Position,
     lease: Weak<()>,
+    nodes: Nodes,
     streams: HashMap<Address, Box<Stream>>,
     /// The streams' addresses, by their keys.
     addresses: BTreeMap<Vec<u8>, Address>,
@@ -188,7 +193,7 @@ impl Store for MemoryStore {
     fn acquire(&self) -> StoreFuture<'_, Option<Epoch>> {
         let mut content = self.content.lock();
         let mut lease = self.lease.lock();
-        if lease.is_none() && content.lease.strong_count() > 0 {
+        if (lease.is_none() && content.lease.strong_count() > 0) || content.census().is_at_work() {
             return Box::pin(ready(Ok(None)));
         }
         content.lease = Arc::downgrade(lease.insert(Arc::new(())));
@@ -198,7 +203,9 @@ impl Store for MemoryStore {
 
     fn commit(&self, epoch: Epoch, writes: Vec<Write>) -> StoreFuture<'_, Verdicts> {
         let mut content = self.content.lock();
-        if epoch != Epoch::VISITOR && epoch != content.position.epoch {
+        if epoch == Epoch::VISITOR {
+            content.nodes.visits += 1;
+        } else if !content.may_write(&[epoch]) {
             return Box::pin(ready(Err(StoreError::Fenced)));
         }
         Box::pin(ready(Ok(writes.into_iter().map(|write| content.write(epoch, write)).collect())))
@@ -217,6 +224,10 @@ impl Store for MemoryStore {
     fn close(&self) -> StoreFuture<'_, ()> {
         *self.lease.lock() = None;
         Box::pin(ready(Ok(())))
+    }
+
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        Some(self)
     }
 
     fn attend(&self, epoch: Epoch) -> StoreFuture<'_, ()> {
