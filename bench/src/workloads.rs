@@ -312,8 +312,63 @@ pub fn all(peers: bool, postgres: bool) -> Vec<Workload> {
                 })],
             ),
         ));
+        all.extend(clusters(peers));
     }
     all
+}
+
+/// A trial that ends in `-far` has a millisecond more in each round trip to the server.
+fn clusters(peers: bool) -> [Workload; 3] {
+    fn forwarding(results: &Results, trial: &str) -> Option<f64> {
+        Some(results.median(trial, "forwarded_ms")? / results.median(trial, "local_ms")?)
+    }
+    let mut near = workload(
+        "cluster-near",
+        &["nodes-idle"],
+        &["node-256", "node-1", "nodes-256", "node-patient", "nodes-patient", "nodes-ask"],
+        vec![
+            at_least(14.0, "one node / dbos-rust", |results| rate(results, "node-256", "dbos-rust-256")),
+            at_most(0.6, "one saga alone on it / on dbos-rust", |results| {
+                ratio(results, "p50_ms", "node-1", "dbos-rust-1")
+            }),
+            at_least(5.0, "three nodes / dbos-rust", |results| rate(results, "nodes-256", "dbos-rust-256")),
+            at_least(2.5, "three nodes / one, with steps of 20 ms", |results| {
+                rate(results, "nodes-patient", "node-patient")
+            }),
+            at_most(3.0, "a forwarded ask / a local one", |results| forwarding(results, "nodes-ask")),
+        ],
+    );
+    near.repeated.extend(["dbos-rust-256", "dbos-rust-1"].into_iter().filter(|_| peers).map(str::to_owned));
+    let far = workload(
+        "cluster-far",
+        &[],
+        &[
+            "node-256-far",
+            "node-1-far",
+            "nodes-256-far",
+            "node-patient-far",
+            "nodes-patient-far",
+            "nodes-ask-far",
+        ],
+        vec![
+            at_least(2.5, "three nodes / one, with steps of 20 ms", |results| {
+                rate(results, "nodes-patient-far", "node-patient-far")
+            }),
+            at_most(3.0, "a forwarded ask / a local one", |results| forwarding(results, "nodes-ask-far")),
+        ],
+    );
+    let unvacuumed = workload(
+        "cluster-unvacuumed",
+        &["nodes-unvacuumed"],
+        &[],
+        vec![at_least(0.9, "rate after five minutes under a snapshot / before", |results| {
+            Some(
+                results.median("nodes-unvacuumed", "held_per_second")?
+                    / results.median("nodes-unvacuumed", "before_per_second")?,
+            )
+        })],
+    );
+    [near, far, unvacuumed]
 }
 
 /// It takes ten minutes for each store, so it runs only when it is named.

@@ -53,6 +53,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Projections(args) => look::list::<ProjectionSummary>(args).await,
         Command::Throttles(args) => look::list::<ThrottleInfo>(args).await,
         Command::Actions { store, limit, json } => look::actions(&store.place, limit, json).await,
+        Command::Nodes { store, json } => look::nodes(&store.place, json).await,
         Command::Show(args) => look::show(args).await,
         Command::History { store, type_name, id, json } => {
             look::history(&store.place, &type_name, &id, json).await

@@ -18,7 +18,7 @@ use crate::lookups::Lookups;
 use crate::outbox::Outbox;
 use crate::packets::Packets;
 use crate::session::Session;
-use crate::{PostgresOptions, cluster, compact, read, record, schema, url};
+use crate::{PostgresOptions, cluster, compact, format, read, record, schema, url};
 
 /// How many timeouts a frozen view may go unread.
 const VIEW_PATIENCE: u32 = 10;
@@ -160,11 +160,16 @@ impl Cluster for PostgresStore {
 
     fn amend(&self, seen: Epoch, roster: Roster) -> StoreFuture<'_, bool> {
         Box::pin(async move {
+            let is_joining = roster.members.contains_key(&roster.version);
             // A signal that was sent in time must be there before a new member fires its wait's timer.
-            if roster.members.contains_key(&roster.version) {
+            if is_joining {
                 self.outbox.empty().await?;
             }
-            cluster::amend(&self.database, &self.writer, seen, roster).await
+            let is_amended = cluster::amend(&self.database, &self.writer, seen, roster).await?;
+            if is_joining && is_amended {
+                format::rekey(&self.database).await;
+            }
+            Ok(is_amended)
         })
     }
 

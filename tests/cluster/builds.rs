@@ -28,7 +28,7 @@ impl<const IS_INDEXED: bool> Saga for Route<IS_INDEXED> {
             tokio::time::sleep(20 * SECOND).await;
             Ok::<_, StepError>(())
         })
-        .retry(Retry::attempts(1));
+        .retry(Retry::default().attempts(1));
         plan.step(self.0, async |saga: &Self, _: &StepContext, _: &()| {
             saga.1.lock().unwrap().push(saga.0);
             Ok::<_, StepError>(())

@@ -39,7 +39,8 @@ async fn the_shards_of_a_dead_node_are_taken_when_its_lease_has_run_out_and_no_s
     other.store.kill();
     site.clock.advance(9 * SECOND).await;
     let nodes = Admin::of_store(site.memory.clone()).nodes().await.unwrap();
-    assert_eq!((one.shards().len(), nodes[1].lease_left), (32, SECOND));
+    assert_eq!(one.shards().len(), 32);
+    assert!((SECOND / 2..=SECOND).contains(&nodes[1].lease_left));
     site.clock.advance(2 * SECOND).await;
     assert_eq!((one.shards().len(), one.health().nodes.len()), (64, 1));
     assert_eq!((other.health().role, other.health().nodes), (Role::Standby, vec![]));

@@ -191,7 +191,7 @@ impl Entity for Door {
                     "open".to_owned()
                 })
                 .reply(()),
-            "open" => cx.persist(command).then_unstash_all().reply(()),
+            "open" => cx.persist(command).unstash_all().reply(()),
             _ if passed.is_empty() => cx.stash(command),
             _ => cx.persist(command).reply(()),
         }

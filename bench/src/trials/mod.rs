@@ -1,8 +1,10 @@
 //! The trials. Each runs in a process of its own, and checks every result that it times.
 
 mod bare;
+mod cluster;
 mod counted;
 mod entities;
+mod far;
 mod operating;
 mod postgres;
 mod repairs;
@@ -54,7 +56,11 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         (&*scratch.path().join("store"), &*setup.dir.join("million"), &*setup.dir.join("events"));
     let count = |full| setup.count(full);
     let tenth = &*setup.dir.join("tenth");
-    let server = || setup.postgres.as_deref().context("this trial needs --postgres");
+    let (trial, url) = match (trial.strip_suffix("-far"), &setup.postgres) {
+        (Some(trial), Some(url)) => (trial, Some(far::url(url)?)),
+        (_, url) => (trial, url.clone()),
+    };
+    let server = || url.as_deref().context("this trial needs --postgres");
     match trial {
         "saga-256" => sagas::standard(empty, count(10_000), count(100_000), IN_FLIGHT).await,
         "saga-2048" => sagas::standard(empty, count(10_000), count(100_000), 2048).await,
@@ -96,6 +102,14 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         "saga-during-backup" => operating::backup(million, empty, count(20_000)).await,
         "postgres-256" => postgres::standard(server()?, count(30_000)).await,
         "postgres-forget" => postgres::forgetting(server()?, count(40_000)).await,
+        "node-256" => cluster::standard(server()?, 1, count(20_000), IN_FLIGHT).await,
+        "node-1" => cluster::standard(server()?, 1, count(500), 1).await,
+        "nodes-256" => cluster::standard(server()?, 3, count(15_000), IN_FLIGHT).await,
+        "node-patient" => cluster::patient(server()?, 1, count(2500)).await,
+        "nodes-patient" => cluster::patient(server()?, 3, count(5000)).await,
+        "nodes-ask" => cluster::ask(server()?, count(500)).await,
+        "nodes-idle" => cluster::idle(server()?, count(15)).await,
+        "nodes-unvacuumed" => cluster::unvacuumed(server()?, count(300)).await,
         "bare-postgres" => postgres::bare(server()?, count(100_000)).await,
         "entity-256" => entities::hot(empty, count(200_000), IN_FLIGHT).await,
         "entity-1" => entities::hot(empty, count(3000), 1).await,

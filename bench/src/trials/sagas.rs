@@ -56,7 +56,7 @@ impl<const FORGET: bool> Saga for Standard<FORGET> {
     }
 }
 
-fn run_one<S: Saga<Input = String, Data = String>>(
+pub fn run_one<S: Saga<Input = String, Data = String>>(
     engine: &Engine,
     number: u64,
 ) -> impl Future<Output = Result<()>> + Send + use<S> {

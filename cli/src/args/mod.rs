@@ -91,6 +91,15 @@ pub enum Command {
     #[command(after_help = "Examples:\n  redrive throttles shop.redrive\n  \
         redrive show shop.redrive throttle bank")]
     Throttles(ListArgs),
+    /// List the nodes that have joined a database, with their builds, shards and leases
+    #[command(after_help = "Example:\n  redrive nodes postgres://shop@db.example/shop")]
+    Nodes {
+        #[command(flatten)]
+        store: StoreArg,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
     /// List what operators have done, the latest first
     #[command(after_help = "Example:\n  redrive actions shop.redrive --limit 10")]
     Actions {

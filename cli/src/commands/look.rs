@@ -92,12 +92,19 @@ fn print_table<T: Tabular>(plural: &str, items: &[T]) -> Result<()> {
 }
 
 pub async fn actions(place: &Place, limit: usize, json: bool) -> Result<()> {
-    let actions = place.open().await?.actions(None, limit).await?;
+    print_all("actions", &place.open().await?.actions(None, limit).await?, json)
+}
+
+pub async fn nodes(place: &Place, json: bool) -> Result<()> {
+    print_all("nodes", &place.open().await?.nodes().await?, json)
+}
+
+fn print_all(plural: &str, items: &[impl Tabular], json: bool) -> Result<()> {
     if !json {
-        return print_table("actions", &actions);
+        return print_table(plural, items);
     }
     let mut terminal = Terminal::new();
-    actions.iter().try_for_each(|action| terminal.json(action.json()))?;
+    items.iter().try_for_each(|item| terminal.json(item.json()))?;
     Ok(terminal.flush()?)
 }
 

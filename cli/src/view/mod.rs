@@ -3,6 +3,7 @@
 mod detail;
 mod key;
 mod listing;
+mod node;
 mod overview;
 mod plan;
 mod repair;

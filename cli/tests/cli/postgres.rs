@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use redrive::postgres::{PostgresOptions, PostgresStore};
 use redrive::store::{Epoch, RowChange, Store, Write};
-use redrive::{Role, Status};
+use redrive::{NodeOptions, Role, Status};
 
 use crate::console::Console;
 use crate::server::{PASSWORD, Server, program};
@@ -134,4 +134,35 @@ async fn an_export_that_nobody_reads_holds_no_snapshot() {
 
 fn approval() -> Approval {
     Approval { by: "ada".to_owned(), limit: 1 }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn the_command_lists_the_nodes_of_a_cluster_and_its_actions_reach_them() {
+    let (server, site) = (Server::start(), Site::empty());
+    let url = &server.url();
+    let join = async |options| site.shop.builder().node_options(options).join_postgres(url).await.unwrap();
+    let node = join(NodeOptions::default().name(HOSTILE).build("v1")).await;
+    let client = join(NodeOptions::default().name("web").build("v2").client(true)).await;
+    stock(&client).await;
+
+    let table = site.ok(&["nodes", url]);
+    assert!(
+        ["serving", "client", "v1", "64"].iter().all(|part| table.contains(part)) && !table.contains('\x1b'),
+        "{table}"
+    );
+    let listed = site.ok(&["nodes", url, "--json"]);
+    let listed =
+        Vec::from_iter(listed.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()));
+    assert_eq!(
+        (listed.len(), &listed[0]["name"], &listed[1]["shards"]),
+        (2, &HOSTILE.into(), &serde_json::json!([]))
+    );
+    assert!(listed[0]["lease_left_seconds"].as_f64().unwrap() > 0.0);
+
+    site.shop.mend();
+    site.ok(&["retry", url, "--status", "stuck"]);
+    reach(&client, "order-3", Status::Completed).await;
+    tokio::try_join!(node.shutdown(Duration::ZERO), client.shutdown(Duration::ZERO)).unwrap();
+    assert_eq!(site.ok(&["nodes", url, "--json"]), "");
 }

@@ -41,10 +41,14 @@ impl Worker {
         assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
     }
 
-    fn finish(mut self) {
+    fn finish(self) {
+        self.finish_with(ORDERS);
+    }
+
+    fn finish_with(mut self, orders: u64) {
         let mut told = String::new();
         self.0.stdout.take().unwrap().read_to_string(&mut told).unwrap();
-        assert_eq!(told.lines().last(), Some(&*support::expected_counts(ORDERS)));
+        assert_eq!(told.lines().last(), Some(&*support::expected_counts(orders)));
     }
 }
 
@@ -137,4 +141,37 @@ fn every_order_takes_its_route_through_a_crash_and_a_restart_of_the_database() {
     worker.finish();
     println!("two restarts repeated {} calls", check_world(shop.dir.path(), ORDERS));
     assert!(shop.writers().is_sorted());
+}
+
+/// `REDRIVE_ORDERS=5000` runs a larger trial.
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn three_nodes_finish_every_order_through_kills_a_freeze_and_a_restart_of_the_database() {
+    let count = std::env::var("REDRIVE_ORDERS").map_or(ORDERS, |count| count.parse().unwrap());
+    let shop = Shop::new();
+    // One log for all, so that it shows the order of the calls.
+    let node = || {
+        let mut command = Command::new(&*PROGRAM);
+        command.args(["--postgres", &shop.server.url(), "--join", "--count", &count.to_string()]);
+        Worker(command.arg("--dir").arg(shop.dir.path()).stdout(Stdio::piped()).spawn().unwrap())
+    };
+    let (mut nodes, stretch) = ([node(), node(), node()], 25 * count);
+    for turn in 0..2 {
+        shop.await_calls(&mut nodes[2], stretch);
+        nodes[turn] = node();
+    }
+    shop.await_calls(&mut nodes[2], stretch);
+    shop.server.stop("immediate");
+    shop.server.resume();
+    shop.await_calls(&mut nodes[2], stretch);
+
+    let [one, other, frozen] = nodes;
+    frozen.signal("STOP");
+    one.finish_with(count);
+    other.finish_with(count);
+    println!("{count} orders repeated {} calls", check_world(shop.dir.path(), count));
+    let before: HashSet<_> = shop.calls().into_iter().collect();
+    frozen.signal("CONT");
+    frozen.finish_with(count);
+    assert_eq!(shop.calls().into_iter().find(|call| !before.contains(call)), None);
 }

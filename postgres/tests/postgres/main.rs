@@ -3,6 +3,7 @@
 //! They need PostgreSQL's programs, `pgbouncer` and `openssl`, so they run only when asked:
 //! `cargo test --workspace --test postgres -- --ignored`.
 
+mod cluster;
 mod commits;
 mod conformance;
 mod connecting;
@@ -11,6 +12,7 @@ mod failover;
 mod leases;
 mod like_psql;
 mod network;
+mod outbox;
 mod pooler;
 #[path = "../../../tests/support/server.rs"]
 mod server;

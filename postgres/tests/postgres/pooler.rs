@@ -69,3 +69,10 @@ async fn engines_serve_and_take_over_behind_a_pooler() {
     assert_eq!(standby.records::<Count>().get("199").await.unwrap().value, Some(Count(3)));
     assert_eq!(add_one(&standby).await.unwrap(), Some(Count(1)));
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn nodes_are_replaced_under_load_behind_a_pooler() {
+    let server = Server::start();
+    crate::cluster::deploy_under_load(&Pooler::start(&server).await.url, Duration::from_secs(2)).await;
+}

@@ -74,7 +74,10 @@ impl Preparation {
             forget_after: definition.forget_after,
         };
         let (kind, mut rollout) = (definition.kind(), stored.towards(goal));
+        // A node of another build may yet begin runs that fall short of the goal.
+        let is_mixed = runtime.queues.company.as_ref().is_some_and(|company| company.is_mixed());
         if rollout.after.is_some()
+            && !is_mixed
             && store.heads(id_range(&kind, "", None), None, 1).await.is_ok_and(|page| page.items.is_empty())
         {
             rollout = rollout.done();

@@ -75,7 +75,7 @@ impl Sagas {
         self.runtimes.read().get(name)?.current.clone()
     }
 
-    /// In a cluster, only this build's shapes and throttles are stored. The rest waits until all have that build.
+    /// In a cluster, this build's shapes, throttles and goals are stored. What the runs need waits until all have that build.
     async fn prepare(
         &self,
         store: &dyn Store,
@@ -102,13 +102,13 @@ impl Sagas {
                     let flagged = StoredShape { shape: shapes[&number].shape.clone(), unused: true };
                     preparation.changes.push(flagged.save(&Kind::new(Family::Saga, &name), number));
                 }
-                preparation.plan_rollout(store, epoch, &runtime).await?;
             }
+            preparation.plan_rollout(store, epoch, &runtime).await?;
             runtimes.insert(name, runtime);
         }
         preparation.commit(store, epoch).await?;
         *self.runtimes.write() = runtimes;
-        *self.rollers.lock() = preparation.rollers;
+        *self.rollers.lock() = if company.is_none() { preparation.rollers } else { Vec::new() };
         self.throttles.install(queues);
         self.shared.unstored.forget_settled(store).await?;
         self.count_stuck(store, &|_| company.is_none()).await?;
@@ -149,8 +149,10 @@ impl Sagas {
                 Some(known) if known.shapes.len() == shapes.len() => known,
                 known => self.runtime(&name, known.and_then(|known| known.current.clone()), &shapes, &queues),
             };
-            // An index that this build does not keep must cease to count as built.
-            preparation.plan_rollout(store, company.member(), &runtime).await?;
+            // Since it joined, a roller may have finished an index that this build does not keep.
+            if company.is_mixed() {
+                preparation.plan_rollout(store, company.member(), &runtime).await?;
+            }
             self.runtimes.write().insert(name, runtime);
         }
         preparation.commit(store, company.member()).await?;
