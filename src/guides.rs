@@ -43,5 +43,9 @@ mod testing {}
 #[doc = include_str!("../docs/postgres.md")]
 mod postgres {}
 
+#[cfg(feature = "postgres")]
+#[doc = include_str!("../docs/replicas.md")]
+mod replicas {}
+
 #[doc = include_str!("../docs/operating.md")]
 mod operating {}
