@@ -242,7 +242,7 @@ async fn an_action_that_a_tool_leaves_reaches_its_owner_and_an_idle_cluster_comm
         assert_eq!(run.view().await.unwrap().status, Status::Paused);
     }
     site.clock.advance(MINUTE).await;
-    let traffic = || Vec::from_iter(nodes.iter().map(|node| node.store.traffic()));
+    let traffic = || Vec::from_iter(nodes.iter().map(|node| node.store.traffic().commits));
     let before = traffic();
     site.clock.advance(HOUR / 6).await;
     assert_eq!(traffic(), before);

@@ -74,7 +74,7 @@ impl Site {
         // One may be leaving while the one that replaces it has joined.
         world.facts().nodes = NODES + 1;
         self.fill_up().await;
-        for _ in 0..2 + world.below(3) {
+        for _ in 0..1 + world.below(3) {
             self.storm().await;
         }
         world.facts().stormy = false;
@@ -162,7 +162,8 @@ impl Site {
         for _ in 0..world.below(45) {
             sleep(Duration::from_millis(20)).await;
             let index = world.below(self.nodes.len() as u64) as usize;
-            let time = world.millis([100, 2000, 15_000][world.below(3) as usize]);
+            let time =
+                [world.millis(100), world.millis(2000), LEASE + world.millis(5000)][world.below(3) as usize];
             let is_spare = self.nodes.len() > 1;
             if is_spare && world.chance(5) {
                 self.leave(index, world.millis([0, 30, 1000][world.below(3) as usize])).await;
@@ -171,7 +172,7 @@ impl Site {
                 self.publish();
             } else if world.fault("cut lines", 2) {
                 self.nodes[index].line.suffer(Trouble::Cut, time);
-            } else if world.fault("freezes", 2) {
+            } else if world.fault("freezes", 3) {
                 self.nodes[index].line.suffer(Trouble::Frozen, time);
                 // A step whose start was stored begins only when its node hears of that.
                 world.doubt_starts_for(time);

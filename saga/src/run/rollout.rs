@@ -22,6 +22,8 @@ use crate::stored::shape::StoredShape;
 /// Enough to fill a commit, and few enough that callers do not queue behind them.
 const RUNS_AT_ONCE: usize = 256;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// A node that joins stores its goal anew, which may be just after a roller has reached it. So the leader looks again.
+const LEADER_PAUSE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Roller {
     pub(crate) kind: Kind,
@@ -82,30 +84,47 @@ impl Roller {
 pub(crate) async fn lead(link: Link, runtimes: Arc<Runtimes>) {
     let Ok(node) = link.node().await else { return };
     let Some(company) = node.company() else { return };
-    let duty = async |epoch| loop {
-        match prepare_cluster(&node, &runtimes, epoch).await {
-            Ok(rollers) => {
-                break drop(join_all(rollers.into_iter().map(|roller| roller.run(link.clone()))).await);
+    let duty = async |epoch| {
+        let mut is_settled = false;
+        loop {
+            let done = async {
+                if !is_settled {
+                    settle_cluster(&node, &runtimes, epoch).await?;
+                    is_settled = true;
+                }
+                roll_out(&node, &link, &runtimes, epoch).await
+            };
+            if let Err(error) = done.await {
+                tracing::warn!(%error, "bringing runs up to date failed, and is tried again");
             }
-            Err(error) => tracing::warn!(%error, "bringing runs up to date failed, and is tried again"),
+            tokio::time::sleep(LEADER_PAUSE).await;
         }
-        tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
     };
     company.lead(|roster| !roster.is_mixed(), |epoch| duty(epoch)).await;
 }
 
-async fn prepare_cluster(node: &Node, runtimes: &Runtimes, epoch: Epoch) -> Result<Vec<Roller>, Error> {
+async fn settle_cluster(node: &Node, runtimes: &Runtimes, epoch: Epoch) -> Result<(), Error> {
     let (store, mut preparation) = (node.reader(), Preparation::default());
     let queues = runtimes.read()[""].queues.clone();
     preparation.changes = queues.settle_declarations(store).await?;
     for (name, shapes) in StoredShape::load(store, None).await? {
         let Some(runtime) = runtimes.read().get(&name).cloned() else { continue };
         preparation.find_unfit(store, &runtime, &shapes).await?;
-        preparation.plan_rollout(store, epoch, &runtime).await?;
     }
     preparation.commit(node.store(), epoch).await?;
     for runs in preparation.to_block.chunks(RUNS_AT_ONCE) {
         check_outage(join_all(runs.iter().map(|run| node.call_stored(run, Continue))).await)?;
     }
-    Ok(preparation.rollers)
+    Ok(())
+}
+
+async fn roll_out(node: &Node, link: &Link, runtimes: &Runtimes, epoch: Epoch) -> Result<(), Error> {
+    let (runtimes, mut preparation) =
+        (Vec::from_iter(runtimes.read().values().cloned()), Preparation::default());
+    for runtime in runtimes {
+        preparation.plan_rollout(node.reader(), epoch, &runtime).await?;
+    }
+    preparation.commit(node.store(), epoch).await?;
+    join_all(preparation.rollers.into_iter().map(|roller| roller.run(link.clone()))).await;
+    Ok(())
 }
