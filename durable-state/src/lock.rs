@@ -1,17 +1,43 @@
 //! An `update` of a record that another node runs. Its closure cannot go there, so the record is locked for it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use redrive_core::host::{Call, Node, Turn, Wire};
 use redrive_core::{Address, Error, Payload, panic};
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Slot, Update};
 
-/// A caller that has gone away holds the others up for this long.
+/// A node that has died holds the others up for this long.
 const LOCKED_FOR: Duration = Duration::from_secs(5);
 
-pub(crate) async fn update_from_afar(node: &Node, address: &Address, update: Update) -> Result<u64, Error> {
+/// Work that goes on in the background if whoever awaits it goes away.
+struct Unabandoned<T: Send + 'static>(Option<BoxFuture<'static, T>>);
+
+impl<T: Send + 'static> Drop for Unabandoned<T> {
+    fn drop(&mut self) {
+        if let Some((work, runtime)) = self.0.take().zip(tokio::runtime::Handle::try_current().ok()) {
+            runtime.spawn(work);
+        }
+    }
+}
+
+/// A lock that nobody ends would make the next caller give up too, and so on for ever.
+pub(crate) async fn update_from_afar(
+    node: Arc<Node>,
+    address: Address,
+    update: Update,
+) -> Result<u64, Error> {
+    let mut unabandoned = Unabandoned(None);
+    let result =
+        unabandoned.0.insert(Box::pin(async move { update_under_lock(&node, &address, update).await })).await;
+    unabandoned.0 = None;
+    result
+}
+
+async fn update_under_lock(node: &Node, address: &Address, update: Update) -> Result<u64, Error> {
     let (token, value) = node.call(address, Lock, None).await?;
     let changed = panic::catch(|| (update.0)(value.as_ref(), node.limits()))
         .unwrap_or_else(|message| Err(Error::panicked(address, message)));

@@ -108,7 +108,7 @@ impl<R: Record> Records<R> {
         node.check_address(&address)?;
         match node.call_here(&address, Update(update)).await? {
             Here::Done(revision) => Ok(revision),
-            Here::Elsewhere(update) => Box::pin(update_from_afar(&node, &address, update)).await,
+            Here::Elsewhere(update) => update_from_afar(node, address, update).await,
         }
     }
 

@@ -19,7 +19,8 @@ use crate::stage::Stage;
 
 const POLL: Duration = Duration::from_millis(200);
 
-const ANY: &str = "SELECT FROM $schema.redrive_outbox WHERE problem IS NULL ORDER BY number LIMIT 1";
+const LAST: &str =
+    "SELECT number FROM $schema.redrive_outbox WHERE problem IS NULL ORDER BY number DESC LIMIT 1";
 
 const OLDEST: &str = "SELECT number, (extract(epoch FROM sent) * 1e6)::bigint, body FROM (\
     SELECT *, sum(length(body)) OVER (ORDER BY number) - length(body) AS before FROM (\
@@ -50,22 +51,20 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    /// Moves all that has committed to its inboxes. Returns whether there was any.
+    /// Moves all that has committed by now to its inboxes, however much follows. Returns whether there was any.
     pub(crate) async fn empty(&self) -> Result<bool, StoreError> {
-        let mut has_moved = false;
-        while self.has_any().await? {
-            self.writer.transact(Plan::visit(vec![Query::new(OLDEST)]), move_to_inboxes).await?;
-            has_moved = true;
-        }
-        Ok(has_moved)
+        let Some(last) = self.last_number().await? else { return Ok(false) };
+        let move_some = || self.writer.transact(Plan::visit(vec![Query::new(OLDEST)]), move_to_inboxes);
+        while move_some().await?.is_some_and(|reached| reached < last) {}
+        Ok(true)
     }
 
-    async fn has_any(&self) -> Result<bool, StoreError> {
+    async fn last_number(&self) -> Result<Option<i64>, StoreError> {
         let look = async {
-            match self.database.read(&self.database.readers, &[Query::new(ANY)]).await {
+            match self.database.read(&self.database.readers, &[Query::new(LAST)]).await {
                 // The first format has no outbox.
-                Err(fault) if fault.is(&SqlState::UNDEFINED_TABLE) => Ok(false),
-                answers => Ok(!answers?[0].is_empty()),
+                Err(fault) if fault.is(&SqlState::UNDEFINED_TABLE) => Ok(None),
+                answers => Ok(answers?[0].first().map(|row| row.try_get(0)).transpose()?),
             }
         };
         self.database.timed(look).await
@@ -84,7 +83,8 @@ impl Outbox {
     }
 }
 
-fn move_to_inboxes(stage: &mut Stage, answers: Answers) -> Result<(), Fault> {
+/// Returns the number of the last that it has dealt with.
+fn move_to_inboxes(stage: &mut Stage, answers: Answers) -> Result<Option<i64>, Fault> {
     let mut moved = Vec::<i64>::new();
     for row in &answers[0] {
         let (number, sent) = (row.try_get(0)?, Timestamp::from_unix_micros(row.try_get(1)?));
@@ -103,5 +103,5 @@ fn move_to_inboxes(stage: &mut Stage, answers: Answers) -> Result<(), Fault> {
         }
     }
     stage.others.push(Query::new(REMOVE).bind(moved));
-    Ok(())
+    Ok(answers[0].last().map(|row| row.try_get(0)).transpose()?)
 }

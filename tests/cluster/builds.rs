@@ -164,3 +164,106 @@ async fn among_equal_builds_a_call_for_code_that_none_has_fails_at_once() {
     let asked = client.entity::<Counter<OldCommand>>("a").ask(OldCommand::Add).await;
     assert!(matches!(asked, Err(Error::NotRegistered { .. })));
 }
+
+/// Each command is its own event.
+struct Echo<C>(std::marker::PhantomData<C>);
+
+impl<C: redrive::Storable> Entity for Echo<C> {
+    const NAME: &str = "echo";
+    type Command = serde_json::Value;
+    type Event = C;
+    type State = u32;
+    type Reply = ();
+    type Refusal = ();
+
+    fn decide(&self, cx: &Context<Self>, _: &u32, command: serde_json::Value) -> Effect<Self> {
+        cx.persist(serde_json::from_value(command).unwrap()).reply(())
+    }
+
+    fn apply(count: &mut u32, _: &C) {
+        *count += 1;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tell_waits_for_a_build_that_can_recover_its_entity() {
+    let site = Site::default();
+    let newer = Engine::builder().entity(Echo::<NewCommand>(Default::default()));
+    let new = site.join_as("new", NodeOptions::default().build("v2"), newer).await;
+    let echo = new.entity::<Echo<NewCommand>>(moving_id(|id| Address::new(Family::Entity, "echo", id)));
+    echo.ask("Double".into()).await.unwrap().unwrap();
+    let older = Engine::builder().entity(Echo::<OldCommand>(Default::default()));
+    let old = site.join_as("old", NodeOptions::default().build("v1"), older).await;
+    let deploy = async {
+        site.clock.advance(MINUTE).await;
+        old.shutdown(MINUTE).await
+    };
+    tokio::try_join!(echo.tell("Add".into()), deploy).unwrap();
+    assert_eq!(echo.inspect(|count, _| *count).await.unwrap(), 2);
+}
+
+/// Its command pipes itself, once.
+struct Relay;
+
+impl Entity for Relay {
+    const NAME: &str = "relay";
+    type Command = bool;
+    type Event = ();
+    type State = ();
+    type Reply = ();
+    type Refusal = ();
+
+    fn decide(&self, cx: &Context<Self>, (): &(), pipes: bool) -> Effect<Self> {
+        let later = tokio::time::sleep(5 * SECOND).map(|()| false);
+        if pipes { cx.none().then_pipe(later).reply(()) } else { cx.none().reply(()) }
+    }
+
+    fn apply((): &mut (), (): &()) {}
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_node_of_a_build_leaves_without_waiting_for_an_owner_that_has_its_code() {
+    let site = Site::default();
+    let _old = site.join_as("old", NodeOptions::default().build("v1"), Engine::builder()).await;
+    let new = site.join_as("new", NodeOptions::default().build("v2"), Engine::builder().entity(Relay)).await;
+    new.entity::<Relay>(new.own_id(|id| Address::new(Family::Entity, "relay", id)))
+        .ask(true)
+        .await
+        .unwrap()
+        .unwrap();
+    let began = site.clock.now();
+    new.shutdown(MINUTE).await.unwrap();
+    assert!(site.clock.now().since(began) < 6 * SECOND);
+}
+
+/// Its step is declined.
+struct Charge(Log);
+
+impl Saga for Charge {
+    const NAME: &str = "charge";
+    type Input = ();
+    type Data = ();
+
+    fn plan(&self, plan: &mut Plan<Self>) {
+        plan.step("charge", async |saga: &Self, _: &StepContext, _: &()| {
+            saga.0.lock().unwrap().push("charge");
+            tokio::time::sleep(20 * SECOND).await;
+            Err::<(), _>(StepError::reject("declined"))
+        });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejection_is_stored_by_an_owner_that_lacks_the_steps_code() {
+    let (site, log) = (Site::default(), Log::default());
+    let new = site
+        .join_as("new", NodeOptions::default().build("v2"), Engine::builder().saga(Charge(log.clone())))
+        .await;
+    let run = new.saga::<Charge>(moving_id(|id| Address::new(Family::Saga, "charge", id)));
+    run.start(()).await.unwrap();
+    let old = site.join_as("old", NodeOptions::default().build("v1"), Engine::builder()).await;
+    site.clock.advance(MINUTE).await;
+    old.shutdown(MINUTE).await.unwrap();
+    assert!(matches!(run.outcome().await.unwrap(), Outcome::Compensated(_)));
+    assert_eq!(*log.lock().unwrap(), ["charge"]);
+}

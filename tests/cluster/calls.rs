@@ -196,6 +196,20 @@ async fn an_update_whose_lock_has_expired_fails_and_stores_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn updates_that_their_callers_drop_are_made_and_hold_up_nobody() {
+    let site = Site::default();
+    let (owner, caller) = (site.join("owner", application()).await, site.join("caller", application()).await);
+    let (scores, id) =
+        (caller.records::<Score>(), owner.own_id(|id| Address::new(Family::Record, Score::NAME, id)));
+    for _ in 0..10 {
+        assert!(futures::FutureExt::now_or_never(scores.update(&id, |score| score.0 += 1)).is_none());
+    }
+    let began = site.clock.now();
+    assert_eq!(scores.update(&id, |score| score.0 += 1).await.unwrap(), 11);
+    assert_eq!(site.clock.now(), began);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_that_is_with_a_node_when_that_dies_has_an_unknown_outcome_and_a_wait_goes_on() {
     let site = Site::default();
     let (caller, owner) = (site.join("caller", application()).await, site.join("owner", application()).await);

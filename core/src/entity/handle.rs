@@ -98,8 +98,14 @@ impl<E: Entity> EntityHandle<E> {
     ) -> Result<T, Error> {
         node.catch_up(&self.address).await?;
         let mut fold = self.fold(node);
-        // Its owner goes on meanwhile, and may delete what a replay is about to read.
-        let sequence = self.rebuild(&*node.store().freeze().await?, &mut fold).await?;
+        let sequence = match self.rebuild(node.reader(), &mut fold).await {
+            // Its owner goes on meanwhile, and may have deleted what the replay was about to read.
+            Err(Error::Recovery { .. }) => {
+                fold = self.fold(node);
+                self.rebuild(&*node.store().freeze().await?, &mut fold).await?
+            }
+            rebuilt => rebuilt?,
+        };
         panic::catch(|| look(&fold.state, sequence))
             .map_err(|message| Error::panicked(&self.address, message))
     }

@@ -118,6 +118,16 @@ impl Roster {
         runners.next().is_some_and(|first| runners.any(|other| other.build != first.build))
     }
 
+    /// Whether a member that is to take shards has another build than `member`.
+    pub fn offers_other_code_than(&self, member: Epoch) -> bool {
+        let build = self.members.get(&member).map(|member| &member.build);
+        let mut takers = self
+            .members
+            .values()
+            .filter(|other| matches!(other.phase, NodePhase::Joining | NodePhase::Serving));
+        takers.any(|other| Some(&other.build) != build)
+    }
+
     /// Whether work that began under `epoch` may still be going on, though its shard has moved.
     pub fn is_lingering(&self, epoch: Epoch) -> bool {
         self.members.values().any(|member| member.lingering.contains(&epoch))

@@ -16,11 +16,12 @@ use crate::{Failure, FailureKind, StepError};
 const DELAY_AFTER_CRASHES: u32 = 3;
 
 impl Decider<'_> {
-    /// While the engine is `closing`, errors are likely its own doing and use up no attempt.
+    /// While the engine is `closing`, errors are likely its own doing and use up no attempt. Without the
+    /// step's code there is no policy to go by, so only a success or a rejection counts.
     pub(crate) fn attempt_ended(
         &mut self,
         id: ThreadId,
-        binding: &Binding,
+        binding: Option<&Binding>,
         result: Result<Option<Payload>, StepError>,
         closing: bool,
     ) {
@@ -29,10 +30,8 @@ impl Decider<'_> {
             Err(StepError(setback)) => setback,
         };
         let thread = self.thread(id);
-        let (Some(work), Code::Step(code)) = (&thread.work, binding.code(thread.at)) else { return };
-        let retry = if work.undo.is_some() { code.undo_retry } else { code.retry };
         let draining = self.machine.course(thread) == Course::Draining;
-        let (error, unknown, counted, delay) = match setback {
+        let setback = match setback {
             Setback::Rejected { message, detail } if !draining => {
                 let detail = detail
                     .filter(|detail| detail.len() <= self.limits.get(redrive_core::Limit::PayloadBytes));
@@ -48,6 +47,12 @@ impl Decider<'_> {
                     failure: self.failure(id, FailureKind::Other, message, true),
                 });
             }
+            other => other,
+        };
+        let Some(binding) = binding else { return self.interrupt(id, false) };
+        let (Some(work), Code::Step(code)) = (&thread.work, binding.code(thread.at)) else { return };
+        let retry = if work.undo.is_some() { code.undo_retry } else { code.retry };
+        let (error, unknown, counted, delay) = match setback {
             Setback::Rejected { message, .. } => (Some(message), false, true, Duration::ZERO),
             Setback::RetryAfter(delay) => (None, false, false, delay),
             Setback::Unknown(error) if !closing => {

@@ -158,18 +158,21 @@ impl Tenure {
         let mut turned_away = None;
         loop {
             let (changed, roster) = (company.next_change(), company.roster());
-            let answer = match roster.owner_of(address) {
+            let owner = roster.owner_of(address);
+            let answer = match owner {
                 None => Some(Answer::NotHere),
                 Some(owner) if owner == company.member() => Some(self.serve(errand.clone()).await),
                 Some(owner) => self.term.before(Stage::Ended, peers.send(owner, errand)).await.ok().flatten(),
             };
+            let mut last_stage = self.last_stage_for(peers, errand);
             let pause = match answer {
                 Some(Answer::Reply(reply)) => return Ok(reply),
                 Some(Answer::Failed(CarriedError(error)))
-                    if error.is_for_want_of_code() && roster.is_mixed() =>
+                    if error.is_for_want_of_code()
+                        && owner.is_some_and(|owner| roster.offers_other_code_than(owner)) =>
                 {
                     tracing::warn!(%address, %error, "a call waits for a node of another build to run its address");
-                    turned_away = None;
+                    (turned_away, last_stage) = (None, last_stage.min(Stage::GraceOver));
                     Duration::MAX
                 }
                 Some(Answer::Failed(CarriedError(error))) => return Err(error),
@@ -189,7 +192,7 @@ impl Tenure {
                     doubling(FIRST_PAUSE, LONGEST_PAUSE, *times)
                 }
             };
-            self.term.before(self.last_stage_for(peers, errand), timeout(pause, changed)).await?.ok();
+            self.term.before(last_stage, timeout(pause, changed)).await?.ok();
         }
     }
 

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Tenure;
 use super::routing::{Awaits, lost_reply};
 use crate::host::activation::{Input, Wake};
-use crate::host::behavior::{CarriedError, Content, Replies, Unpacked, unpack_for_any};
+use crate::host::behavior::{Barrier, CarriedError, Content, Replies, Unpacked, unpack_for_any};
 use crate::host::peers::{Answer, Errand, Note, Packet, Peers, Wish};
 use crate::host::shared::{Stage, store_backoff};
 use crate::store::{Cluster, Epoch};
@@ -166,6 +166,14 @@ impl Tenure {
                 None => return Some(Err(unknown())),
             },
         };
+        // Nobody would hear that this build cannot recover the address, and another's could.
+        if !wants_reply
+            && self.term.company.as_ref().is_some_and(|company| company.is_mixed())
+            && let Err(error) =
+                self.offer(&address, Input::Question(Box::new(Barrier)), None, Awaits::Reply).await.ok()?
+        {
+            return Some(Err(error));
+        }
         let awaits = if wants_reply { Awaits::Reply } else { Awaits::Room };
         let reply = self.offer(&address, input, once, awaits).await.ok()?;
         Some(reply.and_then(|reply| match awaits {

@@ -15,7 +15,7 @@ use crate::decide::Launch;
 use crate::run::afar::{pass_on_stops, stand_in};
 use crate::run::attempt::{Attempt, AttemptId, Fate};
 use crate::run::supervisor::Supervisor;
-use crate::stored::journal::Entry;
+
 use crate::throttle::queue::Permit;
 
 /// An attempt has its fate. The state that hears this may not be the one that launched it.
@@ -95,17 +95,17 @@ impl Driver {
         }
         let (thread, closing) = (attempt.id.thread, turn.is_closing());
         let ((), entries) = self.decide_unstored(turn, |decider, runtime, _| {
-            match (fate, runtime.bindings.get(&decider.machine.identity.shape)) {
-                (Fate::Ended(result), Some(Ok(binding))) => {
+            match fate {
+                Fate::Ended(result) => {
+                    let binding = runtime
+                        .bindings
+                        .get(&decider.machine.identity.shape)
+                        .and_then(|binding| binding.as_ref().ok());
                     let result = result.as_ref().cloned().map_err(|error| StepError(error.0.clone()));
                     decider.attempt_ended(thread, binding, result, closing);
                 }
-                // A success needs no code, so a build that lacks that repeats nothing.
-                (Fate::Ended(Ok(output)), _) => {
-                    decider.record(Entry::Confirmed { thread, output: output.clone() })
-                }
-                (Fate::NeverRan, _) => decider.attempt_never_ran(thread),
-                (Fate::CutOff | Fate::Ended(_), _) => decider.interrupt(thread, false),
+                Fate::NeverRan => decider.attempt_never_ran(thread),
+                Fate::CutOff => decider.interrupt(thread, false),
             }
             Ok(())
         })?;
