@@ -140,8 +140,9 @@ async fn act(engine: &Engine, world: &World, gate: Gate, action: Action) -> bool
     operator::act(engine, world, Intent::Operate, &gate.address(), |_| action).await
 }
 
-/// One action on a throttle. Only one caller at a time may take them.
+/// One action on a throttle. Callers take turns, so that it is known which action came last.
 pub async fn operate(engine: &Engine, world: &World) {
+    let _turn = world.take_turn("throttles").await;
     let gate = GATES[world.below(GATES.len() as u64) as usize];
     match world.below(8) {
         // This would stop every step of the simulation, so it is rare.

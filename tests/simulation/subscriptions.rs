@@ -89,8 +89,9 @@ pub async fn subscribe(engine: &Engine, world: &World) {
     world.end(op, run_of(engine, op).start(Membership { op, round: 0, top_ups: Vec::new() }).await);
 }
 
-/// One action on a recent subscription. Only one caller at a time may take them.
+/// One action on a recent subscription. Callers take turns, so that it is known whether a pause or a resume came last.
 pub async fn operate(engine: &Engine, world: &World) {
+    let _turn = world.take_turn("subscriptions").await;
     let Some(op) = world.recent(|intent| intent == Intent::Subscribe) else {
         return subscribe(engine, world).await;
     };

@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use redrive::{Address, Error, Timestamp};
 use redrive_testkit::VirtualClock;
+use tokio::sync::OwnedMutexGuard;
 
 use super::auctions::Letter;
 use super::backups::Backup;
@@ -158,6 +159,7 @@ pub struct Facts {
     /// What each of the operator's actions was aimed at.
     pub targets: BTreeMap<Op, Address>,
     pub backups: Vec<Backup>,
+    turns: BTreeMap<&'static str, Arc<tokio::sync::Mutex<()>>>,
     /// Broken promises, noted where a panic would be caught by the engine.
     pub breaches: Vec<String>,
     pub tally: BTreeMap<&'static str, u64>,
@@ -192,6 +194,12 @@ impl World {
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until nobody else is at `job`. In a cluster, one wave of callers may outlast the start of the next.
+    pub async fn take_turn(&self, job: &'static str) -> OwnedMutexGuard<()> {
+        let turn = self.facts().turns.entry(job).or_default().clone();
+        turn.lock_owned().await
     }
 
     pub fn covers(&self, focus: Focus) -> bool {
