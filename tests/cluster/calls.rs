@@ -12,7 +12,7 @@ use redrive_testkit::Fault;
 
 use crate::Site;
 use crate::common::{HOUR, MINUTE, SECOND, Score};
-use crate::tally::{Counts, Rare};
+use crate::tally::{Common, Counts, Rare};
 
 const GO: Signal<u32> = Signal::new("go");
 const PAID: Signal<u32> = Signal::new("paid");
@@ -241,6 +241,33 @@ async fn a_live_query_and_a_view_hear_of_every_node_at_once_and_in_one_order() {
         assert_eq!(node.view::<Counts>().list("", None, 1000).await.unwrap().len(), 200);
     }
     assert_eq!(site.clock.now().since(began), Duration::ZERO, "something waited for a poll");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_live_query_does_not_skip_an_event_whose_node_is_slow_to_announce_it() {
+    let site = Site::default();
+    let build = || application().entity(Common {});
+    let (reader, slow) = (site.join("reader", build()).await, site.join("slow", build()).await);
+    let rare = slow.own_id(|id| Address::new(Family::Entity, Rare::NAME, id));
+    let common = reader.own_id(|id| Address::new(Family::Entity, Common::NAME, id));
+    let mut live = reader.events::<Rare>().all().live();
+    let hold = redrive_testkit::Hold::default();
+    let overtake = async {
+        hold.reached(1).await;
+        // Enough events for a milestone, to which a reader on one node would skip.
+        for _ in 0..3 {
+            Common::add(&reader, &common, 2048).await;
+        }
+        site.clock.advance(SECOND).await;
+        hold.release();
+    };
+    let write = async {
+        site.clock.advance(SECOND).await;
+        slow.store.next_commits(1, Fault::HoldAfterLanding(hold.clone()));
+        Rare::add(&slow, &rare, 1).await;
+    };
+    let (event, (), ()) = tokio::join!(tokio::time::timeout(MINUTE, live.next()), write, overtake);
+    assert_eq!(event.expect("the event was skipped").unwrap().unwrap().id, rare);
 }
 
 #[tokio::test(start_paused = true)]
