@@ -35,7 +35,7 @@ pub use crate::builder::Builder;
 pub use crate::engine::{Engine, Health};
 pub use crate::node::NodeOptions;
 
-/// For the test kit alone, which is released in step with this crate.
+/// For the test kit and the command alone, which are released in step with this crate.
 #[doc(hidden)]
 pub mod internal {
     pub use {redrive_core as core, redrive_saga as saga};

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Lints the drivers. See README.md.
+# Lints the drivers, and with the same tools the console's scripts. See README.md.
 set -euo pipefail
 
 RUFF_VERSION=0.17.8
@@ -13,6 +13,7 @@ rm -rf "$cache/copy"
 mkdir -p "$cache"
 cp -r "$here" "$cache/copy"
 cp "$here/../../rustfmt.toml" "$cache/copy"
+cp -r "$here/../../cli/assets" "$cache/copy/console"
 cd "$cache/copy"
 
 set -x
@@ -34,6 +35,7 @@ npm install "${npm_flags[@]}" --prefix restate --omit optional
 npm install "${npm_flags[@]}"
 node_modules/.bin/eslint --max-warnings 0
 node_modules/.bin/tsc
+node_modules/.bin/tsc --ignoreConfig --checkJs --strict --noEmit --target es2024 --lib es2024,dom --types "" console/*.js
 
 for peer in memable duroxide dbos-rust; do
     cargo fmt --check --manifest-path "$peer/Cargo.toml"

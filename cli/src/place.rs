@@ -73,11 +73,12 @@ impl Place {
     }
 
     /// What has become of an action that was accepted.
-    pub fn outcome_of_action(&self, engine_reached: bool) -> &'static str {
-        match self {
-            _ if engine_reached => "done",
+    pub async fn outcome_of_action(&self, admin: &Admin) -> Result<&'static str> {
+        Ok(match self {
+            _ if admin.health().await?.is_some() => "done",
             Self::File(_) => "stored for the next engine that opens the file",
-            Self::Postgres(_) => "stored for the active engine",
-        }
+            Self::Postgres(_) if admin.has_engine().await? => "stored for the active engine",
+            Self::Postgres(_) => "stored for the next engine, since none is running",
+        })
     }
 }

@@ -49,7 +49,7 @@ fn statuses() -> impl TypedValueParser<Value = Status> {
     PossibleValuesParser::new(Status::ALL.iter().map(|status| status.as_str())).try_map(|name| name.parse())
 }
 
-fn term(text: &str) -> Result<(String, String), &'static str> {
+pub fn term(text: &str) -> Result<(String, String), &'static str> {
     let parts = text.split_once('=').map(|(index, term)| (index.trim(), term.trim()));
     let (index, term) = parts
         .filter(|(index, _)| !index.is_empty())
@@ -57,7 +57,7 @@ fn term(text: &str) -> Result<(String, String), &'static str> {
     Ok((index.to_owned(), term.to_owned()))
 }
 
-fn age(text: &str) -> Result<Duration, &'static str> {
+pub fn age(text: &str) -> Result<Duration, &'static str> {
     let text = text.trim();
     if text.strip_suffix('M').is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
         return Err("M could be minutes or months; write 5m or 150d");
@@ -155,7 +155,7 @@ impl fmt::Display for UnknownType {
 
 impl std::error::Error for UnknownType {}
 
-fn qualified(kind: &Kind) -> String {
+pub fn qualified(kind: &Kind) -> String {
     format!("{}:{}", kind.family(), kind.name())
 }
 
@@ -165,7 +165,7 @@ pub fn is_called(kind: &Kind, name: &str) -> bool {
 }
 
 /// The one of `kinds` that is called `name`. A match letter for letter beats the others.
-fn find_kind(kinds: &[Kind], name: &str) -> Result<Kind> {
+pub fn find_kind(kinds: &[Kind], name: &str) -> Result<Kind> {
     let mut found: Vec<_> =
         kinds.iter().filter(|kind| kind.name() == name || qualified(kind) == name).collect();
     if found.is_empty() {
@@ -187,6 +187,11 @@ pub fn signal_named(qualified: &str) -> Option<&str> {
     family.trim().eq_ignore_ascii_case(Family::Signal.as_str()).then(|| name.trim())
 }
 
+/// These are known whether or not they are stored.
+pub fn throttle_kinds() -> [Kind; 3] {
+    ["throttle", "max_concurrent", "limit"].map(|name| Kind::new(Family::Throttle, name))
+}
+
 /// The types of throttles come after the application's own, and signals last, so that neither ever makes
 /// a name ambiguous.
 fn find_type(stored: Vec<Kind>, name: &str, bare_may_be_signal: bool) -> Result<Kind> {
@@ -194,8 +199,7 @@ fn find_type(stored: Vec<Kind>, name: &str, bare_may_be_signal: bool) -> Result<
         stored.into_iter().partition(|kind| kind.family() == Family::Signal);
     own.retain(|kind| kind.family() != Family::Throttle);
     let has_it = |kinds: &[Kind]| kinds.iter().any(|kind| is_called(kind, name));
-    // These are known whether or not they are stored.
-    let throttles = ["throttle", "max_concurrent", "limit"].map(|name| Kind::new(Family::Throttle, name));
+    let throttles = throttle_kinds();
     match signal_named(name) {
         _ if has_it(&own) => find_kind(&own, name),
         _ if has_it(&throttles) => find_kind(&throttles, name),

@@ -12,7 +12,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::json;
 use crate::text::visible;
-use crate::view::{Cell, Node, Sheet, Table, Tone};
+use crate::view::{Cell, Chart, Form, Node, Sheet, Table, Tone};
 
 /// One long id must not push every other row's columns off the screen.
 const WIDEST_COLUMN: usize = 60;
@@ -113,8 +113,19 @@ impl Terminal {
             draw(&sheet.plan, None, &mut lines);
             self.aligned(&lines)?;
         }
-        for table in sheet.history.into_iter().chain(sheet.tables).filter(|table| !table.rows.is_empty()) {
+        if !sheet.charts.is_empty() {
+            self.heading(&sheet.charts_title)?;
+            self.aligned(&Vec::from_iter(sheet.charts.iter().map(sparkline)))?;
+        }
+        let (urgent, others): (Vec<_>, _) = sheet.tables.into_iter().partition(|table| table.is_urgent);
+        for mut table in
+            urgent.into_iter().chain(sheet.history).chain(others).filter(|table| !table.rows.is_empty())
+        {
             self.heading(&table.title)?;
+            // A value can be megabytes long, and `--json` has it.
+            let words =
+                table.rows.iter_mut().flat_map(|row| &mut row.cells).filter(|cell| cell.form == Form::Words);
+            words.for_each(Cell::unfold);
             self.table(table)?;
         }
         for (title, json) in sheet.values {
@@ -125,6 +136,17 @@ impl Terminal {
     }
 }
 
+fn sparkline(chart: &Chart) -> Vec<Cell> {
+    const BLOCKS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let blocks =
+        String::from_iter(chart.bars.iter().map(|(height, _)| BLOCKS[(height * 8.0).ceil() as usize]));
+    vec![
+        Cell::new(chart.title).toned(Tone::Quiet),
+        Cell::new(blocks).toned(chart.tone),
+        Cell::new(&chart.summary),
+    ]
+}
+
 /// Adds a line for each node. `trunk` is what is drawn to the left of nested nodes.
 fn draw(nodes: &[Node], trunk: Option<&str>, lines: &mut Vec<Vec<Cell>>) {
     for (index, node) in nodes.iter().enumerate() {
@@ -133,7 +155,7 @@ fn draw(nodes: &[Node], trunk: Option<&str>, lines: &mut Vec<Vec<Cell>>) {
             Some(trunk) if index + 1 == nodes.len() => (format!("{trunk}└ "), format!("{trunk}  ")),
             Some(trunk) => (format!("{trunk}├ "), format!("{trunk}│ ")),
         };
-        let notes: Vec<_> = node.notes.iter().chain(&node.error).map(Cell::text).collect();
+        let notes: Vec<_> = node.notes.iter().chain(&node.error).map(Cell::whole_text).collect();
         lines.push(vec![
             Cell::new(if node.current { "▶" } else { "" }).toned(node.state.tone),
             Cell::new(format!("{branch}{} {}", node.symbol, node.name.text())).toned(node.state.tone),

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -57,16 +57,48 @@ pub fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
+const UNITS: [(&str, u128); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+
+/// Such as `7d` or `1h 30m`, to the millisecond.
+pub fn exactly(duration: Duration) -> String {
+    let (mut left, mut parts) = (duration.as_millis(), Vec::new());
+    for (unit, millis) in UNITS {
+        parts.extend((left >= millis).then(|| format!("{}{unit}", left / millis)));
+        left %= millis;
+    }
+    if parts.is_empty() { "0s".to_owned() } else { parts.join(" ") }
+}
+
+/// Rounded to two units at most, such as `3d`, `2h 5m`, `1.5s` or `12ms`.
+pub fn roughly(duration: Duration) -> String {
+    let rounded_to =
+        |unit: u64| exactly(Duration::from_secs(duration.as_secs().saturating_add(unit / 2) / unit * unit));
+    match duration.as_millis() {
+        0 => "<1ms".to_owned(),
+        ..1000 => exactly(duration),
+        millis @ ..10_000 if millis % 1000 >= 100 => format!("{}.{}s", millis / 1000, millis % 1000 / 100),
+        ..600_000 => rounded_to(1),
+        ..172_800_000 => rounded_to(60),
+        _ => rounded_to(3600),
+    }
+}
+
 /// Such as `5m ago` or `in 3d`.
 pub fn relative(time: Timestamp) -> String {
     let now = now();
     let amount = match now.since(time).max(time.since(now)).as_secs() {
         seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
+        seconds => roughly(Duration::from_mins((seconds + 30) / 60)),
     };
     if time > now { format!("in {amount}") } else { format!("{amount} ago") }
+}
+
+/// Such as `Mon 2027-01-04 08:00 JST`, with the seconds if it has any.
+pub fn local(time: Timestamp, zone: &str) -> String {
+    let zoned = jiff::Timestamp::from_microsecond(time.unix_micros()).and_then(|time| time.in_tz(zone));
+    zoned.map_or(instant(time), |time| {
+        time.strftime(if time.second() == 0 { "%a %F %H:%M %Z" } else { "%a %F %T %Z" }).to_string()
+    })
 }
 
 /// To the millisecond, in a fixed width.

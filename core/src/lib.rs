@@ -32,7 +32,9 @@ pub use crate::entity::{
 pub use crate::entropy::{Entropy, SystemEntropy};
 pub use crate::error::{BoxError, Error, Outage};
 pub use crate::limits::{Limit, Limits};
-pub use crate::projection::{Progress, Projection, ProjectionHandle, ProjectionKind, View, ViewHandle};
+pub use crate::projection::{
+    Bookmark, Feed, Progress, Projection, ProjectionHandle, ProjectionKind, View, ViewHandle,
+};
 pub use crate::time::{Clock, SystemClock, Timestamp, When, doubling};
 
 /// Implements `Debug` as the type's name alone, for types that hold closures or users' values.

@@ -30,6 +30,7 @@ pub use crate::inspect::search::{Search, has_term, saga_kinds, verify_index_row,
 pub use crate::inspect::throttles::{
     ThrottleHolder, ThrottleInfo, check_throttle_action, throttles, verify_throttle_row,
 };
+pub use crate::inspect::trend::{Stretch, Trend};
 pub use crate::inspect::{HistoryEntry, PlanNode, RunDetail, inspect};
 pub use crate::key::family::{Keys, UnclaimedHandler};
 pub use crate::plan::builder::{

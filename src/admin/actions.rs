@@ -6,10 +6,10 @@ use redrive_core::host::Link;
 use redrive_core::message::{Audited, Body, EncodedMessage, Instruction, StoredMessage};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::Scan;
-use redrive_core::store::{Epoch, KeyRange, Reader, Store, Write, format_of};
+use redrive_core::store::{Epoch, KeyRange, Reader, Row, RowChange, Store, Write, format_of};
 use redrive_core::wire;
 
-use super::{Action, Admin, Source};
+use super::{Action, Admin, PendingMessage, Source};
 use crate::{Address, Error, Family, StoreError, Timestamp};
 
 /// An action that an engine has carried out, or found it could not after it had been left for it.
@@ -33,7 +33,8 @@ impl Admin {
     /// Carries out `action`, and records it with `reason`. It is on disk when this returns.
     ///
     /// With no engine to reach (see [`health`](Self::health)), it is [checked](Self::check) and
-    /// stored, and takes effect when an engine finds it.
+    /// stored, and takes effect when an engine finds it. While [none runs](Self::has_engine), it is one of the
+    /// [messages](Self::messages), and [`Action::DiscardMessage`] withdraws it at once.
     pub async fn act(&self, address: &Address, action: Action, reason: Option<&str>) -> Result<(), Error> {
         self.check_format(address, &action).await?;
         self.check_pauses(address, &action).await?;
@@ -42,6 +43,11 @@ impl Admin {
             Source::Engine(link) => give(link, address, instruction).await,
             Source::Socket(client) => client.instruction(address, instruction).await,
             Source::Store(store) => {
+                // An engine that takes the store after this fences a withdrawal.
+                let epoch = self.reader().await?.position().await?.epoch;
+                if let Some(stored) = self.to_withdraw(address, instruction.action.plain()).await? {
+                    return withdraw(&**store, epoch, stored, instruction.reason).await;
+                }
                 self.check(address, instruction.action.plain()).await?;
                 leave(&**store, address, instruction, None).await
             }
@@ -57,6 +63,9 @@ impl Admin {
         };
         self.check_format(address, action).await?;
         self.check_pauses(address, action).await?;
+        if self.to_withdraw(address, action).await?.is_some() {
+            return Ok(());
+        }
         let store = &*self.reader().await?;
         match (address.kind().family(), action) {
             (_, RetryMessage(number)) => check_failing(store, address, *number).await,
@@ -90,6 +99,21 @@ impl Admin {
                 Err(Error::refused(address, format!("`{action}` is not an action on any {family}")))
             }
         }
+    }
+
+    /// The stored action that `action` takes back, if that is what it does.
+    async fn to_withdraw(&self, address: &Address, action: &Action) -> Result<Option<PendingMessage>, Error> {
+        let (Source::Store(_), Action::DiscardMessage(number)) = (&self.source, action) else {
+            return Ok(None);
+        };
+        let key = Vec::from(rows::owned(Space::Inbox, address).number(*number));
+        let row = self.reader().await?.row(&key).await.ok().flatten().map(|value| Row { key, value });
+        let stored = row.and_then(|row| PendingMessage::decode(&row).ok());
+        let stored = stored.filter(|stored| stored.action.is_some() && stored.failures == 0);
+        if stored.is_some() && self.has_engine().await? {
+            return Err(too_late(address));
+        }
+        Ok(stored)
     }
 
     /// Release 1 could not read an action, or an address, that came with format 2.
@@ -160,6 +184,38 @@ pub(super) async fn leave(
     let write = Write::rows(vec![rows::post(None, SystemTime::now().into(), message)]);
     let verdicts = store.commit(Epoch::VISITOR, vec![write]).await.map_err(Error::OutcomeUnknown)?;
     Ok(verdicts.into_iter().collect::<Result<(), _>>()?)
+}
+
+fn too_late(address: &Address) -> Error {
+    Error::refused(
+        address,
+        "it is too late to withdraw the action, since an engine is running and carries it out",
+    )
+}
+
+async fn withdraw(
+    store: &dyn Store,
+    epoch: Epoch,
+    stored: PendingMessage,
+    reason: Option<String>,
+) -> Result<(), Error> {
+    let (address, words) = (stored.to, stored.action.map(|action| action.to_string()).unwrap_or_default());
+    let entry = Audited {
+        time: SystemTime::now().into(),
+        address: address.clone(),
+        action: format!("withdraw: {words}"),
+        reason,
+        refusal: None,
+    };
+    let write = Write::rows(vec![
+        RowChange::Delete(rows::owned(Space::Inbox, &address).number(stored.number).into()),
+        RowChange::Append(rows::key(Space::Audit).into(), wire::encode(&entry)),
+    ]);
+    match store.commit(epoch, vec![write]).await {
+        Ok(verdicts) => Ok(verdicts.into_iter().collect::<Result<(), _>>()?),
+        Err(StoreError::Fenced) => Err(too_late(&address)),
+        Err(cause) => Err(Error::OutcomeUnknown(cause)),
+    }
 }
 
 async fn check_failing(store: &dyn Reader, address: &Address, number: u64) -> Result<(), Error> {

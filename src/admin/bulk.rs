@@ -1,12 +1,11 @@
 //! Many actions that share one entry in the log of actions.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use redrive_core::message::{Bulk, Instruction};
 use redrive_core::store::format_of;
 
-use super::{Admin, Filter, Source};
+use super::{Admin, Filter};
 use crate::Error;
 
 impl Admin {
@@ -20,10 +19,7 @@ impl Admin {
         if format_of(&*store).await? < 2 {
             return Ok(self.clone());
         }
-        let began = match &self.source {
-            Source::Engine(link) => link.node().await?.surroundings().clock.now(),
-            Source::Socket(_) | Source::Store(_) => SystemTime::now().into(),
-        };
+        let began = self.now().await?;
         let (type_name, targets) = filter.in_words();
         let bulk = Bulk { offset: store.position().await?.offset, began, type_name, targets };
         Ok(Self { bulk: Some(Arc::new(bulk)), ..self.clone() })

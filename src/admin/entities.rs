@@ -1,15 +1,14 @@
-//! Listing and showing entities, durable states, records and projections.
+//! Listing and showing entities, durable states and records.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 
-use redrive_core::host::HeadNote;
 use redrive_core::scan::Scan;
 use redrive_core::snapshot;
 use redrive_core::store::{Event, Head, Marks};
 
-use super::{Admin, Filter};
-use crate::{Address, Error, Family, Kind, Payload, Progress, SnapshotSelection, Timestamp};
+use super::{Admin, Filter, Source};
+use crate::{Address, Error, Family, Kind, Payload, SnapshotSelection, Timestamp};
 
 const FAMILIES: &[Family] = &[Family::Entity, Family::State, Family::Record];
 
@@ -50,18 +49,6 @@ pub struct EntityDetail {
     pub snapshot: Option<(u64, Payload)>,
 }
 
-/// A projection or a view in a listing.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ProjectionSummary {
-    /// Its address, in which the type and the id are both its name.
-    pub address: Address,
-    /// How far it has come, and what holds it up.
-    pub progress: Progress,
-    /// When that last changed.
-    pub updated: Timestamp,
-}
-
 impl Admin {
     /// Up to `limit` entities, durable states and records that pass `filter` and are not deleted,
     /// by address, after the one at `after`.
@@ -72,7 +59,7 @@ impl Admin {
         limit: usize,
     ) -> Result<Vec<EntitySummary>, Error> {
         let summarise = |address, head| EntitySummary::new(address, &head);
-        filter.page(&*self.reader().await?, FAMILIES, after, limit, summarise).await
+        self.page(filter, FAMILIES, after, limit, summarise).await
     }
 
     /// How many of [those](Self::entities) pass `filter`, by type. It reads the head of each.
@@ -102,20 +89,23 @@ impl Admin {
         })
     }
 
-    /// Up to `limit` projections and views that pass `filter`, by name, after the one at `after`.
-    pub async fn projections(
+    /// Those of an entity's events with these numbers that are stored, oldest first.
+    pub async fn events(
         &self,
-        filter: &Filter,
-        after: Option<&Address>,
-        limit: usize,
-    ) -> Result<Vec<ProjectionSummary>, Error> {
-        let summarise = |address, head| {
-            Ok(ProjectionSummary {
-                address,
-                progress: Progress::of(&HeadNote::of(&head)?)?,
-                updated: head.updated,
-            })
-        };
-        filter.page(&*self.reader().await?, &[Family::Projection], after, limit, summarise).await
+        address: &Address,
+        sequences: RangeInclusive<u64>,
+    ) -> Result<Vec<Event>, Error> {
+        Ok(Scan::events(&*self.reader().await?, address, sequences).take(usize::MAX).await?)
+    }
+
+    /// An entity's state, and the number of the last event in it. The engine replays it, and does not wake the entity.
+    ///
+    /// That takes the application's code, so it is `None` if this [reaches no engine](Self::health), or one of release 1.
+    pub async fn state(&self, entity: &Address) -> Result<Option<(u64, Payload)>, Error> {
+        match &self.source {
+            Source::Engine(link) => link.node().await?.replay_state(entity).await.map(Some),
+            Source::Socket(client) => client.state(entity).await,
+            Source::Store(_) => Ok(None),
+        }
     }
 }

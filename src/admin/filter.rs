@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use redrive_core::query::id_range;
-use redrive_core::rows::{self, Space};
+
 use redrive_core::scan::Scan;
-use redrive_core::store::{Head, Key, KeyRange, Marks, Order, Reader};
+use redrive_core::store::{Head, Key, KeyRange, Marks, Reader};
 use redrive_saga::{Search, Summary, has_term};
 
 use super::Admin;
+use super::messages::recipient_kinds;
 use crate::{Address, Error, Family, Kind, Status, Timestamp};
 
 /// What to list or count. The default lets everything pass, and each method narrows it.
@@ -59,8 +60,8 @@ impl Filter {
         Self { unfinished: true, ..self }
     }
 
-    /// Only runs that are stuck, blocked or keep failing, timers and messages that fail, and named
-    /// timers that have a [`warning`](crate::TimerInfo::warning).
+    /// Only runs that are stuck, blocked or keep failing, timers and messages that fail, projections that fail or are stalled,
+    /// and named timers that have a [`warning`](crate::TimerInfo::warning).
     pub fn needing_attention(self) -> Self {
         Self { attention: true, ..self }
     }
@@ -112,6 +113,14 @@ impl Filter {
         Self { newest_first: false, ..self }
     }
 
+    pub(super) fn in_any_health(self) -> Self {
+        Self { attention: false, ..self }
+    }
+
+    pub(super) fn prefix(&self) -> &str {
+        &self.id_prefix
+    }
+
     /// Whether `owner` has every term that is asked for.
     pub(super) async fn admits_terms(&self, store: &dyn Reader, owner: &Address) -> Result<bool, Error> {
         for (index, term) in &self.terms {
@@ -144,7 +153,7 @@ impl Filter {
         Ok(kinds)
     }
 
-    fn admits_head(&self, address: &Address, head: &Head) -> bool {
+    pub(super) fn admits_head(&self, address: &Address, head: &Head) -> bool {
         self.admits_age(head.created, head.updated)
             && (address.kind().family() != Family::Saga || self.admits_status(head))
             && self.admits_health(head.marks.contains(Marks::ATTENTION))
@@ -156,7 +165,7 @@ impl Filter {
             && !(self.unfinished && Summary::status(run).is_finished())
     }
 
-    fn admits_kind(&self, kind: &Kind) -> bool {
+    pub(super) fn admits_kind(&self, kind: &Kind) -> bool {
         self.family.is_none_or(|family| family == kind.family())
             && self.type_name.as_ref().is_none_or(|name| name == kind.name())
     }
@@ -302,12 +311,32 @@ impl Admin {
     pub async fn types(&self) -> Result<Vec<Kind>, Error> {
         let store = self.reader().await?;
         let mut kinds = BTreeSet::from_iter(stream_kinds(&*store, Family::ALL).await?);
-        let mut range = KeyRange::prefix(&rows::key(Space::Inbox));
-        while let Some(row) = store.rows(range.clone(), Order::Ascending, 1).await?.items.pop() {
-            let kind = rows::owner_of(&row.key)?.0.kind().clone();
-            range.start = KeyRange::prefix(&rows::key(Space::Inbox).kind(&kind)).end;
-            kinds.insert(kind);
-        }
+        kinds.extend(recipient_kinds(&*store).await?);
         Ok(kinds.into_iter().collect())
+    }
+
+    /// [`Filter::page`]. The newest of more than a glance reads are found in the log instead.
+    pub(super) async fn page<T>(
+        &self,
+        filter: &Filter,
+        families: &[Family],
+        after: Option<&Address>,
+        limit: usize,
+        convert: impl Fn(Address, Head) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let Some(glance) = self.glance.as_ref().filter(|_| filter.newest_first && after.is_none()) else {
+            return filter.page(&*self.reader().await?, families, after, limit, convert).await;
+        };
+        let attempt = self.glance();
+        let store = attempt.reader().await?;
+        let page = filter.page(&*store, families, None, limit, &convert).await?;
+        if !attempt.is_cut_short() {
+            return Ok(page);
+        }
+        let (newest, is_cut_short) = filter.newest_in_log(&*store, families, limit).await?;
+        if is_cut_short {
+            glance.cut_short();
+        }
+        newest.into_iter().map(|(address, head)| convert(address, head)).collect()
     }
 }

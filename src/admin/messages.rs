@@ -3,11 +3,11 @@
 use redrive_core::message::{Body, StoredMessage};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::Scan;
-use redrive_core::store::{KeyRange, Reader, Row};
+use redrive_core::store::{KeyRange, Order, Reader, Row};
 use redrive_core::wire;
 
-use super::{Admin, Filter};
-use crate::{Address, Error, Family, Payload, Timestamp};
+use super::{Action, Admin, Filter};
+use crate::{Address, Error, Family, Kind, Payload, Timestamp};
 
 /// A message in its target's inbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub struct PendingMessage {
     pub sent: Timestamp,
     /// What it is, in a few words, such as `command` or `operator: retry`.
     pub subject: String,
+    /// The operator's action that it is, which was stored for an engine to carry out.
+    pub action: Option<Action>,
     /// The value that it carries.
     pub payload: Option<Payload>,
     /// How many times in a row its delivery has failed.
@@ -40,7 +42,6 @@ impl PendingMessage {
         Ok(Self {
             to,
             number: rest.number()?,
-            from,
             sent,
             subject: match &message.body {
                 Body::Command(_) => "command".to_owned(),
@@ -52,6 +53,11 @@ impl PendingMessage {
                 Body::Internal(_) if message.to.kind().family() == Family::Signal => "from a run".to_owned(),
                 Body::Internal(_) => "from its parent, its child or a signal's key".to_owned(),
             },
+            action: match &message.body {
+                Body::Instruction(instruction) if from.is_none() => Some(instruction.action.plain().clone()),
+                _ => None,
+            },
+            from,
             payload: message.body.payload().cloned(),
             failures: trouble.as_ref().map_or(0, |trouble| trouble.failures),
             parked: trouble.as_ref().is_some_and(|trouble| trouble.parked_by.is_some()),
@@ -70,6 +76,7 @@ impl PendingMessage {
                 from: None,
                 sent: Timestamp::default(),
                 subject: "damaged".to_owned(),
+                action: None,
                 payload: None,
                 failures: 1,
                 error: Some(damage.to_string()),
@@ -86,6 +93,54 @@ impl PendingMessage {
     }
 }
 
+/// The inboxes of the ids of `kind` that begin with `prefix`.
+pub(super) fn inboxes(kind: &Kind, prefix: &str) -> KeyRange {
+    KeyRange::prefix(&rows::key(Space::Inbox).kind(kind).text_prefix(prefix))
+}
+
+/// The types for which messages wait. It costs one read for each, since it jumps from one to the next.
+pub(super) async fn recipient_kinds(store: &dyn Reader) -> Result<Vec<Kind>, Error> {
+    let (mut kinds, mut range) = (Vec::new(), KeyRange::prefix(&rows::key(Space::Inbox)));
+    while let Some(row) = store.rows(range.clone(), Order::Ascending, 1).await?.items.pop() {
+        let kind = rows::owner_of(&row.key)?.0.kind().clone();
+        range.start = inboxes(&kind, "").end;
+        kinds.push(kind);
+    }
+    Ok(kinds)
+}
+
+/// The inboxes that can hold a message that passes `filter`.
+async fn inboxes_for(store: &dyn Reader, filter: &Filter) -> Result<Vec<KeyRange>, Error> {
+    filter.indexed_kinds(store).await?;
+    let kinds = recipient_kinds(store).await?;
+    Ok(kinds
+        .iter()
+        .filter(|kind| filter.admits_kind(kind))
+        .map(|kind| inboxes(kind, filter.prefix()))
+        .collect())
+}
+
+async fn gather(
+    store: &dyn Reader,
+    ranges: Vec<KeyRange>,
+    filter: &Filter,
+    limit: usize,
+) -> Result<Vec<PendingMessage>, Error> {
+    let mut messages = Vec::new();
+    for range in ranges {
+        let mut rows = Scan::rows(store, range);
+        while messages.len() < limit
+            && let Some(row) = rows.next().await?
+        {
+            let message = PendingMessage::of(&row)?;
+            if message.passes(store, filter).await? {
+                messages.push(message);
+            }
+        }
+    }
+    Ok(messages)
+}
+
 impl Admin {
     /// Up to `limit` messages that pass `filter`, by target and number, after the message `after`.
     pub async fn messages(
@@ -94,46 +149,28 @@ impl Admin {
         after: Option<&PendingMessage>,
         limit: usize,
     ) -> Result<Vec<PendingMessage>, Error> {
-        let mut range = KeyRange::prefix(&rows::key(Space::Inbox));
-        if let Some(after) = after {
-            range = range.after(&rows::owned(Space::Inbox, &after.to).number(after.number));
-        }
-        self.messages_in(range, filter, limit).await
+        let store = &*self.reader().await?;
+        let last =
+            after.map(|after| rows::owned(Space::Inbox, &after.to).number(after.number)).unwrap_or_default();
+        let ranges = inboxes_for(store, filter).await?.into_iter().map(|range| range.after(&last)).collect();
+        gather(store, ranges, filter, limit).await
     }
 
     /// How many messages pass `filter`.
     pub async fn count_messages(&self, filter: &Filter) -> Result<u64, Error> {
         let (store, mut count) = (self.reader().await?, 0);
-        filter.indexed_kinds(&*store).await?;
-        let mut rows = Scan::rows(&*store, KeyRange::prefix(&rows::key(Space::Inbox)));
-        while let Some(row) = rows.next().await? {
-            count += u64::from(PendingMessage::of(&row)?.passes(&*store, filter).await?);
+        for range in inboxes_for(&*store, filter).await? {
+            let mut rows = Scan::rows(&*store, range);
+            while let Some(row) = rows.next().await? {
+                count += u64::from(PendingMessage::of(&row)?.passes(&*store, filter).await?);
+            }
         }
         Ok(count)
     }
 
     /// The first `limit` messages that wait for `target`.
     pub async fn messages_to(&self, target: &Address, limit: usize) -> Result<Vec<PendingMessage>, Error> {
-        self.messages_in(rows::all_owned(Space::Inbox, target), &Filter::default(), limit).await
-    }
-
-    async fn messages_in(
-        &self,
-        range: KeyRange,
-        filter: &Filter,
-        limit: usize,
-    ) -> Result<Vec<PendingMessage>, Error> {
-        let (store, mut messages) = (self.reader().await?, Vec::new());
-        filter.indexed_kinds(&*store).await?;
-        let mut rows = Scan::rows(&*store, range);
-        while messages.len() < limit
-            && let Some(row) = rows.next().await?
-        {
-            let message = PendingMessage::of(&row)?;
-            if message.passes(&*store, filter).await? {
-                messages.push(message);
-            }
-        }
-        Ok(messages)
+        gather(&*self.reader().await?, vec![rows::all_owned(Space::Inbox, target)], &Filter::default(), limit)
+            .await
     }
 }

@@ -12,14 +12,18 @@ mod backup;
 mod bulk;
 mod entities;
 mod filter;
+mod glance;
 mod keys;
 mod messages;
+mod projections;
+mod recent;
 mod repairs;
 mod runs;
 #[cfg_attr(unix, path = "socket/mod.rs")]
 #[cfg_attr(not(unix), path = "socket/absent.rs")]
 mod socket;
 mod space;
+mod spelling;
 mod tails;
 mod throttles;
 mod timers;
@@ -27,7 +31,7 @@ mod verify;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use redrive_core::host::Link;
 use redrive_core::message::Bulk;
@@ -41,9 +45,11 @@ pub use redrive_saga::{
 pub use self::actions::ActionRecord;
 pub use self::activity::Activity;
 pub use self::backup::restore;
-pub use self::entities::{EntityDetail, EntitySummary, ProjectionSummary};
+pub use self::entities::{EntityDetail, EntitySummary};
 pub use self::filter::Filter;
+use self::glance::Glance;
 pub use self::messages::PendingMessage;
+pub use self::projections::{Lag, ProjectionSummary};
 pub use self::runs::RunSummary;
 use self::socket::Client;
 pub(crate) use self::socket::Server;
@@ -51,7 +57,7 @@ pub use self::space::SpaceUsed;
 pub(crate) use self::tails::Tails;
 pub use self::timers::PendingTimer;
 pub use self::verify::Verification;
-use crate::{Error, FileOptions, Health, NodeInfo, StoreError};
+use crate::{Error, FileOptions, Health, NodeInfo, StoreError, Timestamp};
 
 /// How many heads or rows one read asks for.
 const PAGE: usize = 1024;
@@ -72,6 +78,7 @@ pub struct Admin {
     tails: Tails,
     /// The bulk action that its actions are parts of.
     bulk: Option<Arc<Bulk>>,
+    glance: Option<Glance>,
 }
 
 #[derive(Clone)]
@@ -83,11 +90,11 @@ enum Source {
 
 impl Admin {
     pub(crate) fn of_engine(link: Link, tails: Tails) -> Self {
-        Self { source: Source::Engine(link), tails, bulk: None }
+        Self { source: Source::Engine(link), tails, bulk: None, glance: None }
     }
 
     fn of(source: Source) -> Self {
-        Self { source, tails: Tails::default(), bulk: None }
+        Self { source, tails: Tails::default(), bulk: None, glance: None }
     }
 
     /// Works on `store` directly, and never takes it from an engine. Actions are left in it as
@@ -130,6 +137,14 @@ impl Admin {
         }
     }
 
+    /// Whether an engine is running on the store: one that this reaches, or one that holds a lease on it.
+    pub async fn has_engine(&self) -> Result<bool, Error> {
+        let Source::Store(store) = &self.source else { return Ok(true) };
+        let Some(cluster) = store.cluster() else { return Ok(false) };
+        let census = cluster.census().await?;
+        Ok(census.is_held_alone || census.is_at_work())
+    }
+
     /// The nodes that have joined the store, the oldest first. One whose lease has run out is listed until another
     /// expels it.
     pub async fn nodes(&self) -> Result<Vec<NodeInfo>, Error> {
@@ -164,10 +179,19 @@ impl Admin {
     }
 
     async fn reader(&self) -> Result<Arc<dyn Reader>, Error> {
-        Ok(match &self.source {
+        let store: Arc<dyn Reader> = match &self.source {
             Source::Engine(link) => link.node().await?.shared_reader(),
             Source::Socket(client) => client.clone(),
             Source::Store(store) => store.clone(),
+        };
+        Ok(self.glance.iter().fold(store, |store, glance| glance.at(store)))
+    }
+
+    /// By the engine's clock, if this is in its process.
+    async fn now(&self) -> Result<Timestamp, Error> {
+        Ok(match &self.source {
+            Source::Engine(link) => link.node().await?.surroundings().clock.now(),
+            Source::Socket(_) | Source::Store(_) => SystemTime::now().into(),
         })
     }
 }

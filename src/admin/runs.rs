@@ -43,7 +43,7 @@ impl Admin {
             let Summary { status, paused, problem, .. } = Summary::of(&head)?;
             Ok(RunSummary { address, status, paused, problem, started: head.created, updated: head.updated })
         };
-        filter.page(&*self.reader().await?, &[Family::Saga], after, limit, summarise).await
+        self.page(filter, &[Family::Saga], after, limit, summarise).await
     }
 
     /// How many runs pass `filter`, by type and status. It reads the head of each.

@@ -56,18 +56,24 @@ impl Admin {
         }
         filter.indexed_kinds(&*store).await?;
         let mut schedule = Scan::rows(&*store, range);
-        while timers.len() < limit
-            && let Some(row) = schedule.next().await?
-        {
-            let (due, owner, name) = rows::parse_due(&row.key)?;
-            let key = rows::owned(Space::Timer, &owner).text(&name);
-            if filter.admits_owner(&owner)
-                && filter.admits_terms(&*store, &owner).await?
-                && let Some(value) = store.row(&key).await?
-            {
-                // One that was set again since the page was read comes up in its new place.
-                let timer = Some(PendingTimer::decode(&key, &value)?).filter(|timer| timer.due == due);
-                timers.extend(timer.filter(|timer| filter.admits_health(timer.failures > 0)));
+        while timers.len() < limit && !schedule.is_done() {
+            let mut chosen = Vec::new();
+            for row in schedule.next_page().await? {
+                let (due, owner, name) = rows::parse_due(&row.key)?;
+                if filter.admits_owner(&owner) && filter.admits_terms(&*store, &owner).await? {
+                    chosen.push((due, rows::owned(Space::Timer, &owner).text(&name)));
+                }
+            }
+            let mut values =
+                rows::read_each(&*store, chosen.iter().map(|(_, key)| key.clone()).collect()).await;
+            for (due, key) in chosen {
+                if timers.len() < limit
+                    && let Some(value) = values.remove(&key).transpose()?.flatten()
+                {
+                    // One that was set again since the page was read comes up in its new place.
+                    let timer = Some(PendingTimer::decode(&key, &value)?).filter(|timer| timer.due == due);
+                    timers.extend(timer.filter(|timer| filter.admits_health(timer.failures > 0)));
+                }
             }
         }
         Ok(timers)

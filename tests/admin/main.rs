@@ -5,6 +5,7 @@ mod activity;
 #[path = "../support/common.rs"]
 mod common;
 mod listing;
+mod seeing;
 mod shop;
 #[cfg(unix)]
 mod socket;

@@ -130,6 +130,22 @@ impl Schedule {
         }
     }
 
+    /// The time zone of its cron expression, if it has one.
+    pub fn zone(&self) -> Option<&str> {
+        match &self.0 {
+            Timing::Recurring(Recurrence { rule: Rule::Cron(cron), .. }) => Some(&cron.zone),
+            _ => None,
+        }
+    }
+
+    /// Its interval, if it was made by [`every`](Self::every).
+    pub fn interval(&self) -> Option<Duration> {
+        match self.0 {
+            Timing::Recurring(Recurrence { rule: Rule::Every(interval), .. }) => Some(interval),
+            _ => None,
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         match &self.0 {
             Timing::Recurring(Recurrence { missed: Missed::All(bound), .. })

@@ -237,7 +237,7 @@ pub enum Verb {
     /// Deliver a failing or parked message again now
     #[command(after_help = "Example:\n  redrive retry-message shop.redrive --type account")]
     RetryMessage(MessageArgs),
-    /// Remove a failing or parked message
+    /// Remove a failing or parked message, or with --number, withdraw an action that waits for an engine
     #[command(after_help = "Example:\n  redrive discard-message shop.redrive account eve --number 42")]
     DiscardMessage(MessageArgs),
     /// Start a projection again from the first event
@@ -291,6 +291,9 @@ pub struct ShowArgs {
     /// How many of an entity's latest events to show
     #[arg(long, default_value_t = crate::view::EVENTS, value_name = "N")]
     pub events: usize,
+    /// Show an entity's events from before the one with this number
+    #[arg(long, value_name = "N")]
+    pub before: Option<u64>,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,

@@ -16,7 +16,7 @@ use super::repair::{self, Layout};
 use super::tally::{Fate, Tally};
 use crate::args::{ActArgs, NewLimits, SignalArgs, Verb};
 use crate::select::{Selection, find_address};
-use crate::view::{Deed, Listed, Pages, address_of_timer, effects};
+use crate::view::{Listed, Pages, address_of_timer, effects, pending_actions};
 use crate::{json, terminal};
 
 /// Actions in flight together share a commit.
@@ -36,6 +36,9 @@ impl fmt::Display for WrongUsage {
 }
 
 impl std::error::Error for WrongUsage {}
+
+/// An action, and what it is aimed at.
+type Deed = (Address, Action);
 
 /// What a verb is aimed at.
 enum Aim {
@@ -232,6 +235,12 @@ async fn carry_out(admin: &Admin, (address, action): &Deed, args: &ActArgs) -> R
     Ok(effects(&admin.repair(address, &repair::as_asked(repair, args)).await?))
 }
 
+/// Whether it takes back an action that waits for an engine, which is done at once.
+async fn withdraws(admin: &Admin, (address, action): &Deed) -> Result<bool, Error> {
+    let Action::DiscardMessage(number) = action else { return Ok(false) };
+    Ok(pending_actions(admin, address).await?.iter().any(|pending| pending.number == *number))
+}
+
 pub async fn act(verb: Verb) -> Result<()> {
     match verb {
         Verb::Retry(args) if args.at.place().is_some() => {
@@ -257,9 +266,11 @@ async fn act_plainly(verb: Verb) -> Result<()> {
     {
         terminal::note("only the engine can check the value's type; `redrive actions` will show a refusal");
     }
-    let outcome = args.store.place.outcome_of_action(engine_reached);
+    let outcome = args.store.place.outcome_of_action(&admin).await?;
     let outcome = if args.dry_run { REHEARSED } else { outcome };
     let attempt = async |admin: &Admin, deed: Deed| {
+        let is_withdrawal = !args.dry_run && withdraws(admin, &deed).await?;
+        let outcome = if is_withdrawal { "withdrawn" } else { outcome };
         let effects = carry_out(admin, &deed, &args).await?;
         let (address, action) = deed;
         let caveat = match action {

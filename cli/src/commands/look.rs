@@ -8,7 +8,7 @@ use crate::args::{ListArgs, ShowArgs};
 use crate::place::Place;
 use crate::select::{UnknownType, find_address, signal_named};
 use crate::terminal::{self, Terminal};
-use crate::view::{Detail, Listed, Overview, Pages, Space, Table, Tabular};
+use crate::view::{Depth, Detail, Listed, Overview, Pages, Space, Table, Tabular};
 
 const TABLE_ROWS: usize = 100;
 /// Unless it is asked to, `status` reads no more than this to say what takes the space.
@@ -20,7 +20,7 @@ pub async fn status(place: &Place, all_space: bool, json: bool) -> Result<()> {
         let _busy = terminal::busy("counting");
         let (admin, most_bytes) =
             (place.open().await?, if all_space { u64::MAX } else { SPACE_READ_UNASKED });
-        (Overview::load(&admin).await?, Space::load(&admin, most_bytes).await?)
+        (Overview::load(&admin, Depth::Whole).await?, Space::load(&admin, most_bytes).await?)
     };
     let mut terminal = Terminal::new();
     if json {
@@ -65,10 +65,13 @@ pub async fn list<T: Listed>(
     }
     let limit = limit.unwrap_or(TABLE_ROWS);
     let items = Pages::<T>::new(&admin, &filter, limit.saturating_add(1)).all().await?;
+    let total = if items.len() > limit { Some(T::count(&admin.glance(), &filter).await?) } else { None };
     drop((admin, busy));
     print_table(T::PLURAL, &items[..items.len().min(limit)])?;
-    if items.len() > limit {
-        terminal::note(format_args!("these are the first {limit}; for more, use --limit or --json"));
+    if let Some(total) = total {
+        terminal::note(format_args!(
+            "these are the first {limit} of {total}; for more, use --limit or --json"
+        ));
     }
     Ok(())
 }
@@ -108,11 +111,11 @@ fn print_all(plural: &str, items: &[impl Tabular], json: bool) -> Result<()> {
     Ok(terminal.flush()?)
 }
 
-pub async fn show(ShowArgs { store, type_name, id, events, json }: ShowArgs) -> Result<()> {
+pub async fn show(ShowArgs { store, type_name, id, events, before, json }: ShowArgs) -> Result<()> {
     let detail = {
         let _busy = terminal::busy("reading");
         let admin = store.place.open().await?;
-        Detail::load(&admin, &find_address(&admin, &type_name, id.as_deref()).await?, events).await?
+        Detail::load(&admin, &find_address(&admin, &type_name, id.as_deref()).await?, events, before).await?
     };
     let mut terminal = Terminal::new();
     if json { terminal.json(detail.json()) } else { terminal.sheet(detail.sheet()) }?;

@@ -9,7 +9,7 @@ use super::groups::Groups;
 use super::tally::{Fate, Tally};
 use crate::args::{ActArgs, PatchArgs, RepairArgs, Repairing};
 use crate::select::find_address;
-use crate::view::{Listed, answer_json, effects};
+use crate::view::{Listed, answer_json, effects, without_address};
 use crate::{json, terminal};
 
 /// How the answers are printed.
@@ -65,7 +65,7 @@ pub async fn make(mut repair: Repair, at: Option<Place>, args: &ActArgs, layout:
         repair = repair.at(place);
     }
     let (repair, admin) = (as_asked(repair, args), args.store.place.open().await?);
-    let outcome = args.store.place.outcome_of_action(admin.health().await?.is_some());
+    let outcome = args.store.place.outcome_of_action(&admin).await?;
     let outcome = if args.dry_run { REHEARSED } else { outcome };
     let printer = Printer { words: repair.to_string(), outcome, layout };
     if let Some(type_name) = &args.target_type {
@@ -104,13 +104,6 @@ pub async fn make(mut repair: Repair, at: Option<Place>, args: &ActArgs, layout:
     tally.print(|| groups.flush());
     ended.map_err(|error| tally.stopped(error))?;
     tally.end(outcome)
-}
-
-fn without_address(refusal: &Error, run: &Address) -> String {
-    match refusal {
-        Error::Refused { reason, .. } => format!("refused: {reason}"),
-        other => format!("refused: {}", other.to_string().replace(&run.to_string(), "it")),
-    }
 }
 
 struct Printer {

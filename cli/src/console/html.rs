@@ -1,15 +1,19 @@
-//! The templates, which escape everything that they are given, and the links between pages.
+//! The templates, which escape everything that they are given.
 
 use askama::Template;
-use redrive::admin::{Action, Place};
-use redrive::{Address, Family};
-use serde::{Deserialize, Serialize};
+use axum::http::StatusCode;
+use redrive::Address;
 
-use crate::view::{Cell, Deed, Form, Node, Sheet, Tone};
-use crate::{json, text};
+use super::button::Button;
+use super::choice::{Choice, Order};
+use crate::select::Facets;
+use crate::view::{Bar, Cell, Count, Form, Node, Row, Sheet, Table, Tone, link_about};
+
+/// How many rows a listing has on a page.
+pub(super) const ROWS: usize = 100;
 
 /// The links and the titles of the pages in the menu.
-pub(super) const MENU: [(&str, &str); 10] = [
+pub(super) const MENU: [(&str, &str); 11] = [
     ("./", "Overview"),
     ("runs", "Runs"),
     ("entities", "Entities"),
@@ -19,32 +23,71 @@ pub(super) const MENU: [(&str, &str); 10] = [
     ("keys", "Keys"),
     ("projections", "Projections"),
     ("throttles", "Throttles"),
+    ("nodes", "Nodes"),
     ("actions", "Actions"),
 ];
 
 #[derive(Default, Template)]
 #[template(path = "page.html", whitespace = "minimize")]
 pub(super) struct Page {
+    pub status: StatusCode,
+    /// The path of the overview.
+    pub root: String,
     pub store: Cell,
     pub engine: Cell,
+    /// What stays in view, wherever the page is scrolled.
+    pub warning: String,
     pub read_only: bool,
+    /// Whether it is too costly to update by itself.
+    pub is_still: bool,
     /// The link of the menu's entry under which this belongs.
-    pub section: String,
+    pub section: &'static str,
     pub search: String,
     pub sheet: Sheet,
-    pub offers: Vec<Deed>,
-    /// Where in a run its Retry and its Skip act.
-    pub places: Vec<Place>,
+    pub buttons: Vec<Button>,
+    pub in_bulk: Vec<Button>,
     pub tiles: Vec<Tile>,
     pub tabs: Vec<Link>,
+    pub form: Option<FilterForm>,
+    pub notes: Vec<Cell>,
     pub pager: Vec<Link>,
     /// What to say if no table has a row.
     pub if_empty: String,
 }
 
+impl Page {
+    fn tables(&self, is_urgent: bool) -> impl Iterator<Item = &Table> {
+        self.sheet.tables.iter().filter(move |table| table.is_urgent == is_urgent && !table.rows.is_empty())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.sheet.tables.iter().all(|table| table.rows.is_empty())
+    }
+
+    /// Whether it is about one thing, so that each part is kept short and the others stay within reach.
+    fn is_detail(&self) -> bool {
+        !self.sheet.kind.text().is_empty() && self.pager.is_empty()
+    }
+
+    /// The names of its parts, to jump to.
+    fn parts(&self) -> Vec<&str> {
+        let sheet = &self.sheet;
+        let drawn = sheet
+            .timeline
+            .iter()
+            .map(|timeline| &timeline.title)
+            .chain(sheet.history.iter().map(|history| &history.title));
+        let titles = drawn
+            .chain(sheet.values.iter().map(|(title, _)| title))
+            .chain(self.tables(false).map(|table| &table.title));
+        let parts = Vec::from_iter(titles.map(|title| name_of(title)));
+        if self.is_detail() && parts.len() > 2 { parts } else { Vec::new() }
+    }
+}
+
 pub(super) struct Tile {
     pub label: Cell,
-    pub count: u64,
+    pub count: Count,
     pub href: String,
 }
 
@@ -52,6 +95,22 @@ pub(super) struct Link {
     pub label: String,
     pub href: String,
     pub current: bool,
+}
+
+pub(super) struct FilterForm {
+    pub choice: Choice,
+    /// Each type's name, and whether it is the chosen one.
+    pub types: Vec<(String, bool)>,
+    pub facets: Facets,
+}
+
+/// The links to the pages on either side of `page`.
+pub(super) fn pager(page: u16, has_next: bool, link: impl Fn(u16) -> String) -> Vec<Link> {
+    let sides = [("Previous", page.checked_sub(1)), ("Next", page.checked_add(1).filter(|_| has_next))];
+    let link = |(label, page): (&str, Option<u16>)| {
+        Some(Link { label: label.to_owned(), href: link(page?), current: false })
+    };
+    sides.into_iter().filter_map(link).collect()
 }
 
 #[derive(Template)]
@@ -69,27 +128,48 @@ fn inside(node: &Node) -> Plan<'_> {
     Plan { nodes: &node.children, forks: node.forks }
 }
 
-/// An address in a query, where any id survives. A form's field would change its line ends.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Target {
-    family: Family,
-    r#type: String,
-    id: String,
+fn page_of(address: &Address) -> String {
+    link_about("show", address, &[])
 }
 
-impl Target {
-    pub fn address(&self) -> Address {
-        Address::new(self.family, &self.r#type, &self.id)
+/// A title without the figures in brackets, which change.
+fn name_of(title: &str) -> &str {
+    title.split(" (").next().unwrap_or_default()
+}
+
+/// The id of the part with this title.
+fn anchor(title: &str) -> String {
+    format!("part-{}", name_of(title).to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+}
+
+/// The rows as a page has them, each with a key that it keeps while a refresh shifts the others.
+fn keyed_rows(table: &Table) -> Vec<(u32, &Row)> {
+    let key = |row: &Row| {
+        let cells = table.columns.iter().zip(&row.cells);
+        let naming = cells.filter(|(column, _)| {
+            [
+                "Type", "Id", "Name", "Signal", "Key", "Timer", "Number", "Node", "Item", "Turn", "Time",
+                "Event",
+            ]
+            .contains(column)
+        });
+        crc32fast::hash(Vec::from_iter(naming.map(|(_, cell)| cell.text())).join("\n").as_bytes())
+    };
+    let mut rows = Vec::from_iter(table.rows.iter().map(|row| (key(row), row)));
+    if table.is_log {
+        rows.reverse();
     }
+    rows
 }
 
-pub(super) fn query(fields: impl Serialize) -> String {
-    serde_urlencoded::to_string(fields).expect("the console's queries are flat")
+/// Where a bar of a timeline begins, and its width, in hundredths. The shortest still shows.
+fn extent(bar: &Bar) -> (String, String) {
+    (format!("{:.1}", bar.start * 99.3), format!("{:.1}", ((bar.end - bar.start) * 99.3).max(0.7)))
 }
 
-fn query_of(address: &Address) -> String {
-    let (kind, id) = (address.kind(), address.id().to_owned());
-    query(Target { family: kind.family(), r#type: kind.name().to_owned(), id })
+/// The height of a chart's bar, in hundredths. The lowest that is not nothing still shows.
+fn height(fraction: &f64) -> u8 {
+    if *fraction > 0.0 { (fraction * 100.0).max(4.0) as u8 } else { 0 }
 }
 
 fn tone(tone: &Tone) -> &'static str {
@@ -101,74 +181,5 @@ fn tone(tone: &Tone) -> &'static str {
         Tone::Busy => "busy",
         Tone::Warning => "warning",
         Tone::Bad => "bad",
-    }
-}
-
-/// A button, and what its dialog says.
-struct Button {
-    label: String,
-    question: String,
-    consequence: &'static str,
-    href: String,
-    class: &'static str,
-    takes_value: bool,
-}
-
-fn button((address, action): &Deed, places: &[Place]) -> Button {
-    let on_run = address.kind().family() == Family::Saga;
-    let on_key = address.kind().family() == Family::Signal;
-    let (label, class, consequence) = match action {
-        Action::Retry if on_key => {
-            ("Retry", "primary", "Its overdue values go to the application's handler.")
-        }
-        Action::Signal { .. } if on_key => ("Signal", "", "The key keeps the value until a wait claims it."),
-        Action::Forget if on_key => ("Forget oldest", "risky", "Its oldest value is removed for good."),
-        Action::Retry => ("Retry", "primary", "It is tried again now. A step gets the same idempotency key."),
-        Action::Skip => {
-            ("Skip", "risky", "The run goes on as if the step or undo had succeeded, with no output.")
-        }
-        Action::Cancel if on_run => ("Cancel", "risky", "Every step that it has done is undone."),
-        Action::Cancel | Action::CancelTimer(_) => {
-            ("Cancel", "risky", "The timer is removed, and never fires.")
-        }
-        Action::Pause => ("Pause", "", "Nothing new starts until it is resumed."),
-        Action::Resume => ("Resume", "primary", "It goes on from where it was paused."),
-        Action::Signal { .. } | Action::KeyedSignal { .. } => {
-            ("Signal", "", "The run keeps the value until its plan takes it.")
-        }
-        Action::Forget => ("Forget", "risky", "The run, its history and its children are removed for good."),
-        Action::Interrupt => (
-            "Interrupt",
-            "risky",
-            "Its overdue attempts end with an unknown outcome. If none is overdue, all in flight do.",
-        ),
-        Action::Rebuild => {
-            ("Rebuild", "risky", "It starts again from the first event, with its view emptied.")
-        }
-        Action::Erase => ("Erase", "risky", "Its events, snapshots and timers are removed for good."),
-        Action::FireTimer(_) if on_run => ("Fire now", "", "Its sleep ends, or its deadline passes, now."),
-        Action::FireTimer(_) => ("Fire now", "", "It fires now. A recurring one also keeps its schedule."),
-        Action::ClearOverride => ("Clear override", "", "The application's own limits hold again."),
-        Action::RetryMessage(_) => ("Retry", "", "The message is delivered again now."),
-        _ => ("Discard", "risky", "The message is removed for good, and whoever asked gets a refusal."),
-    };
-    let label = match action {
-        Action::Signal { name, .. } => format!("{label} {}", text::visible(name)),
-        Action::KeyedSignal { name, key, .. } => text::visible(&format!("{label} {name} for {key}")),
-        _ => label.to_owned(),
-    };
-    let mut question = format!("{label}: {} {}", address.kind().name(), address.id());
-    let mut href = format!("act?{}&{}", query_of(address), query([("action", json::line(action))]));
-    if on_run && matches!(action, Action::Retry | Action::Skip) {
-        question += &format!(", at {}", Vec::from_iter(places.iter().map(Place::to_string)).join(", "));
-        href += &format!("&{}", query([("places", json::line(places))]));
-    }
-    Button {
-        question: text::visible(&question),
-        href,
-        takes_value: matches!(action, Action::Signal { .. } | Action::KeyedSignal { .. }),
-        label,
-        consequence,
-        class,
     }
 }

@@ -3,16 +3,25 @@
 //! The token is in the path and not in a cookie, because a browser sends a cookie to every port of
 //! a host, and so to every other local server.
 
+mod act;
+mod bulk;
+mod button;
+mod choice;
 mod guard;
 mod html;
+mod listing;
 mod pages;
+mod pending;
+mod show;
+mod visit;
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
 use axum::http::header::CONTENT_TYPE;
-use axum::routing::{get, post};
+use axum::response::Redirect;
+use axum::routing::{MethodRouter, get, post};
 use axum::{Router, middleware};
 use redrive::admin::{
     Admin, EntitySummary, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary, RunSummary, ThrottleInfo,
@@ -23,10 +32,15 @@ use tokio::sync::Mutex;
 
 use crate::place::Place;
 use crate::terminal;
+use crate::view::Listed;
 
-const ASSETS: [(&str, &str, &str); 3] = [
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const ASSETS: [(&str, &str, &str); 6] = [
     ("console.css", "text/css; charset=utf-8", include_str!("../../assets/console.css")),
-    ("console.js", "text/javascript; charset=utf-8", include_str!("../../assets/console.js")),
+    ("console.js", SCRIPT, include_str!("../../assets/console.js")),
+    ("dialog.js", SCRIPT, include_str!("../../assets/dialog.js")),
+    ("dom.js", SCRIPT, include_str!("../../assets/dom.js")),
+    ("follow.js", SCRIPT, include_str!("../../assets/follow.js")),
     ("icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
 ];
 
@@ -36,6 +50,7 @@ struct Console {
     read_only: bool,
     /// Shared by requests that overlap, since a closed file can be opened only once.
     admin: Mutex<Weak<Admin>>,
+    previews: bulk::Previews,
 }
 
 impl Console {
@@ -59,6 +74,10 @@ impl Console {
     }
 }
 
+fn listing<T: Listed + 'static>() -> (&'static str, MethodRouter<Arc<Console>>) {
+    (T::PAGE, get(listing::listing::<T>).post(bulk::bulk::<T>))
+}
+
 pub async fn serve(place: Place, port: u16, read_only: bool) -> Result<()> {
     // A pool of connections is worth keeping, and a file must be let go.
     let kept = Some(Arc::new(place.open().await?)).filter(|_| matches!(place, Place::Postgres(_)));
@@ -66,23 +85,33 @@ pub async fn serve(place: Place, port: u16, read_only: bool) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
         .with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-    let console =
-        Arc::new(Console { place, token: uuid::Uuid::new_v4().simple().to_string(), read_only, admin });
+    let (token, previews) = (uuid::Uuid::new_v4().simple().to_string(), bulk::Previews::default());
+    let console = Arc::new(Console { place, token, read_only, admin, previews });
 
+    let pages = [
+        ("", get(pages::overview)),
+        listing::<RunSummary>(),
+        listing::<EntitySummary>(),
+        listing::<PendingTimer>(),
+        listing::<TimerInfo>(),
+        listing::<PendingMessage>(),
+        listing::<KeyInfo>(),
+        listing::<ProjectionSummary>(),
+        listing::<ThrottleInfo>(),
+        ("nodes", get(pages::nodes)),
+        ("actions", get(pages::actions)),
+        ("search", get(pages::search)),
+        ("show", get(show::show)),
+        ("history", get(show::history)),
+        ("children", get(show::children)),
+        ("act", post(act::act)),
+    ];
     let mut router = Router::new()
-        .route("/{token}/", get(pages::overview))
-        .route("/{token}/runs", get(pages::listing::<RunSummary>))
-        .route("/{token}/entities", get(pages::listing::<EntitySummary>))
-        .route("/{token}/timers", get(pages::listing::<PendingTimer>))
-        .route("/{token}/schedules", get(pages::listing::<TimerInfo>))
-        .route("/{token}/messages", get(pages::listing::<PendingMessage>))
-        .route("/{token}/keys", get(pages::listing::<KeyInfo>))
-        .route("/{token}/projections", get(pages::listing::<ProjectionSummary>))
-        .route("/{token}/throttles", get(pages::listing::<ThrottleInfo>))
-        .route("/{token}/actions", get(pages::actions))
-        .route("/{token}/search", get(pages::search))
-        .route("/{token}/show", get(pages::show))
-        .route("/{token}/act", post(pages::act));
+        .route("/{token}", get(Redirect::temporary(&format!("/{}/", console.token))))
+        .fallback(pages::unknown);
+    for (name, page) in pages {
+        router = router.route(&format!("/{{token}}/{name}"), page);
+    }
     for (name, content_type, content) in ASSETS {
         router = router.route(&format!("/{{token}}/{name}"), get(([(CONTENT_TYPE, content_type)], content)));
     }

@@ -1,18 +1,19 @@
 //! Everything about one address, whatever lives there.
 
-use anyhow::{Result, bail};
+use std::fmt;
+
+use anyhow::Result;
 use redrive::admin::{
-    Action, ActionRecord, Admin, EntityDetail, Filter, KeyInfo, PendingMessage, PendingTimer, Place,
-    ProjectionSummary, Repair, RunDetail, ThrottleInfo, ThrottleLimits,
+    Action, ActionRecord, Admin, Filter, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary, Repair,
+    RunDetail, ThrottleInfo, ThrottleLimits,
 };
 use redrive::{Address, Codec, Error, Family, Payload, TimerInfo, Trigger};
 
-use super::listing::{json_of, state_of_projection, state_of_timer};
-use super::{Cell, Deed, Sheet, Table, Tabular, Tone, key, run, throttle, title_of_latest};
-use crate::json::{self, Object};
+use super::entity::Entity;
+use super::listing::json_of;
+use super::{Cell, Offer, Seen, Sheet, Table, Tabular, Tone, Wish, key, projection, run, schedule, throttle};
+use crate::json::Object;
 
-/// How many of an entity's events are shown by default.
-pub const EVENTS: usize = 100;
 const MESSAGES: usize = 100;
 const ACTIONS: usize = 20;
 /// Each offer is checked by replaying the run. A key that is left out has an offer on its own page.
@@ -22,7 +23,7 @@ const PLACES_OFFERED: usize = 50;
 
 enum Subject {
     Run(Box<RunDetail>),
-    Entity(EntityDetail),
+    Entity(Entity),
     Timer(TimerInfo),
     Projection(ProjectionSummary),
     Throttle(ThrottleInfo),
@@ -39,7 +40,61 @@ pub struct Detail {
     actions: Vec<ActionRecord>,
 }
 
-async fn find(admin: &Admin, address: &Address, events: usize) -> Result<Subject, Error> {
+/// Nothing is stored at an address.
+#[derive(Debug)]
+pub struct Absent {
+    address: Address,
+    /// An id that differs only in letter case, and does exist.
+    near: Option<String>,
+}
+
+impl Absent {
+    async fn at(admin: &Admin, address: &Address) -> Result<Self, Error> {
+        let mut near = None;
+        for id in admin.other_spellings(address.id()).await? {
+            if !matches!(find(admin, &address.kind().address(&id), 0, None).await?, Subject::Unborn) {
+                near = Some(id);
+            }
+        }
+        Ok(Self { address: address.clone(), near })
+    }
+}
+
+impl fmt::Display for Absent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} does not exist; ", self.address)?;
+        match &self.near {
+            Some(id) => write!(f, "did you mean {id:?}?"),
+            None => f.write_str("check the type and the id, and that it was not removed"),
+        }
+    }
+}
+
+impl std::error::Error for Absent {}
+
+fn is_pending_action(message: &PendingMessage) -> bool {
+    message.action.is_some() && message.failures == 0
+}
+
+/// The actions on `address` that are stored, and wait for an engine.
+pub async fn pending_actions(admin: &Admin, address: &Address) -> Result<Vec<PendingMessage>, Error> {
+    Ok(admin.messages_to(address, MESSAGES).await?.into_iter().filter(is_pending_action).collect())
+}
+
+/// A sheet with only the heading of `address`, in which no word comes twice.
+pub fn heading_of(address: &Address) -> Sheet {
+    let (family, name) = (address.kind().family(), address.kind().name());
+    let is_said = name == family.as_str() || family == Family::Projection;
+    let kind = if is_said { family.to_string() } else { format!("{family} {name}") };
+    Sheet { kind: Cell::new(kind), title: Cell::new(address.id()), ..Sheet::default() }
+}
+
+async fn find(
+    admin: &Admin,
+    address: &Address,
+    events: usize,
+    before: Option<u64>,
+) -> Result<Subject, Error> {
     // Of the ids that begin with this one, it sorts first.
     let filter = Filter::default().type_name(address.kind().name()).id_prefix(address.id());
     let found = match address.kind().family() {
@@ -53,14 +108,14 @@ async fn find(admin: &Admin, address: &Address, events: usize) -> Result<Subject
             Ok(first.filter(|projection| projection.address == *address).map(Subject::Projection))
         }
         Family::Throttle => {
-            let mut throttles = admin.throttles().await?.into_iter();
+            let mut throttles = admin.glance().throttles().await?.into_iter();
             Ok(throttles.find(|throttle| throttle.address == *address).map(Subject::Throttle))
         }
         Family::Signal => {
             let first = admin.keys(&filter, None, 1).await?.pop();
             Ok(first.filter(|key| key.address == *address).map(Subject::Key))
         }
-        _ => admin.entity(address, events).await.map(|entity| Some(Subject::Entity(entity))),
+        _ => Entity::load(admin, address, events, before).await.map(|entity| Some(Subject::Entity(entity))),
     };
     match found {
         Err(Error::NotFound { .. }) => Ok(Subject::Unborn),
@@ -69,21 +124,23 @@ async fn find(admin: &Admin, address: &Address, events: usize) -> Result<Subject
 }
 
 impl Detail {
-    pub async fn load(admin: &Admin, address: &Address, events: usize) -> Result<Self> {
-        let subject = find(admin, address, events).await?;
+    /// Of an entity's events it has the last `events`, of those `before` a number.
+    pub async fn load(admin: &Admin, address: &Address, events: usize, before: Option<u64>) -> Result<Self> {
+        let mut subject = find(admin, address, events, before).await?;
         let (timers, messages) =
             (admin.timers_of(address).await?, admin.messages_to(address, MESSAGES).await?);
         if matches!(subject, Subject::Unborn) && messages.is_empty() && timers.is_empty() {
-            bail!("{address} does not exist; check the type and the id, and that it was not removed");
+            return Err(Absent::at(admin, address).await?.into());
         }
-        // A run's own history has its actions.
-        let wanted = if address.kind().family() == Family::Saga { 0 } else { ACTIONS };
-        let actions = admin.actions(Some(address), wanted).await?;
+        let actions = admin.glance().actions(Some(address), ACTIONS).await?;
+        if let Subject::Run(run) = &mut subject {
+            run::add_reasons(run, &actions);
+        }
         Ok(Self { address: address.clone(), subject, timers, messages, actions })
     }
 
     /// The actions that would be accepted now. A signal among them has no value yet.
-    pub async fn offers(&self, admin: &Admin) -> Vec<Deed> {
+    pub async fn offers(&self, admin: &Admin) -> Vec<Offer> {
         let toggle = |paused| if paused { Action::Resume } else { Action::Pause };
         let no_value = || Payload::new(Codec::Json, 1, b"null".to_vec());
         let signal = |name: &str| Action::Signal { name: name.to_owned(), payload: no_value() };
@@ -105,7 +162,7 @@ impl Detail {
                     .chain(cancel)
                     .collect()
             }
-            Subject::Entity(entity) if !entity.deleted => vec![Action::Erase],
+            Subject::Entity(entity) if !entity.stored.deleted => vec![Action::Erase],
             Subject::Timer(timer) => vec![toggle(timer.paused), Action::Cancel],
             Subject::Projection(ProjectionSummary { progress, .. }) => {
                 let retry = (progress.failures > 0).then_some(Action::Retry);
@@ -114,7 +171,10 @@ impl Detail {
             Subject::Throttle(throttle) => {
                 let clear =
                     (throttle.overrides != ThrottleLimits::default()).then_some(Action::ClearOverride);
-                std::iter::once(toggle(throttle.paused)).chain(clear).collect()
+                [toggle(throttle.paused), Action::Override(throttle.limits)]
+                    .into_iter()
+                    .chain(clear)
+                    .collect()
             }
             Subject::Key(key) => {
                 let retry = key.problem.is_some().then_some(Action::Retry);
@@ -124,47 +184,48 @@ impl Detail {
         };
         let mut offers = Vec::new();
         for action in candidates {
-            if admin.check(&self.address, &action).await.is_ok() {
-                offers.push((self.address.clone(), action));
+            // Whether an override is accepted depends on the limits that have yet to be typed.
+            if matches!(action, Action::Override(_)) || admin.check(&self.address, &action).await.is_ok() {
+                let seen = self.seen(admin, &action).await;
+                offers.push(Offer::new(&self.address, action, seen));
             }
+        }
+        if let Subject::Run(run) = &self.subject {
+            let amend = (!run.status.is_finished() && run.data.codec() == Codec::Json).then_some(Wish::Amend);
+            let repairs = amend.into_iter().chain([Wish::Rewind, Wish::Migrate]);
+            offers.extend(repairs.map(|wish| Offer {
+                address: self.address.clone(),
+                wish,
+                seen: Seen::Nothing,
+            }));
         }
         offers
     }
 
-    /// The places that an offer to retry or skip is for.
-    pub async fn places_to_mend(&self, admin: &Admin) -> Vec<Place> {
-        let rehearsed = admin.repair(&self.address, &Repair::retry().dry_run()).await;
-        rehearsed.into_iter().flat_map(|repaired| repaired.touched).take(PLACES_OFFERED).collect()
+    async fn seen(&self, admin: &Admin, action: &Action) -> Seen {
+        match (&self.subject, action) {
+            (Subject::Run(_), Action::Retry | Action::Skip) => {
+                let rehearsed = admin.repair(&self.address, &Repair::retry().dry_run()).await;
+                Seen::Places(
+                    rehearsed
+                        .into_iter()
+                        .flat_map(|repaired| repaired.touched)
+                        .take(PLACES_OFFERED)
+                        .collect(),
+                )
+            }
+            (Subject::Projection(ProjectionSummary { is_view: Some(true), .. }), _) => Seen::View,
+            _ => Seen::Nothing,
+        }
     }
 
     pub fn sheet(&self) -> Sheet {
-        let mut sheet = Sheet {
-            kind: Cell::new(format!("{} {}", self.address.kind().family(), self.address.kind().name())),
-            title: Cell::new(self.address.id()),
-            ..Sheet::default()
-        };
+        let mut sheet = heading_of(&self.address);
         match &self.subject {
             Subject::Run(detail) => run::fill(&mut sheet, detail),
-            Subject::Entity(entity) => fill_entity(&mut sheet, entity),
-            Subject::Timer(timer) => {
-                sheet.badge = state_of_timer(timer);
-                sheet.problem = timer.warning.as_ref().map(|warning| Cell::new(warning).toned(Tone::Warning));
-                sheet.facts = vec![
-                    ("schedule", Cell::new(&timer.schedule)),
-                    ("next", Cell::moment(timer.next)),
-                    ("target", Cell::address(&timer.target)),
-                ];
-            }
-            Subject::Projection(projection) => {
-                sheet.badge = state_of_projection(projection);
-                sheet.problem =
-                    projection.progress.error.as_ref().map(|error| Cell::new(error).toned(Tone::Bad));
-                sheet.facts = vec![
-                    ("offset", Cell::new(projection.progress.offset)),
-                    ("failures in a row", Cell::new(projection.progress.failures)),
-                    ("updated", Cell::moment(projection.updated)),
-                ];
-            }
+            Subject::Entity(entity) => entity.fill(&mut sheet),
+            Subject::Timer(timer) => schedule::fill(&mut sheet, timer),
+            Subject::Projection(summary) => projection::fill(&mut sheet, summary),
             Subject::Throttle(info) => throttle::fill(&mut sheet, info),
             Subject::Key(info) => key::fill(&mut sheet, info),
             Subject::Unborn if self.address.kind().family() == Family::Signal => {
@@ -172,10 +233,14 @@ impl Detail {
             }
             Subject::Unborn => sheet.badge = Cell::state("nothing stored yet", Tone::Quiet),
         }
+        let (pending, messages): (Vec<_>, Vec<_>) =
+            self.messages.iter().cloned().partition(is_pending_action);
+        let was_refused = self.actions.first().is_some_and(|latest| latest.refusal.is_some());
         sheet.tables.extend([
+            Table { is_urgent: true, ..Table::of("Actions that wait for an engine", &pending) },
             Table::of("Timers", &self.timers),
-            Table::of("Messages waiting", &self.messages),
-            Table::of("Actions", &self.actions),
+            Table::of("Messages waiting", &messages),
+            Table { is_urgent: was_refused, ..Table::of("Actions", &self.actions) },
         ]);
         sheet
     }
@@ -183,51 +248,16 @@ impl Detail {
     pub fn json(&self) -> Object {
         let object = match &self.subject {
             Subject::Run(detail) => run::json(detail),
-            Subject::Entity(entity) => entity_json(entity),
-            Subject::Timer(timer) => timer.json(),
+            Subject::Entity(entity) => entity.json(),
+            Subject::Timer(timer) => schedule::json(timer),
             Subject::Projection(projection) => projection.json(),
             Subject::Throttle(info) => throttle::json(info),
             Subject::Key(info) => key::json(info),
             Subject::Unborn => Object::at(&self.address),
         };
-        let object = object.with("timers", json_of(&self.timers)).with("messages", json_of(&self.messages));
-        if matches!(self.subject, Subject::Run(_)) {
-            object
-        } else {
-            object.with("actions", json_of(&self.actions))
-        }
+        object
+            .with("timers", json_of(&self.timers))
+            .with("messages", json_of(&self.messages))
+            .with("actions", json_of(&self.actions))
     }
-}
-
-fn fill_entity(sheet: &mut Sheet, entity: &EntityDetail) {
-    let (summary, sourced) = (&entity.summary, entity.summary.address.kind().family() == Family::Entity);
-    if entity.deleted {
-        sheet.badge = Cell::state("deleted", Tone::Quiet);
-    }
-    sheet.facts = vec![
-        (if sourced { "sequence" } else { "revision" }, Cell::new(summary.sequence)),
-        ("started", Cell::moment(summary.started)),
-        ("updated", Cell::moment(summary.updated)),
-    ];
-    if sourced {
-        sheet.tables.push(Table::of(title_of_latest("Events", entity.earlier_events), &entity.events));
-    } else if let Some(latest) = entity.events.last().filter(|_| !entity.deleted) {
-        sheet.add_value("Value", &latest.data.payload);
-    }
-    if let Some((sequence, state)) = &entity.snapshot {
-        sheet.add_value(format!("Snapshot at event {sequence}"), state);
-    }
-}
-
-fn entity_json(entity: &EntityDetail) -> Object {
-    let snapshot = entity.snapshot.as_ref().map(|(sequence, state)| {
-        Object::default().with("sequence", sequence).with("state", json::payload(state))
-    });
-    entity
-        .summary
-        .json()
-        .with("deleted", entity.deleted)
-        .with("events", json_of(&entity.events))
-        .with("earlier_events", entity.earlier_events)
-        .with("snapshot", snapshot)
 }

@@ -1,7 +1,7 @@
 //! The row, the sheet and the JSON of a signal's key.
 
-use redrive::Error;
 use redrive::admin::{Admin, Filter, KeyInfo};
+use redrive::{Error, Family};
 
 use super::{Cell, Listed, Sheet, Table, Tabular, Tone};
 use crate::json::{self, Object};
@@ -17,6 +17,7 @@ fn state(key: &KeyInfo) -> Cell {
 
 impl Tabular for KeyInfo {
     const COLUMNS: &[&str] = &["Signal", "Key", "State", "Values", "Oldest", "Next run", "Problem"];
+    const IS_TARGET: bool = true;
 
     fn cells(&self) -> Vec<Cell> {
         vec![
@@ -41,6 +42,7 @@ impl Tabular for KeyInfo {
 
 impl Listed for KeyInfo {
     const PLURAL: &str = "keys";
+    const FAMILIES: &[Family] = &[Family::Signal];
     const FACETS: Facets = Facets::AGE;
 
     async fn page(

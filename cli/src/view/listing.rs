@@ -1,13 +1,14 @@
 //! Each sort of thing that is listed: how it is fetched, and its row and its JSON.
 
+use std::mem::discriminant;
+
 use redrive::admin::{
-    Action, ActionRecord, Activity, Admin, EntitySummary, Filter, PendingMessage, PendingTimer,
-    ProjectionSummary, RunSummary,
+    Action, ActionRecord, Activity, Admin, EntitySummary, Filter, PendingMessage, PendingTimer, RunSummary,
 };
 use redrive::store::Event;
-use redrive::{Address, Error, Family, TimerInfo};
+use redrive::{Error, Family};
 
-use super::{Cell, Deed, Tone};
+use super::{Cell, Count, Offer, Seen, Tone, Wish};
 use crate::json::{self, Object};
 use crate::select::Facets;
 
@@ -16,13 +17,15 @@ const PAGE: usize = 1000;
 /// What makes a row of a table, or a line of JSON.
 pub trait Tabular {
     const COLUMNS: &[&str];
+    /// Whether actions are aimed at it.
+    const IS_TARGET: bool = false;
 
     fn cells(&self) -> Vec<Cell>;
 
     fn json(&self) -> Object;
 
     /// The actions that belong beside it.
-    fn offers(&self) -> Vec<Deed> {
+    fn offers(&self) -> Vec<Offer> {
         Vec::new()
     }
 }
@@ -30,7 +33,13 @@ pub trait Tabular {
 /// What is listed under a filter, in pages.
 pub trait Listed: Tabular + Clone + Send + Sync {
     const PLURAL: &str;
+    /// The console's page that lists it.
+    const PAGE: &str = Self::PLURAL;
+    /// Those whose types it is listed by.
+    const FAMILIES: &[Family];
     const FACETS: Facets;
+    /// What the console offers to do to all that pass a filter.
+    const IN_BULK: &[Wish] = &[];
 
     fn page(
         admin: &Admin,
@@ -38,6 +47,23 @@ pub trait Listed: Tabular + Clone + Send + Sync {
         after: Option<&Self>,
         limit: usize,
     ) -> impl Future<Output = Result<Vec<Self>, Error>> + Send;
+
+    /// Where each is costly to read, the count stops at a page.
+    fn count(admin: &Admin, filter: &Filter) -> impl Future<Output = Result<Count, Error>> + Send {
+        async {
+            let found = Self::page(admin, filter, None, PAGE + 1).await?.len();
+            Ok(Count { number: found.min(PAGE) as u64, is_partial: found > PAGE || admin.is_cut_short() })
+        }
+    }
+
+    /// Its part in a bulk action, if it has one.
+    fn part_in(&self, bulk: &Wish) -> Option<Offer> {
+        let sort = |wish: &Wish| if let Wish::Act(action) = wish { Some(discriminant(action)) } else { None };
+        let offers = self.offers().into_iter();
+        offers
+            .filter(|offer| !matches!(offer.seen, Seen::Pending(_)))
+            .find(|offer| sort(&offer.wish) == sort(bulk))
+    }
 }
 
 /// The pages of one listing.
@@ -75,6 +101,7 @@ impl<'a, T: Listed> Pages<'a, T> {
 
 impl Tabular for RunSummary {
     const COLUMNS: &[&str] = &["Type", "Id", "Status", "Started", "Updated", "Problem"];
+    const IS_TARGET: bool = true;
 
     fn cells(&self) -> Vec<Cell> {
         vec![
@@ -99,7 +126,20 @@ impl Tabular for RunSummary {
 
 impl Listed for RunSummary {
     const PLURAL: &str = "runs";
+    const FAMILIES: &[Family] = &[Family::Saga];
     const FACETS: Facets = Facets::ALL;
+    const IN_BULK: &[Wish] = &[
+        Wish::Act(Action::Retry),
+        Wish::Act(Action::Skip),
+        Wish::Act(Action::Pause),
+        Wish::Act(Action::Resume),
+        Wish::Act(Action::Interrupt),
+        Wish::Amend,
+        Wish::Rewind,
+        Wish::Migrate,
+        Wish::Act(Action::Cancel),
+        Wish::Act(Action::Forget),
+    ];
 
     async fn page(
         admin: &Admin,
@@ -109,10 +149,19 @@ impl Listed for RunSummary {
     ) -> Result<Vec<Self>, Error> {
         admin.runs(filter, after.map(|run| &run.address), limit).await
     }
+
+    async fn count(admin: &Admin, filter: &Filter) -> Result<Count, Error> {
+        Ok(Count::by(admin, admin.count_runs(filter).await?.values().sum()))
+    }
+
+    fn part_in(&self, bulk: &Wish) -> Option<Offer> {
+        Some(Offer { address: self.address.clone(), wish: bulk.clone(), seen: Seen::Nothing })
+    }
 }
 
 impl Tabular for EntitySummary {
     const COLUMNS: &[&str] = &["Type", "Id", "Family", "Sequence", "Started", "Updated"];
+    const IS_TARGET: bool = true;
 
     fn cells(&self) -> Vec<Cell> {
         vec![
@@ -135,6 +184,7 @@ impl Tabular for EntitySummary {
 
 impl Listed for EntitySummary {
     const PLURAL: &str = "entities";
+    const FAMILIES: &[Family] = &[Family::Entity, Family::State, Family::Record];
     const FACETS: Facets = Facets { newest_first: true, ..Facets::AGE };
 
     async fn page(
@@ -145,10 +195,15 @@ impl Listed for EntitySummary {
     ) -> Result<Vec<Self>, Error> {
         admin.entities(filter, after.map(|entity| &entity.address), limit).await
     }
+
+    async fn count(admin: &Admin, filter: &Filter) -> Result<Count, Error> {
+        Ok(Count::by(admin, admin.count_entities(filter).await?.values().sum()))
+    }
 }
 
 impl Tabular for PendingTimer {
     const COLUMNS: &[&str] = &["Type", "Id", "Timer", "Due", "Command", "Error"];
+    const IS_TARGET: bool = true;
 
     fn cells(&self) -> Vec<Cell> {
         vec![
@@ -170,7 +225,7 @@ impl Tabular for PendingTimer {
             .with("error", &self.error)
     }
 
-    fn offers(&self) -> Vec<Deed> {
+    fn offers(&self) -> Vec<Offer> {
         // A key sets its timer by itself, and an operator has no call to touch it.
         if self.owner.kind().family() == Family::Signal {
             return Vec::new();
@@ -179,12 +234,15 @@ impl Tabular for PendingTimer {
         let cancel =
             (self.owner.kind().family() != Family::Saga).then(|| Action::CancelTimer(self.name.clone()));
         let actions = std::iter::once(Action::FireTimer(self.name.clone())).chain(cancel);
-        actions.map(|action| (self.owner.clone(), action)).collect()
+        actions.map(|action| Offer::new(&self.owner, action, Seen::Due(self.due))).collect()
     }
 }
 
 impl Listed for PendingTimer {
     const PLURAL: &str = "timers";
+    const FAMILIES: &[Family] = &[Family::Saga, Family::Entity, Family::State, Family::Timer, Family::Signal];
+    const IN_BULK: &[Wish] =
+        &[Wish::Act(Action::FireTimer(String::new())), Wish::Act(Action::CancelTimer(String::new()))];
     const FACETS: Facets = Facets { terms: true, ..Facets::NONE };
 
     async fn page(
@@ -195,56 +253,16 @@ impl Listed for PendingTimer {
     ) -> Result<Vec<Self>, Error> {
         admin.timers(filter, after, limit).await
     }
-}
 
-pub fn address_of_timer(timer: &TimerInfo) -> Address {
-    Address::new(Family::Timer, "timer", &timer.name)
-}
-
-pub(super) fn state_of_timer(timer: &TimerInfo) -> Cell {
-    if timer.paused { Cell::state("paused", Tone::Warning) } else { Cell::state("set", Tone::Busy) }
-}
-
-impl Tabular for TimerInfo {
-    const COLUMNS: &[&str] = &["Name", "State", "Next", "Schedule", "Target", "Warning"];
-
-    fn cells(&self) -> Vec<Cell> {
-        vec![
-            Cell::id(&address_of_timer(self)),
-            state_of_timer(self),
-            Cell::relative(self.next),
-            Cell::new(&self.schedule),
-            Cell::address(&self.target),
-            Cell::brief(self.warning.as_deref()),
-        ]
-    }
-
-    fn json(&self) -> Object {
-        Object::at(&address_of_timer(self))
-            .with("paused", self.paused)
-            .with("next", self.next)
-            .with("schedule", self.schedule.to_string())
-            .with("target", Object::at(&self.target))
-            .with("warning", &self.warning)
-    }
-}
-
-impl Listed for TimerInfo {
-    const PLURAL: &str = "named timers";
-    const FACETS: Facets = Facets::AGE;
-
-    async fn page(
-        admin: &Admin,
-        filter: &Filter,
-        after: Option<&Self>,
-        limit: usize,
-    ) -> Result<Vec<Self>, Error> {
-        admin.named_timers(filter, after.map(|timer| &*timer.name), limit).await
+    async fn count(admin: &Admin, filter: &Filter) -> Result<Count, Error> {
+        Ok(Count::by(admin, admin.count_timers(filter).await?))
     }
 }
 
 impl Tabular for PendingMessage {
-    const COLUMNS: &[&str] = &["Type", "Id", "Number", "State", "Subject", "Sent", "Value", "Error"];
+    const COLUMNS: &[&str] =
+        &["Type", "Id", "Number", "State", "Subject", "Sent", "From", "Failures", "Value", "Error"];
+    const IS_TARGET: bool = true;
 
     fn cells(&self) -> Vec<Cell> {
         vec![
@@ -258,6 +276,8 @@ impl Tabular for PendingMessage {
             },
             Cell::new(&self.subject),
             Cell::relative(self.sent),
+            self.from.as_ref().map_or(Cell::new("outside").toned(Tone::Quiet), Cell::address),
+            Cell::new(self.failures),
             Cell::payload(self.payload.as_ref()),
             Cell::brief(self.error.as_deref()),
         ]
@@ -275,14 +295,27 @@ impl Tabular for PendingMessage {
             .with("error", &self.error)
     }
 
-    fn offers(&self) -> Vec<Deed> {
+    fn offers(&self) -> Vec<Offer> {
+        if let (Some(action), 0) = (&self.action, self.failures) {
+            return vec![Offer::new(
+                &self.to,
+                Action::DiscardMessage(self.number),
+                Seen::Pending(action.to_string()),
+            )];
+        }
         let actions = [Action::RetryMessage(self.number), Action::DiscardMessage(self.number)];
-        actions.into_iter().filter(|_| self.failures > 0).map(|action| (self.to.clone(), action)).collect()
+        actions
+            .into_iter()
+            .filter(|_| self.failures > 0)
+            .map(|action| Offer::new(&self.to, action, Seen::Nothing))
+            .collect()
     }
 }
 
 impl Listed for PendingMessage {
     const PLURAL: &str = "messages";
+    const FAMILIES: &[Family] = Family::ALL;
+    const IN_BULK: &[Wish] = &[Wish::Act(Action::RetryMessage(0)), Wish::Act(Action::DiscardMessage(0))];
     const FACETS: Facets = Facets { terms: true, ..Facets::AGE };
 
     async fn page(
@@ -293,50 +326,9 @@ impl Listed for PendingMessage {
     ) -> Result<Vec<Self>, Error> {
         admin.messages(filter, after, limit).await
     }
-}
 
-pub(super) fn state_of_projection(projection: &ProjectionSummary) -> Cell {
-    match (projection.progress.paused, projection.progress.failures) {
-        (true, _) => Cell::state("paused", Tone::Warning),
-        (false, 0) => Cell::state("following", Tone::Good),
-        (false, _) => Cell::state("failing", Tone::Bad),
-    }
-}
-
-impl Tabular for ProjectionSummary {
-    const COLUMNS: &[&str] = &["Name", "State", "Offset", "Updated", "Error"];
-
-    fn cells(&self) -> Vec<Cell> {
-        vec![
-            Cell::id(&self.address),
-            state_of_projection(self),
-            Cell::new(self.progress.offset),
-            Cell::relative(self.updated),
-            Cell::brief(self.progress.error.as_deref()),
-        ]
-    }
-
-    fn json(&self) -> Object {
-        Object::at(&self.address)
-            .with("offset", self.progress.offset)
-            .with("paused", self.progress.paused)
-            .with("failures", self.progress.failures)
-            .with("error", &self.progress.error)
-            .with("updated", self.updated)
-    }
-}
-
-impl Listed for ProjectionSummary {
-    const PLURAL: &str = "projections";
-    const FACETS: Facets = Facets::AGE;
-
-    async fn page(
-        admin: &Admin,
-        filter: &Filter,
-        after: Option<&Self>,
-        limit: usize,
-    ) -> Result<Vec<Self>, Error> {
-        admin.projections(filter, after.map(|projection| &projection.address), limit).await
+    async fn count(admin: &Admin, filter: &Filter) -> Result<Count, Error> {
+        Ok(Count::by(admin, admin.count_messages(filter).await?))
     }
 }
 
@@ -354,7 +346,7 @@ impl Tabular for ActionRecord {
             },
             Cell::new(&self.action),
             Cell::brief(self.reason.as_deref()),
-            Cell::brief(self.refusal.as_deref()),
+            Cell::brief(self.refusal.as_deref()).toned(Tone::Bad),
         ]
     }
 

@@ -1,102 +1,184 @@
 //! A whole store at a glance.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::Result;
 use redrive::admin::{
-    Admin, Filter, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary, RunSummary, ThrottleInfo,
+    ActionRecord, Admin, EntitySummary, Filter, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary,
+    RunSummary, ThrottleInfo,
 };
-use redrive::{Error, Health, Kind, Role, Status, StoreError, TimerInfo};
+use redrive::internal::saga::Trend;
+use redrive::{Error, Family, Health, Kind, NodeInfo, Role, Status, StoreError, TimerInfo};
 
 use super::listing::json_of;
-use super::{Cell, Listed, Sheet, Table, Tone};
+use super::{Cell, Count, Depth, Listed, Sheet, Table, Tone, charts, link, projection};
 use crate::json::Object;
 use crate::place::Place;
+use crate::select::qualified;
+use crate::text;
 
 /// How many of each sort that need attention are named.
 const NAMED: usize = 10;
-/// A key is counted by reading its journal, so the count stops here.
-const KEYS_COUNTED: usize = 1000;
+/// How many of the latest actions are looked through for refusals, and for how long one is shown.
+const ACTIONS: usize = 100;
+const REFUSAL_SHOWN: Duration = Duration::from_hours(24);
 
 pub struct Overview {
     health: Option<Health>,
+    has_engine: bool,
     /// What the engine has passed over, and what kept a listing from being read.
     damaged: BTreeSet<String>,
-    runs: BTreeMap<(Kind, Status), u64>,
-    entities: BTreeMap<Kind, u64>,
-    timers: u64,
-    messages: u64,
-    /// One more than `KEYS_COUNTED` at most.
-    keys: usize,
+    runs: BTreeMap<(Kind, Status), Count>,
+    entities: BTreeMap<Kind, Count>,
+    timers: Count,
+    messages: Count,
+    keys: Count,
+    troubled: Vec<Troubled>,
+    behind: Vec<ProjectionSummary>,
     paused_throttles: Vec<ThrottleInfo>,
-    troubled_keys: Vec<KeyInfo>,
-    troubled_runs: Vec<RunSummary>,
-    troubled_messages: Vec<PendingMessage>,
-    troubled_timers: Vec<PendingTimer>,
-    troubled_schedules: Vec<TimerInfo>,
-    troubled_projections: Vec<ProjectionSummary>,
+    refused: Vec<ActionRecord>,
+    nodes: Vec<NodeInfo>,
+    trend: Trend,
 }
 
-/// Whether an engine was reached, and how it is.
-pub fn engine_state(place: &Place, health: Option<&Health>) -> Cell {
-    match (health, place) {
-        (Some(health), _) if health.is_healthy() => Cell::state("engine running", Tone::Good),
-        (Some(health), _) if health.role == Role::Active => Cell::state("engine is not serving", Tone::Bad),
-        (Some(health), _) if health.role == Role::Opening => Cell::state("engine opening", Tone::Warning),
-        (Some(_), _) => Cell::state("engine stopping", Tone::Warning),
-        (None, Place::File(_)) => Cell::state("no engine running", Tone::Warning),
-        (None, Place::Postgres(_)) => Cell::state("read directly", Tone::Quiet),
+/// Whether an engine runs, and how it is if it was reached.
+pub fn engine_state(health: Option<&Health>, has_engine: bool) -> Cell {
+    match health {
+        Some(health) if health.is_healthy() => Cell::state("engine running", Tone::Good),
+        Some(health) if health.role == Role::Active => Cell::state("engine is not serving", Tone::Bad),
+        Some(health) if health.role == Role::Opening => Cell::state("engine opening", Tone::Warning),
+        Some(_) => Cell::state("engine stopping", Tone::Warning),
+        None if has_engine => Cell::state("engine running", Tone::Good),
+        None => Cell::state("no engine running", Tone::Warning),
     }
 }
 
-fn troubled<T: Listed>(items: &[T]) -> Table {
-    let which = if items.len() < NAMED { "" } else { " (the first)" };
-    Table::of(format!("Needs attention: {}{which}", T::PLURAL), items)
+/// Those of one sort that need attention.
+struct Troubled {
+    page: &'static str,
+    total: Count,
+    table: Table,
+    json: Vec<Object>,
 }
 
-/// One damaged row must not hide the rest of the overview.
-fn unless_damaged<T: Default>(listing: Result<T, Error>, damaged: &mut BTreeSet<String>) -> Result<T, Error> {
-    match listing {
-        Err(Error::Store(StoreError::Damaged { detail })) => {
-            damaged.insert(format!("a count or a list here is left out: {detail}"));
-            Ok(T::default())
+/// Reads a store part by part. One damaged row must not hide the other parts.
+struct Survey<'a> {
+    admin: &'a Admin,
+    depth: Depth,
+    damaged: BTreeSet<String>,
+}
+
+impl Survey<'_> {
+    fn unless_damaged<T: Default>(&mut self, part: Result<T, Error>) -> Result<T, Error> {
+        match part {
+            Err(Error::Store(StoreError::Damaged { detail })) => {
+                self.damaged.insert(format!("a count or a list here is left out: {detail}"));
+                Ok(T::default())
+            }
+            other => other,
         }
-        other => other,
+    }
+
+    async fn count<T: Listed>(&mut self, filter: &Filter) -> Result<Count, Error> {
+        self.unless_damaged(T::count(&self.depth.of(self.admin), filter).await)
+    }
+
+    async fn troubled<T: Listed>(&mut self) -> Result<Troubled, Error> {
+        let filter = Filter::default().needing_attention();
+        let counted = T::count(&self.depth.of(self.admin), &filter).await;
+        let is_none = counted.as_ref().is_ok_and(|total| total.is_none());
+        let named = T::page(&self.depth.of(self.admin), &filter, None, if is_none { 0 } else { NAMED }).await;
+        let (mut total, named) = (self.unless_damaged(counted)?, self.unless_damaged(named)?);
+        total.number = total.number.max(named.len() as u64);
+        let which = if total.number > named.len() as u64 {
+            format!("the first {} of ", named.len())
+        } else {
+            String::new()
+        };
+        let table = Table::of(format!("Needs attention: {} ({which}{total})", T::PLURAL), &named);
+        let table = table.with_more([("List them", link(T::PAGE, &[("attention", "true")]))]);
+        Ok(Troubled {
+            page: T::PAGE,
+            total,
+            table: Table { is_urgent: true, ..table },
+            json: json_of(&named),
+        })
+    }
+
+    /// Where a type has more runs than a glance reads, each status is counted by its own index.
+    async fn runs(&mut self, kind: &Kind) -> Result<BTreeMap<(Kind, Status), Count>, Error> {
+        let (of_kind, look) = (Filter::default().type_name(kind.name()), self.depth.of(self.admin));
+        let first = self.unless_damaged(look.count_runs(&of_kind).await)?;
+        let mut counts = BTreeMap::new();
+        for status in Status::ALL {
+            let key = (kind.clone(), *status);
+            let mut count = Count::by(&look, first.get(&key).copied().unwrap_or(0));
+            if count.is_partial && *status != Status::Completed {
+                let look = self.depth.of(self.admin);
+                let marked = self.unless_damaged(look.count_runs(&of_kind.clone().status(*status)).await)?;
+                count = Count::by(&look, marked.get(&key).copied().unwrap_or(0));
+            }
+            counts.extend((!count.is_none()).then_some((key, count)));
+        }
+        Ok(counts)
     }
 }
 
 impl Overview {
-    pub async fn load(admin: &Admin) -> Result<Self> {
-        let (all, troubled) = (Filter::default(), Filter::default().needing_attention());
-        let health = admin.health().await?;
-        let mut damaged = health.iter().flat_map(|health| health.damaged.clone()).collect();
-        let throttles = unless_damaged(admin.throttles().await, &mut damaged)?;
+    pub async fn load(admin: &Admin, depth: Depth) -> Result<Self> {
+        let (all, health) = (Filter::default(), admin.health().await?);
+        let damaged = health.iter().flat_map(|health| health.damaged.clone()).collect();
+        let (mut survey, mut runs, mut entities) =
+            (Survey { admin, depth, damaged }, BTreeMap::new(), BTreeMap::new());
+        for kind in survey.unless_damaged(admin.types().await)? {
+            if kind.family() == Family::Saga {
+                runs.extend(survey.runs(&kind).await?);
+            } else if EntitySummary::FAMILIES.contains(&kind.family()) {
+                let count = survey
+                    .count::<EntitySummary>(&all.clone().family(kind.family()).type_name(kind.name()))
+                    .await?;
+                entities.extend((!count.is_none()).then_some((kind, count)));
+            }
+        }
+        let mut behind = survey.unless_damaged(admin.projections(&all, None, usize::MAX).await)?;
+        behind.retain(|summary| {
+            let needs_attention =
+                summary.progress.error.is_some() || summary.lag.as_ref().is_some_and(|lag| lag.is_stalled);
+            projection::is_behind(summary) && !needs_attention
+        });
+        let mut paused_throttles = survey.unless_damaged(depth.of(admin).throttles().await)?;
+        paused_throttles.retain(|throttle| throttle.paused);
+        let mut refused = survey.unless_damaged(admin.actions(None, ACTIONS).await)?;
+        refused.retain(|record| record.refusal.is_some() && text::now().since(record.time) < REFUSAL_SHOWN);
+        refused.truncate(NAMED);
         Ok(Self {
-            runs: unless_damaged(admin.count_runs(&all).await, &mut damaged)?,
-            entities: unless_damaged(admin.count_entities(&all).await, &mut damaged)?,
-            timers: unless_damaged(admin.count_timers(&all).await, &mut damaged)?,
-            messages: unless_damaged(admin.count_messages(&all).await, &mut damaged)?,
-            keys: unless_damaged(admin.keys(&all, None, KEYS_COUNTED + 1).await, &mut damaged)?.len(),
-            paused_throttles: throttles.into_iter().filter(|throttle| throttle.paused).collect(),
-            troubled_keys: unless_damaged(admin.keys(&troubled, None, NAMED).await, &mut damaged)?,
-            troubled_runs: unless_damaged(admin.runs(&troubled, None, NAMED).await, &mut damaged)?,
-            troubled_messages: unless_damaged(admin.messages(&troubled, None, NAMED).await, &mut damaged)?,
-            troubled_timers: unless_damaged(admin.timers(&troubled, None, NAMED).await, &mut damaged)?,
-            troubled_schedules: unless_damaged(
-                admin.named_timers(&troubled, None, NAMED).await,
-                &mut damaged,
-            )?,
-            troubled_projections: unless_damaged(
-                admin.projections(&troubled, None, NAMED).await,
-                &mut damaged,
-            )?,
+            has_engine: admin.has_engine().await?,
+            timers: survey.count::<PendingTimer>(&all).await?,
+            messages: survey.count::<PendingMessage>(&all).await?,
+            keys: survey.count::<KeyInfo>(&all).await?,
+            troubled: vec![
+                survey.troubled::<RunSummary>().await?,
+                survey.troubled::<KeyInfo>().await?,
+                survey.troubled::<PendingMessage>().await?,
+                survey.troubled::<PendingTimer>().await?,
+                survey.troubled::<TimerInfo>().await?,
+                survey.troubled::<ProjectionSummary>().await?,
+            ],
+            nodes: admin.nodes().await?,
+            trend: survey.unless_damaged(admin.trend().await)?,
+            damaged: survey.damaged,
             health,
-            damaged,
+            runs,
+            entities,
+            behind,
+            paused_throttles,
+            refused,
         })
     }
 
-    pub fn total(&self, status: Status) -> u64 {
-        self.runs.iter().filter(|((_, other), _)| *other == status).map(|(_, count)| count).sum()
+    pub fn total(&self, status: Status) -> Count {
+        self.runs.iter().filter(|((_, other), _)| *other == status).map(|(_, count)| *count).sum()
     }
 
     fn problem(&self) -> Option<String> {
@@ -104,55 +186,67 @@ impl Overview {
     }
 
     fn runs_by_type(&self) -> Table {
-        let statuses: Vec<_> = Status::ALL.iter().copied().filter(|status| self.total(*status) > 0).collect();
+        let statuses: Vec<_> =
+            Status::ALL.iter().copied().filter(|status| !self.total(*status).is_none()).collect();
         let columns: Vec<_> =
             std::iter::once("Type").chain(statuses.iter().map(|status| status.as_str())).collect();
         let kinds: BTreeSet<_> = self.runs.keys().map(|(kind, _)| kind).collect();
         let rows = kinds.into_iter().map(|kind| {
             let counts = statuses.iter().map(|status| match self.runs.get(&(kind.clone(), *status)) {
-                Some(count) => Cell::new(count).toned(Cell::status(*status).tone),
+                Some(count) => {
+                    Cell::count(*count, link("runs", &[("type", kind.name()), ("status", status.as_str())]))
+                        .toned(Cell::status(*status).tone)
+                }
                 None => Cell::new(0).toned(Tone::Quiet),
             });
-            std::iter::once(Cell::new(kind.name())).chain(counts).collect()
+            std::iter::once(Cell::new(kind.name()).linked(link("runs", &[("type", kind.name())])))
+                .chain(counts)
+                .collect()
         });
         Table::plain("Runs", &columns, rows)
     }
 
-    pub fn sheet(&self, place: &Place) -> Sheet {
-        let entities = self.entities.iter();
-        let entities = entities
-            .map(|(kind, count)| vec![Cell::new(kind.name()), Cell::new(kind.family()), Cell::new(count)]);
-        let keys =
-            if self.keys > KEYS_COUNTED { format!("over {KEYS_COUNTED}") } else { self.keys.to_string() };
-        Sheet {
+    fn entities_by_type(&self) -> Table {
+        let row = |(kind, count): (&Kind, &Count)| {
+            let count = Cell::count(*count, link("entities", &[("type", &qualified(kind))]));
+            vec![Cell::new(kind.name()), Cell::new(kind.family()), count]
+        };
+        Table::plain("Entities", &["Type", "Family", "Count"], self.entities.iter().map(row))
+    }
+
+    pub fn sheet(self, place: &Place) -> Sheet {
+        let count = |count, page: &str| Cell::count(count, page.to_owned());
+        let mut sheet = Sheet {
             title: Cell::new(place),
-            badge: engine_state(place, self.health.as_ref()),
+            badge: engine_state(self.health.as_ref(), self.has_engine),
             problem: self.problem().map(|problem| Cell::new(problem).toned(Tone::Bad)),
             facts: vec![
-                ("runs", Cell::new(self.runs.values().sum::<u64>())),
-                ("entities", Cell::new(self.entities.values().sum::<u64>())),
-                ("timers set", Cell::new(self.timers)),
-                ("messages waiting", Cell::new(self.messages)),
-                ("signals' keys", Cell::new(keys)),
-            ],
-            tables: vec![
-                Table::plain(
-                    "Needs attention: damage (run `redrive verify`)",
-                    &["What"],
-                    self.damaged.iter().map(|what| vec![Cell::new(what).toned(Tone::Bad)]),
-                ),
-                troubled(&self.troubled_runs),
-                troubled(&self.troubled_keys),
-                troubled(&self.troubled_messages),
-                troubled(&self.troubled_timers),
-                troubled(&self.troubled_schedules),
-                troubled(&self.troubled_projections),
-                Table::of("Paused throttles", &self.paused_throttles),
-                self.runs_by_type(),
-                Table::plain("Entities", &["Type", "Family", "Count"], entities),
+                ("runs", count(self.runs.values().copied().sum(), "runs")),
+                ("entities", count(self.entities.values().copied().sum(), "entities")),
+                ("timers set", count(self.timers, "timers")),
+                ("messages waiting", count(self.messages, "messages")),
+                ("signals' keys", count(self.keys, "keys")),
             ],
             ..Sheet::default()
-        }
+        };
+        charts::fill(&mut sheet, &self.trend);
+        let urgent = |table| Table { is_urgent: true, ..table };
+        let damage = self.damaged.iter().map(|what| vec![Cell::new(what).toned(Tone::Bad)]);
+        sheet.tables.push(urgent(Table::plain(
+            "Needs attention: damage (run `redrive verify`)",
+            &["What"],
+            damage,
+        )));
+        let others = [
+            urgent(Table::of("Projections that are behind", &self.behind)),
+            urgent(Table::of("Actions that were refused", &self.refused)),
+            Table::of("Paused throttles", &self.paused_throttles),
+            self.runs_by_type(),
+            self.entities_by_type(),
+            Table::of("Nodes", &self.nodes),
+        ];
+        sheet.tables.extend(self.troubled.into_iter().map(|troubled| troubled.table).chain(others));
+        sheet
     }
 
     pub fn json(&self) -> Object {
@@ -160,28 +254,28 @@ impl Overview {
         let runs = self
             .runs
             .iter()
-            .map(|((kind, status), count)| of_kind(kind).with("status", status).with("count", count));
-        let entities = self.entities.iter().map(|(kind, count)| of_kind(kind).with("count", count));
+            .map(|((kind, status), count)| of_kind(kind).with("status", status).with("count", count.number));
+        let entities = self.entities.iter().map(|(kind, count)| of_kind(kind).with("count", count.number));
         let engine = self.health.as_ref().map(|health| {
             Object::default().with("healthy", health.is_healthy()).with("problem", self.problem())
         });
-        let attention = Object::default()
-            .with("runs", json_of(&self.troubled_runs))
-            .with("keys", json_of(&self.troubled_keys))
-            .with("messages", json_of(&self.troubled_messages))
-            .with("timers", json_of(&self.troubled_timers))
-            .with("schedules", json_of(&self.troubled_schedules))
-            .with("projections", json_of(&self.troubled_projections))
-            .with("damage", &self.damaged);
+        let attention =
+            self.troubled.iter().fold(Object::default(), |all, sort| all.with(sort.page, &sort.json));
+        let totals =
+            self.troubled.iter().fold(Object::default(), |all, sort| all.with(sort.page, sort.total.number));
         Object::default()
             .with("engine", engine)
+            .with("has_engine", self.has_engine)
             .with("runs", runs.collect::<Vec<_>>())
             .with("entities", entities.collect::<Vec<_>>())
-            .with("timers", self.timers)
-            .with("messages", self.messages)
-            .with("keys", self.keys.min(KEYS_COUNTED))
-            .with("has_more_keys", self.keys > KEYS_COUNTED)
+            .with("timers", self.timers.number)
+            .with("messages", self.messages.number)
+            .with("keys", self.keys.number)
+            .with("has_more_keys", self.keys.is_partial)
             .with("paused_throttles", json_of(&self.paused_throttles))
-            .with("attention", attention)
+            .with("projections_behind", json_of(&self.behind))
+            .with("refused_actions", json_of(&self.refused))
+            .with("attention", attention.with("damage", &self.damaged))
+            .with("attention_totals", totals)
     }
 }

@@ -26,8 +26,16 @@ fn state_at(place: &Place) -> Option<&'static str> {
     Some(named.map_or(state.as_str(), |(name, ..)| name))
 }
 
-fn dotted(numbers: &[impl ToString]) -> Cell {
-    Cell::new(Vec::from_iter(numbers.iter().map(ToString::to_string)).join("."))
+fn dotted(numbers: &[impl ToString]) -> String {
+    Vec::from_iter(numbers.iter().map(ToString::to_string)).join(".")
+}
+
+/// Such as `item 2 turn 3`, or nothing outside any loop and `for_each`.
+pub(super) fn instance(item: &[u32], turn: &[u64]) -> String {
+    let parts = [("item", dotted(item)), ("turn", dotted(turn))]
+        .into_iter()
+        .filter(|(_, numbers)| !numbers.is_empty());
+    Vec::from_iter(parts.map(|(what, numbers)| format!("{what} {numbers}"))).join(" ")
 }
 
 impl Tabular for Place {
@@ -36,9 +44,12 @@ impl Tabular for Place {
     fn cells(&self) -> Vec<Cell> {
         vec![
             Cell::new(&self.node),
-            Cell::new(state_at(self).unwrap_or_default()),
-            dotted(&self.item),
-            dotted(&self.turn),
+            Cell::state(
+                state_at(self).unwrap_or_default(),
+                self.state.map(|state| super::plan::look(state).1).unwrap_or_default(),
+            ),
+            Cell::new(dotted(&self.item)),
+            Cell::new(dotted(&self.turn)),
             self.child.as_ref().map(Cell::address).unwrap_or_default(),
         ]
     }
@@ -70,6 +81,14 @@ pub fn effects(repaired: &Repaired) -> Vec<String> {
         .into_iter()
         .flat_map(|(label, texts)| texts.into_iter().map(move |text| format!("  {label}: {text}")));
     lines.collect()
+}
+
+/// A refusal in words that are the same for each target that gives it.
+pub fn without_address(refusal: &Error, target: &Address) -> String {
+    match refusal {
+        Error::Refused { reason, .. } => format!("refused: {reason}"),
+        other => format!("refused: {}", other.to_string().replace(&target.to_string(), "it")),
+    }
 }
 
 pub fn answer_json(run: &Address, answer: &Result<Repaired, Error>) -> Object {

@@ -1,11 +1,16 @@
 //! The sheet and the JSON of one run.
 
-use redrive::admin::{HistoryEntry, RunDetail};
+use redrive::admin::{ActionRecord, HistoryEntry, NodeState, RunDetail};
 use redrive::{Address, Family, Heartbeat};
 
 use super::listing::json_of;
-use super::{Cell, Sheet, Table, Tabular, Tone, plan, title_of_latest};
+use super::repair::instance;
+use super::{Cell, Sheet, Table, Tabular, Tone, link_about, plan, timeline, title_of_latest};
 use crate::json::{self, Object};
+use crate::text;
+
+/// How many children a `RunDetail` holds.
+const CHILDREN_HELD: usize = 1000;
 
 pub(super) fn event(name: &str) -> Cell {
     let tone = match name {
@@ -32,18 +37,28 @@ pub(super) fn event(name: &str) -> Cell {
     Cell::new(name).toned(tone)
 }
 
+/// The node of `entry`, with its item and its turn.
+pub(super) fn node(entry: &HistoryEntry) -> Cell {
+    let name =
+        format!("{} {}", entry.node.as_deref().unwrap_or_default(), instance(&entry.item, &entry.turn));
+    Cell::brief(Some(name.trim_end()))
+}
+
 impl Tabular for HistoryEntry {
-    const COLUMNS: &[&str] = &["Time", "Event", "Node", "Detail"];
+    const COLUMNS: &[&str] = &["Time", "Event", "Node", "Detail", "Took", "Value"];
 
     fn cells(&self) -> Vec<Cell> {
         vec![
             Cell::instant(self.time),
             event(self.event),
-            Cell::brief(self.node.as_deref()),
+            node(self),
             match (&self.detail, &self.child) {
                 (None, Some(child)) => Cell::address(child),
                 (detail, _) => Cell::brief(detail.as_deref()),
             },
+            Cell::new(self.took.map(text::roughly).unwrap_or_default()).toned(Tone::Quiet),
+            // A step that returns nothing has this as its output.
+            Cell::payload(self.value.as_ref().filter(|value| value.bytes() != b"null")),
         ]
     }
 
@@ -55,6 +70,10 @@ impl Tabular for HistoryEntry {
             .with("node", &self.node)
             .with("detail", &self.detail)
             .with("child", self.child.as_ref().map(Object::at))
+            .with("item", &self.item)
+            .with("turn", &self.turn)
+            .with("took_seconds", self.took.map(|took| took.as_secs_f64()))
+            .with("value", self.value.as_ref().map(json::payload))
     }
 }
 
@@ -77,6 +96,37 @@ pub(super) fn awaited(run: &RunDetail, family: Family) -> impl Iterator<Item = &
     run.waiting_for.iter().filter(move |address| address.kind().family() == family)
 }
 
+/// The host fires a timer for an operator, so the reason is only in the log of actions.
+pub(super) fn add_reasons(run: &mut RunDetail, actions: &[ActionRecord]) {
+    for entry in &mut run.history {
+        let Some(detail) =
+            entry.detail.as_mut().filter(|detail| entry.event == "operator" && *detail == "fire timer")
+        else {
+            continue;
+        };
+        let record =
+            actions.iter().find(|record| record.time == entry.time && record.action.starts_with(&*detail));
+        if let Some(reason) = record.and_then(|record| record.reason.as_ref()) {
+            *detail += &format!(": {reason}");
+        }
+    }
+}
+
+pub fn children<'a>(title: &str, children: impl Iterator<Item = &'a Address>) -> Table {
+    Table::plain(title, &["Type", "Id"], children.map(|child| vec![Cell::type_of(child), Cell::id(child)]))
+}
+
+/// Those that need an operator come first.
+fn places(run: &RunDetail) -> Table {
+    let mut places = run.places.clone();
+    places.sort_by_key(|place| std::cmp::Reverse(place.state));
+    let is_urgent = places.first().is_some_and(|place| {
+        place.state == Some(NodeState::Stuck)
+            && (place.child.is_some() || !instance(&place.item, &place.turn).is_empty())
+    });
+    Table { is_urgent, ..Table::of("Places", &places) }
+}
+
 pub(super) fn fill(sheet: &mut Sheet, run: &RunDetail) {
     let list = |items: &[String]| (!items.is_empty()).then(|| Cell::new(items.join(", ")));
     let unread: Vec<_> = run.unread_signals.iter().map(|(name, count)| format!("{name} ({count})")).collect();
@@ -93,16 +143,21 @@ pub(super) fn fill(sheet: &mut Sheet, run: &RunDetail) {
     sheet.facts.extend(awaited(run, Family::Throttle).map(|throttle| ("waits for", Cell::address(throttle))));
     sheet.badge = Cell::status_of_run(run.status, run.paused);
     sheet.problem = run.problem.as_ref().map(|problem| Cell::new(problem).toned(Tone::Bad));
-    sheet.plan = plan::tree(&run.plan);
-    sheet.history = Some(Table::of(title_of_latest("History", run.earlier_history), &run.history));
-    sheet.tables.push(Table::of("Places", &run.places));
+    sheet.plan = plan::tree(run);
+    sheet.timeline = timeline::of(run);
+    let history = Table::of(title_of_latest("History", run.earlier_history), &run.history);
+    let whole = (run.earlier_history > 0).then(|| ("All of it", link_about("history", &run.address, &[])));
+    sheet.history = Some(Table { is_log: true, ..history }.with_more(whole));
+    sheet.tables.push(places(run));
     let terms = run.terms.iter().map(|(index, term)| vec![Cell::new(index), Cell::new(term)]);
     sheet.tables.push(Table::plain("Terms", &["Index", "Term"], terms));
     sheet.tables.push(Table::of("Heartbeats", &run.heartbeats));
     let keys = awaited(run, Family::Signal).map(|key| vec![Cell::type_of(key), Cell::id(key)]);
     sheet.tables.push(Table::plain("Awaited keys", &["Signal", "Key"], keys));
-    let children = run.children.iter().map(|child| vec![Cell::type_of(child), Cell::id(child)]);
-    sheet.tables.push(Table::plain("Children", &["Type", "Id"], children));
+    let all = (run.children.len() == CHILDREN_HELD)
+        .then(|| ("All of them", link_about("children", &run.address, &[])));
+    let title = if all.is_some() { "Children (the first 1,000)" } else { "Children" };
+    sheet.tables.push(children(title, run.children.iter()).with_more(all));
     sheet.add_value("Data", &run.data);
     if run.input != run.data {
         sheet.add_value("Input", &run.input);

@@ -1,10 +1,10 @@
 //! The row, the sheet and the JSON of a throttle.
 
-use redrive::Error;
 use redrive::admin::{Admin, Filter, ThrottleHolder, ThrottleInfo, ThrottleLimits};
+use redrive::{Error, Family};
 
 use super::listing::json_of;
-use super::{Cell, Listed, Sheet, Table, Tabular, Tone};
+use super::{Cell, Count, Listed, Sheet, Table, Tabular, Tone};
 use crate::json::Object;
 use crate::select::Facets;
 use crate::text;
@@ -18,6 +18,11 @@ fn state(throttle: &ThrottleInfo) -> Cell {
         (false, 0) => Cell::state("open", Tone::Good),
         (false, _) => Cell::state("queueing", Tone::Busy),
     }
+}
+
+/// A glance counts no further.
+fn waiters(throttle: &ThrottleInfo) -> Cell {
+    Cell::new(Count { number: throttle.waiters, is_partial: throttle.waiters == Admin::GLANCE as u64 })
 }
 
 fn holders(throttle: &ThrottleInfo) -> Cell {
@@ -47,6 +52,7 @@ fn limits_json(limits: ThrottleLimits) -> Object {
 impl Tabular for ThrottleInfo {
     const COLUMNS: &[&str] =
         &["Type", "Name", "State", "Holders", "Waiters", "Oldest", "Limits", "Override", "Busiest keys"];
+    const IS_TARGET: bool = true;
 
     fn cells(&self) -> Vec<Cell> {
         let keys: Vec<_> = busiest_keys(self)
@@ -58,7 +64,7 @@ impl Tabular for ThrottleInfo {
             Cell::id(&self.address),
             state(self),
             holders(self),
-            Cell::new(self.waiters),
+            waiters(self),
             self.waiting_since.map(Cell::relative).unwrap_or_default(),
             Cell::new(self.limits),
             overrides(self).unwrap_or_default(),
@@ -84,6 +90,7 @@ impl Tabular for ThrottleInfo {
 
 impl Listed for ThrottleInfo {
     const PLURAL: &str = "throttles";
+    const FAMILIES: &[Family] = &[Family::Throttle];
     const FACETS: Facets = Facets::NONE;
 
     async fn page(
@@ -117,7 +124,7 @@ pub(super) fn fill(sheet: &mut Sheet, throttle: &ThrottleInfo) {
         ("limits", Some(Cell::new(throttle.limits))),
         ("override", overrides(throttle)),
         ("holders", throttle.holders.map(Cell::new)),
-        ("waiters", Some(Cell::new(throttle.waiters))),
+        ("waiters", Some(waiters(throttle))),
         ("oldest waiter", throttle.waiting_since.map(Cell::moment)),
     ];
     sheet.facts.extend(facts.into_iter().filter_map(|(name, cell)| Some((name, cell?))));

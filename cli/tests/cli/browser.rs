@@ -1,4 +1,4 @@
-//! The console in Chromium, driven through `chromedriver`.
+//! Chromium, driven through `chromedriver`.
 //!
 //! With `REDRIVE_SCREENSHOTS` set to a folder, it saves there what it sees.
 
@@ -8,18 +8,19 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use redrive::Status;
+
 use serde_json::{Value, json};
 
 use crate::console::{Console, http};
-use crate::shop::{Order, place, stop};
-use crate::support::{FILE, HOSTILE, Running, Site, assert_has};
+use crate::support::Running;
 
-const ENTER: char = '\u{E007}';
-const TAB: char = '\u{E004}';
+pub const ENTER: char = '\u{E007}';
+pub const TAB: char = '\u{E004}';
 const PATIENCE: Duration = Duration::from_mins(1);
+const WIDE: (u32, u32) = (1100, 760);
+const NARROW: (u32, u32) = (390, 844);
 
-struct Browser {
+pub struct Browser {
     session: String,
     _driver: Running,
 }
@@ -30,7 +31,7 @@ fn post(url: &str, body: &Value) -> Result<Value, String> {
 }
 
 impl Browser {
-    fn start(site: &Site) -> Self {
+    pub fn start() -> Self {
         let mut driver = Running::start(Command::new("chromedriver").arg("--port=0"));
         let ready = driver.line_with("successfully on port");
         let url =
@@ -47,18 +48,59 @@ impl Browser {
             "--hide-scrollbars",
         ];
         // As root, Chromium does not start with its sandbox.
-        args.extend((site.path(FILE).metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+        args.extend((tempfile::tempfile().unwrap().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
         let wanted =
             json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let session = post(&url, &json!({"capabilities": {"alwaysMatch": wanted}})).unwrap();
         let browser =
             Self { session: format!("{url}/{}", session["sessionId"].as_str().unwrap()), _driver: driver };
-        let size = json!({"width": 1100, "height": 760, "deviceScaleFactor": 1, "mobile": false});
-        browser.emulate("setDeviceMetricsOverride", &size);
+        browser.resize(WIDE);
         browser
     }
 
-    fn send(&self, command: &str, body: &Value) -> Value {
+    fn resize(&self, (width, height): (u32, u32)) {
+        let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.emulate("setDeviceMetricsOverride", &size);
+    }
+
+    pub fn visit(&self, console: &Console, page: &str) {
+        self.send("url", &json!({"url": format!("{}{page}", console.url)}));
+    }
+
+    /// Gives the focus to the button, link or summary called `label` within `selector`.
+    #[track_caller]
+    pub fn focus(&self, selector: &str, label: &str) {
+        let all =
+            format!("[...document.querySelectorAll({:?})]", format!("{selector} :is(button, a, summary)"));
+        self.wait_until(&format!("(found => (found?.focus(), found === document.activeElement))({all}.find(it => it.innerText == {label:?}))"));
+    }
+
+    #[track_caller]
+    pub fn choose(&self, selector: &str, label: &str) {
+        self.focus(selector, label);
+        self.press(&ENTER.to_string());
+    }
+
+    /// Presses Enter, and has it repeat as a keyboard does until it is let go.
+    pub fn hold_enter(&self) {
+        let key = |way, is_repeat| {
+            let event = json!({"type": way, "key": "Enter", "code": "Enter", "text": "\r", "windowsVirtualKeyCode": 13, "autoRepeat": is_repeat});
+            self.send("goog/cdp/execute", &json!({"cmd": "Input.dispatchKeyEvent", "params": event}));
+        };
+        (0..10).for_each(|stroke| key("keyDown", stroke > 0));
+        key("keyUp", false);
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, condition: &str) {
+        let began = Instant::now();
+        while self.evaluate(condition) != true {
+            assert!(began.elapsed() < PATIENCE, "never {condition} in:\n{}", self.text("body"));
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    pub fn send(&self, command: &str, body: &Value) -> Value {
         post(&format!("{}/{command}", self.session), body).unwrap()
     }
 
@@ -66,20 +108,20 @@ impl Browser {
         self.send("goog/cdp/execute", &json!({"cmd": format!("Emulation.{what}"), "params": params}));
     }
 
-    fn evaluate(&self, expression: &str) -> Value {
+    pub fn evaluate(&self, expression: &str) -> Value {
         let script = json!({"script": format!("return {expression}"), "args": []});
         // It fails while one page gives way to the next.
         post(&format!("{}/execute/sync", self.session), &script).unwrap_or_default()
     }
 
-    fn text(&self, selector: &str) -> String {
+    pub fn text(&self, selector: &str) -> String {
         let text =
             format!("document.readyState == 'complete' && document.querySelector({selector:?})?.innerText");
         self.evaluate(&text).as_str().unwrap_or_default().to_owned()
     }
 
     #[track_caller]
-    fn wait_for(&self, selector: &str, part: &str) {
+    pub fn wait_for(&self, selector: &str, part: &str) {
         let began = Instant::now();
         while !self.text(selector).contains(part) {
             assert!(began.elapsed() < PATIENCE, "no {part:?} in {selector} of:\n{}", self.text("body"));
@@ -87,7 +129,7 @@ impl Browser {
         }
     }
 
-    fn press(&self, keys: &str) {
+    pub fn press(&self, keys: &str) {
         let strokes =
             keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|way| json!({"type": way, "value": key})));
         self.send(
@@ -96,7 +138,7 @@ impl Browser {
         );
     }
 
-    fn tab_to(&self, label: &str) {
+    pub fn tab_to(&self, label: &str) {
         let reached = (0..30).any(|_| {
             self.press(&TAB.to_string());
             self.text(":focus") == label
@@ -104,27 +146,41 @@ impl Browser {
         assert!(reached, "the keyboard does not reach {label:?}");
     }
 
-    /// Checks that the page has a look of its own in light and in dark.
-    fn behold(&self, name: &str) {
-        let backgrounds = ["dark", "light"].map(|scheme| {
-            self.emulate(
-                "setEmulatedMedia",
-                &json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+    /// Checks that the page has a look of its own in light and in dark, and that nothing is off to the side.
+    pub fn behold(&self, name: &str) {
+        for (shape, size) in [("narrow", NARROW), ("wide", WIDE)] {
+            self.resize(size);
+            let backgrounds = ["dark", "light"].map(|scheme| {
+                self.emulate(
+                    "setEmulatedMedia",
+                    &json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+                );
+                self.save_screenshot(&format!("{name}-{shape}-{scheme}.png"), size);
+                self.evaluate("getComputedStyle(document.body).backgroundColor")
+            });
+            assert_ne!(backgrounds[0], backgrounds[1]);
+            let boxes = "[document.documentElement, ...document.querySelectorAll('.card, dialog')]";
+            assert_eq!(
+                self.evaluate(&format!("{boxes}.some(it => it.scrollWidth > it.clientWidth + 1)")),
+                false,
+                "{name} overflows when {shape}"
             );
-            if let Some(folder) = std::env::var_os("REDRIVE_SCREENSHOTS") {
-                let shot =
-                    self.send("goog/cdp/execute", &json!({"cmd": "Page.captureScreenshot", "params": {}}));
-                let png = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
-                std::fs::write(Path::new(&folder).join(format!("{name}-{scheme}.png")), png).unwrap();
-            }
-            self.evaluate("getComputedStyle(document.body).backgroundColor")
-        });
-        assert_ne!(backgrounds[0], backgrounds[1]);
-        assert_eq!(
-            self.evaluate("document.documentElement.scrollWidth <= innerWidth"),
-            true,
-            "{name} overflows"
+        }
+    }
+
+    fn save_screenshot(&self, name: &str, (width, height): (u32, u32)) {
+        let Some(folder) = std::env::var_os("REDRIVE_SCREENSHOTS") else { return };
+        let whole = self.evaluate(
+            "document.querySelector('dialog[open]') ? innerHeight : document.documentElement.scrollHeight",
         );
+        self.resize((width, whole.as_u64().unwrap().min(2400) as u32));
+        let shot = self.send("goog/cdp/execute", &json!({"cmd": "Page.captureScreenshot", "params": {}}));
+        std::fs::write(
+            Path::new(&folder).join(name),
+            BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap(),
+        )
+        .unwrap();
+        self.resize((width, height));
     }
 }
 
@@ -132,46 +188,4 @@ impl Drop for Browser {
     fn drop(&mut self) {
         http("DELETE", &self.session, &[], "");
     }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs chromium and chromedriver"]
-async fn an_operator_finds_a_stuck_run_retries_it_and_sees_it_finish_by_keyboard_alone() {
-    let (site, engine) = Site::live().await;
-    let (console, browser) = (Console::start(&site, &[FILE]), Browser::start(&site));
-    browser.send("url", &json!({"url": console.url}));
-    browser.wait_for(".tiles .bad b", "1");
-    browser.behold("overview");
-
-    browser.press(&format!("j{ENTER}"));
-    browser.wait_for("h1", "order-3");
-    assert_has(&browser.text(".node[aria-current]"), "no carrier goes there");
-    browser.behold("run");
-
-    site.shop.mend();
-    browser.tab_to("Retry");
-    browser.press(&ENTER.to_string());
-    browser.wait_for("dialog[open]", "Retry: checkout order-3");
-    browser.press("the carrier is back");
-    browser.behold("dialog");
-    browser.press(&ENTER.to_string());
-    browser.wait_for("#status", "completed");
-    assert_has(&browser.text(".timeline"), "retry at \"ship\" (stuck): the carrier is back");
-    assert_eq!(site.shop.calls("order-3"), ["reserve", "charge", "ship", "ship"]);
-
-    // The page learns by itself of a run that begins after it was loaded.
-    browser.press(&format!("/<img{ENTER}"));
-    browser.wait_for(".empty", "No id begins with “<img”");
-    place(&engine, &HOSTILE.repeat(4), Order { cents: 5000, ..Order::snagged(HOSTILE) }, Status::Waiting)
-        .await;
-    browser.wait_for("tbody a", "<img src=x onerror=alert(1)>");
-    browser.behold("search");
-    browser.press(&format!("j{ENTER}"));
-    browser.wait_for("h1", "<img src=x");
-    browser.behold("hostile");
-    assert_eq!(browser.evaluate("document.querySelectorAll('main img').length"), 0);
-
-    stop(engine).await;
-    browser.wait_for("#stale", "No engine is running");
-    assert_eq!(browser.send("se/log", &json!({"type": "browser"})), json!([]));
 }

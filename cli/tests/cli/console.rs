@@ -38,7 +38,7 @@ impl Console {
         self.url.trim_end_matches('/').rsplit_once('/').unwrap().0
     }
 
-    fn get(&self, page: &str, headers: &[(&str, &str)]) -> (u16, String) {
+    pub fn get(&self, page: &str, headers: &[(&str, &str)]) -> (u16, String) {
         http("GET", &format!("{}{page}", self.url), headers, "")
     }
 
@@ -63,13 +63,39 @@ impl Console {
     /// Like `press`, on a page that was loaded earlier.
     pub fn press_in(&self, html: &str, label: &str, form: &str) -> (u16, String) {
         let before = html.split_once(&format!(">{label}</button>")).unwrap().0;
-        let link = attribute(before.rsplit_once("<button").unwrap().1, "data-href");
-        self.post(&link, Some(self.origin()), form)
+        let button = before.rsplit_once("<button").unwrap().1;
+        let in_bulk = serde_urlencoded::to_string([("in_bulk", attribute(button, "data-in-bulk"))]).unwrap();
+        self.post(&attribute(button, "data-href"), Some(self.origin()), &format!("{in_bulk}&{form}"))
+    }
+
+    /// Each report that a preview, or a bulk action, answers with.
+    #[track_caller]
+    pub fn reports(&self, html: &str, label: &str, form: &str) -> Vec<serde_json::Value> {
+        let (status, lines) = self.press_in(html, label, form);
+        assert_eq!(status, 200, "{lines}");
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// What the preview says, and `form` with the ticket that confirms it.
+    #[track_caller]
+    pub fn preview(&self, html: &str, label: &str, form: &str) -> (String, String) {
+        let last = self.reports(html, label, &format!("{form}&dry_run=true")).pop().unwrap();
+        (
+            last["text"].as_str().unwrap().to_owned(),
+            format!("{form}&ticket={}", last["ticket"].as_str().unwrap_or_default()),
+        )
     }
 }
 
 fn attribute(html: &str, name: &str) -> String {
-    html.split_once(&format!("{name}=\"")).unwrap().1.split('"').next().unwrap().replace("&#38;", "&")
+    html.split_once(&format!("{name}=\""))
+        .unwrap()
+        .1
+        .split('"')
+        .next()
+        .unwrap()
+        .replace("&#34;", "\"")
+        .replace("&#38;", "&")
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -95,7 +121,7 @@ async fn every_page_shows_its_part_of_the_store() {
     }
     assert_eq!(console.get("show?family=saga&type=checkout&id=absent", &[]).0, 404);
     let stuck = console.page(&format!("show?{ORDER_3}"));
-    assert!(stuck.contains(">Retry<") && !stuck.contains(">Cancel<"), "it is past its point of no return");
+    assert!(stuck.contains(">Retry<") && !stuck.contains(">Undo run<"), "it is past its point of no return");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -104,8 +130,8 @@ async fn a_long_listing_goes_on_over_pages() {
     let deposit = async |number| tell(&engine, &format!("guest-{number:03}"), Command::Deposit(1)).await;
     futures::future::join_all((0..150).map(deposit)).await;
     let console = Console::start(&site, &[FILE]);
-    assert_has(&console.page("search?prefix=guest"), "entities?prefix=guest&#38;page=1");
-    let second = console.page("entities?prefix=guest&page=1");
+    assert_has(&console.page("search?prefix=guest"), "entities?prefix=guest&#38;order=id&#38;page=1");
+    let second = console.page("entities?prefix=guest&order=id&page=1");
     assert!(
         second.matches(">guest-1").count() == 50
             && !second.contains(">guest-0")

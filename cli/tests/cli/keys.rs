@@ -101,7 +101,7 @@ async fn status_says_when_it_stops_counting_keys() {
     let (site, engine) = billing(Engine::builder()).await;
     let send = async |number| engine.keyed(format!("key-{number}")).signal(BILL, 1).await.unwrap();
     futures::future::join_all((0..1000).map(send)).await;
-    assert_has(&site.ok(&["status", FILE]), "over 1000");
+    assert_has(&site.ok(&["status", FILE]), "1,000+");
     assert_eq!(site.json(&["keys", FILE]).len(), 1003);
 }
 

@@ -8,16 +8,19 @@ mod browser;
 #[path = "../../../examples/orders/checkout.rs"]
 mod checkout;
 mod console;
+mod desk;
 #[allow(dead_code, reason = "the format's tests use the rest")]
 #[path = "../../../tests/format/fill.rs"]
 mod fill;
 #[path = "../../../tests/format/finish.rs"]
 mod finish;
 mod golden;
+mod incidents;
 mod keys;
 mod long_steps;
 mod looking;
 mod orders;
+mod pages;
 mod parcels;
 mod postgres;
 mod repairs;
@@ -31,6 +34,7 @@ mod shop;
 mod stalled;
 mod support;
 mod throttles;
+mod tour;
 mod transfer;
 mod upkeep;
 #[allow(unexpected_cfgs, reason = "the example belongs to a package that has the feature `postgres`")]

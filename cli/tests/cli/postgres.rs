@@ -43,7 +43,7 @@ async fn the_command_and_the_console_work_beside_an_active_engine() {
 
     let (console, page) = (Console::start(&site, &[url]), "show?family=saga&type=checkout&id=large-4");
     assert!(!console.page("").contains(PASSWORD));
-    assert_eq!(console.press(page, "Cancel", "").0, 200);
+    assert_eq!(console.press(page, "Undo run", "").0, 200);
     reach(&engine, "large-4", Status::Compensated).await;
     assert_eq!((engine.health().role, epoch().await), (Role::Active, tenure));
 

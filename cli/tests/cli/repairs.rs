@@ -238,7 +238,8 @@ async fn the_console_shows_a_rewind_in_progress_and_its_history() {
     site.ok(&on_p("rewind", &["--allow-repeats"]));
     stands(&engine, "p", &[r#"the undo of "book" (stuck)"#]).await;
     let page = console.page(PAGE);
-    for part in ["it is being rewound", ">amended<", ">rewinding<", ">undo-stuck<", ">customer<", ">Cancel<"]
+    for part in
+        ["it is being rewound", ">amended<", ">rewinding<", ">undo-stuck<", ">customer<", ">Undo run<"]
     {
         assert_has(&page, part);
     }

@@ -3,16 +3,18 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+
 use super::effect::{Actions, Response, SideEffect};
 use super::retention::Expired;
 use super::{Context, Effect, Entity, EntityOptions};
 use crate::host::{
     Behavior, Call, Factory, HeadNote, Lifecycle, Parcel, Passivation, Question, Recover, Recovery, Turn,
-    Unpacked, Wire,
+    Unpacked, Wire, replay,
 };
 use crate::message::{Answer, Body, EncodedMessage, Instruction, ReplyTo};
 use crate::snapshot::Snapshot;
-use crate::store::{Event, Head, Marks};
+use crate::store::{Event, Head, Marks, Reader};
 use crate::{Address, Error, Kind, Limit, Limits, Payload, Timestamp, panic};
 
 /// One registered entity type.
@@ -46,6 +48,20 @@ impl<E: Entity> Factory for EntityKind<E> {
 
     fn passivation(&self) -> Passivation {
         self.options.passivation
+    }
+
+    fn replay_state<'a>(
+        &'a self,
+        store: &'a dyn Reader,
+        address: &'a Address,
+    ) -> BoxFuture<'a, Result<(u64, Payload), Error>> {
+        Box::pin(async move {
+            let head = store.head(address).await?.ok_or_else(|| Error::not_found(address))?;
+            let mut fold = Fold::new(self.options.clone());
+            replay(store, address, &head, &mut fold).await?;
+            let encoded = panic::catch(|| self.options.state.write(&fold.state, &Limits::widest()));
+            Ok((head.sequence, encoded.map_err(|message| Error::panicked(address, message))??.payload))
+        })
     }
 
     fn unpack(&self, parcel: &Parcel) -> Option<Unpacked> {

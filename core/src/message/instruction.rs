@@ -53,7 +53,8 @@ pub enum Action {
     CancelTimer(String),
     /// Deliver the failing or parked message with this number again now.
     RetryMessage(u64),
-    /// Remove the message with this number. If it asked for an answer, that is a refusal.
+    /// Remove the failing message with this number. If it asked for an answer, that is a refusal. While no engine runs,
+    /// this also withdraws an action that was stored for one.
     DiscardMessage(u64),
     /// Give a throttle these limits, across restarts, in place of those that the application gives it.
     Override(ThrottleLimits),

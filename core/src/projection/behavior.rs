@@ -4,21 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::consumer::{Consumed, Consumer, Inside, Outside};
-use super::{Progress, Projection, View};
+use super::{Bookmark, Feed, Progress, Projection, View};
 use crate::host::{Behavior, Call, Factory, HeadNote, Link, Recover, Recovery, Turn};
 use crate::message::{Action, Instruction};
 use crate::query::{Cursor, decoder};
 use crate::rows::{self, Space};
 use crate::store::{Event, Head, Marks, Offset, RowChange};
-use crate::{Address, Entity, Error, Family, Kind, doubling, wire};
+use crate::{Address, Entity, Error, Family, doubling, wire};
 
 /// One registered projection or view.
 #[derive(Clone)]
 pub struct ProjectionKind {
     link: Link,
     address: Address,
-    pub(super) source: Kind,
-    tag: Option<String>,
+    pub(super) feed: Feed,
     consumer: Arc<dyn Consumer>,
 }
 
@@ -29,21 +28,27 @@ pub(super) fn address_of(name: &str) -> Address {
 impl ProjectionKind {
     /// A projection to the outside.
     pub fn projection<P: Projection>(link: Link, projection: P) -> Self {
-        Self::new::<P::Source>(link, P::NAME, P::TAG, Outside(projection, decoder::<P::Source>()))
+        Self::new::<P::Source>(link, P::NAME, P::TAG, false, Outside(projection, decoder::<P::Source>()))
     }
 
     /// A view in the store.
     pub fn view<V: View>(link: Link, view: V) -> Self {
-        Self::new::<V::Source>(link, V::NAME, V::TAG, Inside(view, decoder::<V::Source>()))
+        Self::new::<V::Source>(link, V::NAME, V::TAG, true, Inside(view, decoder::<V::Source>()))
     }
 
-    fn new<E: Entity>(link: Link, name: &str, tag: Option<&str>, consumer: impl Consumer) -> Self {
-        let (source, tag) = (E::options().kind(), tag.map(str::to_owned));
-        Self { link, address: address_of(name), source, tag, consumer: Arc::new(consumer) }
+    fn new<E: Entity>(
+        link: Link,
+        name: &str,
+        tag: Option<&str>,
+        is_view: bool,
+        consumer: impl Consumer,
+    ) -> Self {
+        let feed = Feed { source: E::options().kind(), tag: tag.map(str::to_owned), is_view };
+        Self { link, address: address_of(name), feed, consumer: Arc::new(consumer) }
     }
 
     pub(super) fn cursor(&self, after: Offset) -> Cursor {
-        Cursor::log(self.source.clone(), self.tag.clone(), after)
+        Cursor::log(self.feed.source.clone(), self.feed.tag.clone(), after)
     }
 
     /// Where its one instance lives.
@@ -141,7 +146,8 @@ impl Recover for Follower {
 
 impl Follower {
     fn save(&self, turn: &mut Turn<'_>) {
-        turn.set_detail(wire::encode(&self.progress));
+        let bookmark = Bookmark { progress: self.progress.clone(), feed: Some(self.kind.feed.clone()) };
+        turn.set_detail(wire::encode_v2(&bookmark));
         turn.set_marks(Marks::ATTENTION.when(self.progress.error.is_some()));
     }
 

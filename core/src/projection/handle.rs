@@ -54,8 +54,10 @@ impl ProjectionHandle {
         let mut searched = Offset::START;
         loop {
             // A write to the source may erase the event that is waited for.
-            let news =
-                node.subscribe(vec![Topic::Stream(self.address.clone()), Topic::Kind(kind.source.clone())])?;
+            let news = node.subscribe(vec![
+                Topic::Stream(self.address.clone()),
+                Topic::Kind(kind.feed.source.clone()),
+            ])?;
             let next = kind.cursor(self.progress().await?.offset.max(searched)).next(&node, false).await?;
             let Some(unhandled) = next.iter().flatten().find(|event| event.offset <= end) else {
                 return Ok(());

@@ -11,7 +11,7 @@ pub use self::handle::{ProjectionHandle, ViewHandle};
 use crate::host::HeadNote;
 use crate::query::Envelope;
 use crate::store::{Offset, StoreError};
-use crate::{BoxError, Entity, Format, Storable, wire};
+use crate::{BoxError, Entity, Format, Kind, Storable, wire};
 
 type EventOf<E> = Envelope<<E as Entity>::Event>;
 
@@ -81,10 +81,42 @@ pub struct Progress {
 impl Progress {
     #[doc(hidden)]
     pub fn of(note: &HeadNote) -> Result<Self, StoreError> {
+        Ok(Bookmark::of(note)?.progress)
+    }
+}
+
+/// What a projection reads, which is stored so that a tool can measure its lag.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Feed {
+    /// The type whose events it reads.
+    pub source: Kind,
+    /// The tag that they must have.
+    pub tag: Option<String>,
+    /// Whether it folds them into the store.
+    pub is_view: bool,
+}
+
+/// What a projection keeps in its stream's head.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// How far it has come.
+    pub progress: Progress,
+    /// `None` in format 1.
+    pub feed: Option<Feed>,
+}
+
+impl From<Progress> for Bookmark {
+    fn from(progress: Progress) -> Self {
+        Self { progress, feed: None }
+    }
+}
+
+impl Bookmark {
+    /// The bookmark in `note`.
+    pub fn of(note: &HeadNote) -> Result<Self, StoreError> {
         if note.detail.is_empty() {
-            Ok(Self::default())
-        } else {
-            wire::decode(&note.detail, "a projection's progress")
+            return Ok(Self::default());
         }
+        wire::decode_v2::<Progress, _>(&note.detail, "a projection's progress")
     }
 }

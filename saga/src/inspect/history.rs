@@ -1,19 +1,23 @@
 //! Telling a run's journal in words, and tallying what became of each node.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use redrive_core::host::{Recover, Recovery};
 use redrive_core::snapshot::SnapshotSelection;
 use redrive_core::store::Event;
-use redrive_core::{Error, Timestamp};
+use redrive_core::{Error, Payload, Timestamp};
 
 use crate::decide::changes_between;
 use crate::inspect::MOST_LISTED;
 use crate::machine::{Branch, Journal, Machine, Phase, Stamp};
-use crate::stored::journal::{self, ClaimState, Entry, Overdue};
+use crate::stored::journal::{self, ClaimState, Entry, Overdue, ThreadId};
 use crate::stored::shape::NodeId;
 use crate::stored::throttle::Standing;
 use crate::{HistoryEntry, NodeRole, NodeState, PlanNode, Trigger};
+
+/// How many bytes of values the history holds at most.
+const MOST_VALUE_BYTES: usize = 32_000_000;
 
 /// Replays a whole journal, and takes notes as it goes.
 pub(crate) struct Historian {
@@ -21,6 +25,49 @@ pub(crate) struct Historian {
     pub(crate) plan: Vec<PlanNode>,
     pub(crate) history: VecDeque<HistoryEntry>,
     pub(crate) dropped: u64,
+    value_bytes: usize,
+    stopwatch: Stopwatch,
+}
+
+/// When each thread's attempt or wait began.
+#[derive(Default)]
+struct Stopwatch(BTreeMap<ThreadId, Timestamp>);
+
+impl Stopwatch {
+    /// Returns how long it took, if `entry` ends one.
+    fn observe(&mut self, entry: &Entry, time: Timestamp) -> Option<Duration> {
+        let thread = entry.thread()?;
+        match entry {
+            Entry::AttemptStarted(_) | Entry::WaitBegun { .. } => {
+                self.0.insert(thread, time);
+                None
+            }
+            Entry::Confirmed { .. }
+            | Entry::AttemptFailed { .. }
+            | Entry::Interrupted { .. }
+            | Entry::Failed { .. }
+            | Entry::Stuck { .. }
+            | Entry::Passed { .. }
+            | Entry::SignalTaken { .. }
+            | Entry::ClaimTaken { .. } => self.0.remove(&thread).map(|began| time.since(began)),
+            _ => None,
+        }
+    }
+}
+
+fn value_of(entry: &Entry) -> Option<&Payload> {
+    match entry {
+        Entry::Confirmed { output, .. } => output.as_ref(),
+        Entry::SkippedWith { output, .. } => Some(output),
+        Entry::SignalReceived(received)
+        | Entry::KeyedSignalReceived { received, .. }
+        | Entry::ClaimChanged { state: Some(ClaimState::Filled(received)), .. } => Some(&received.value),
+        _ => None,
+    }
+}
+
+fn size(value: Option<&Payload>) -> usize {
+    value.map_or(0, |value| value.bytes().len())
 }
 
 /// An entry in words, and the state in which it leaves its node.
@@ -197,7 +244,27 @@ fn tally(plan: &mut [PlanNode], at: NodeId, undoing: bool, entry: &Entry, descri
 
 impl Historian {
     pub(crate) fn new(journal: Journal) -> Self {
-        Self { journal, plan: Vec::new(), history: VecDeque::new(), dropped: 0 }
+        let (plan, history, dropped, value_bytes, stopwatch) = Default::default();
+        Self { journal, plan, history, dropped, value_bytes, stopwatch }
+    }
+
+    /// Takes all of the history so far.
+    pub(super) fn drain(&mut self) -> impl Iterator<Item = HistoryEntry> {
+        self.value_bytes = 0;
+        self.history.drain(..)
+    }
+
+    fn keep_latest(&mut self) {
+        while self.history.len() > MOST_LISTED {
+            self.value_bytes -= size(self.history.pop_front().and_then(|entry| entry.value).as_ref());
+            self.dropped += 1;
+        }
+        let mut earlier = self.history.iter_mut().rev().skip(1).rev();
+        while self.value_bytes > MOST_VALUE_BYTES
+            && let Some(entry) = earlier.next()
+        {
+            self.value_bytes -= size(entry.value.take().as_ref());
+        }
     }
 
     pub(super) fn observe(&mut self, entry: &Entry, event: &Event) -> Result<(), Error> {
@@ -213,6 +280,8 @@ impl Historian {
                 thread.and_then(|thread| thread.work.as_ref()).is_some_and(|work| work.undo.is_some());
             let at = thread.map(|thread| thread.at).or_else(|| Some(branch_of(entry, machine)?.race));
             let child = thread.and_then(|thread| machine.child_of(&event.address, thread));
+            let coordinates = thread.map(|thread| thread.coordinates()).unwrap_or_default();
+            let took = self.stopwatch.observe(entry, stamp.time);
             for description in descriptions(entry, machine) {
                 if let Some(at) = at {
                     tally(&mut self.plan, at, undoing, entry, &description);
@@ -227,13 +296,15 @@ impl Historian {
                     node,
                     detail,
                     child,
+                    item: coordinates.item.clone(),
+                    turn: coordinates.turn.clone(),
+                    took,
+                    value: value_of(entry).cloned(),
                 });
-                if self.history.len() > MOST_LISTED {
-                    self.history.pop_front();
-                    self.dropped += 1;
-                }
+                self.value_bytes += size(value_of(entry));
             }
         }
+        self.keep_latest();
         if !begins {
             self.journal.apply(entry, stamp)?;
         }

@@ -7,8 +7,10 @@ pub(crate) mod keys;
 pub(crate) mod narrator;
 pub(crate) mod search;
 pub(crate) mod throttles;
+pub(crate) mod trend;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use redrive_core::host::replay;
 use redrive_core::store::{Head, Reader};
@@ -119,6 +121,14 @@ pub struct HistoryEntry {
     pub detail: Option<String>,
     /// The child that it concerns.
     pub child: Option<Address>,
+    /// The item of each `for_each` around the node, as in a [`Place`].
+    pub item: Vec<u32>,
+    /// The turn of each loop around the node.
+    pub turn: Vec<u64>,
+    /// If it ends an attempt, a call or a wait: how long that took.
+    pub took: Option<Duration>,
+    /// A step's output, a call's reply or a signal's value. A [`RunDetail`] holds only the latest 32 MB of them.
+    pub value: Option<Payload>,
 }
 
 /// Shows on `node` that the thread stands there.
@@ -150,7 +160,7 @@ pub(crate) async fn replay_whole(
 
 /// Reads the run at `address`.
 pub async fn inspect(store: &dyn Reader, address: &Address) -> Result<RunDetail, Error> {
-    let (head, Historian { journal, mut plan, history, dropped }) =
+    let (head, Historian { journal, mut plan, history, dropped, .. }) =
         replay_whole(store, address, Undoable::default()).await?;
     let machine = journal.machine.ok_or_else(|| Error::not_found(address))?;
     for (id, thread) in &machine.threads {

@@ -112,7 +112,7 @@ impl Followed {
         for entry in journal::decode(event)? {
             self.historian.observe(&entry, event)?;
             // One event can hold more entries than the historian keeps.
-            told.extend(self.historian.history.drain(..));
+            told.extend(self.historian.drain());
         }
         self.sequence = event.sequence;
         self.bytes += event.data.size();

@@ -23,8 +23,8 @@ pub(crate) struct Path {
 /// The items and turns that tell an instance of a node from the others, as an operator counts them.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Coordinates {
-    pub(super) item: Vec<u32>,
-    pub(super) turn: Vec<u64>,
+    pub(crate) item: Vec<u32>,
+    pub(crate) turn: Vec<u64>,
 }
 
 impl Path {

@@ -3,9 +3,17 @@
 use redrive_core::{Address, Timestamp};
 
 use super::path::Coordinates;
-use super::{Machine, Phase};
+use super::{Machine, Phase, Thread};
 use crate::stored::journal::ThreadId;
 use crate::{NodeState, Place};
+
+impl Thread {
+    /// The item and the turn of the node that it is at, or is undoing.
+    pub(crate) fn coordinates(&self) -> Coordinates {
+        let undo = self.work.as_ref().and_then(|work| work.undo.as_ref());
+        undo.map_or_else(|| self.path.coordinates(), |undo| undo.of.coordinates.clone())
+    }
+}
 
 impl Machine {
     /// What the thread is doing, and until when, unless it stands at no node.
@@ -32,8 +40,7 @@ impl Machine {
     pub(crate) fn place_of(&self, own: &Address, id: ThreadId) -> Option<Place> {
         let ((state, _), thread) = (self.state_of(id)?, self.threads.get(&id)?);
         let undo = thread.work.as_ref().and_then(|work| work.undo.as_ref());
-        let Coordinates { item, turn } =
-            undo.map_or_else(|| thread.path.coordinates(), |undo| undo.of.coordinates.clone());
+        let Coordinates { item, turn } = thread.coordinates();
         let node = self.shape.node(thread.at).name.clone();
         Some(Place {
             node,

@@ -7,7 +7,7 @@ use redrive_core::host::Link;
 use redrive_core::message::Instruction;
 use redrive_core::store::{Found, Read, Reader, Store, StoreFuture};
 
-use crate::{Address, Error, Health};
+use crate::{Address, Error, Health, Payload};
 
 pub(crate) enum Server {}
 
@@ -29,6 +29,10 @@ impl Client {
     }
 
     pub(super) async fn freeze(&self) -> Result<Self, Error> {
+        match *self {}
+    }
+
+    pub(super) async fn state(&self, _: &Address) -> Result<Option<(u64, Payload)>, Error> {
         match *self {}
     }
 

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::place;
 use super::protocol::{FIRST_VERSION, RemoteError, Request, VERSION, frame, receive, send};
-use crate::{Address, Error, Health, StoreError};
+use crate::{Address, Error, Health, Payload, StoreError};
 
 /// The system accepts connections even for a process that is suspended.
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
@@ -111,6 +111,13 @@ impl Client {
         let client = Self { socket: self.socket.clone(), idle, turns, frozen: false, ..*self };
         client.exchange::<()>(Request::Freeze).await??;
         Ok(Self { frozen: true, ..client })
+    }
+
+    pub(in crate::admin) async fn state(&self, entity: &Address) -> Result<Option<(u64, Payload)>, Error> {
+        if self.version == FIRST_VERSION {
+            return Ok(None);
+        }
+        Ok(Some(self.exchange(Request::State(entity.clone())).await??))
     }
 
     pub(in crate::admin) async fn compact(&self) -> Result<(), Error> {

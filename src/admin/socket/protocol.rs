@@ -32,6 +32,7 @@ pub(super) enum Request {
         once: Option<String>,
         is_dry_run: bool,
     },
+    State(Address),
 }
 
 /// An [`Error`] in transit.

@@ -125,6 +125,10 @@ impl Session {
                 let repaired = repairs::give(&self.link, &run, instruction, once, is_dry_run).await;
                 frame(&repaired.map_err(|error| RemoteError::of_instruction(run, error)))
             }
+            Request::State(entity) => {
+                let state = async { self.link.node().await?.replay_state(&entity).await }.await;
+                frame(&state.map_err(|error| RemoteError::of_instruction(entity, error)))
+            }
             Request::Health => {
                 let Health { role, problem, damaged, .. } = Health::of(&self.link);
                 frame(&Ok::<_, RemoteError>((role, problem, damaged)))

@@ -9,8 +9,8 @@ use futures::future::BoxFuture;
 
 use super::{Behavior, Company, Parcel, Unpacked};
 use crate::message::Body;
-use crate::store::{Epoch, Store};
-use crate::{Address, Error, Family, Kind};
+use crate::store::{Epoch, Reader, Store};
+use crate::{Address, Error, Family, Kind, Payload};
 
 /// When an idle activation leaves memory.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +45,15 @@ pub trait Factory: Any + Send + Sync {
     /// Fails if this type could not decode what `body` holds.
     fn check_payload(&self, _content: &Body) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// For an entity: its state as stored, with the number of its last event. It wakes nothing.
+    fn replay_state<'a>(
+        &'a self,
+        _store: &'a dyn Reader,
+        address: &'a Address,
+    ) -> BoxFuture<'a, Result<(u64, Payload), Error>> {
+        Box::pin(async { Err(Error::refused(address, "only an entity has a state to replay")) })
     }
 
     /// The call or the question in `parcel`, which another node has sent, unless its behaviours have none such.

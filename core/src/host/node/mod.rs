@@ -22,7 +22,7 @@ use super::tenure::{Awaits, Tenure};
 use crate::message::{EncodedMessage, Instruction};
 use crate::scan::Damage;
 use crate::store::{NodeInfo, Reader, Store, StoreError};
-use crate::{Address, Error, Kind, Limits, Timestamp};
+use crate::{Address, Error, Kind, Limits, Payload, Timestamp};
 
 /// A process's engine. Handles reach every address through it.
 pub struct Node {
@@ -90,6 +90,15 @@ impl Node {
     /// Fails unless `kind` is registered with such a factory. A client leaves that to the node that runs it.
     pub fn check_registered<F: Factory>(&self, kind: &Kind) -> Result<(), Error> {
         if self.surroundings().is_client() { Ok(()) } else { self.factory::<F>(kind).map(drop) }
+    }
+
+    /// The [state](Factory::replay_state) of the entity at `address`, by this build's code.
+    pub async fn replay_state(&self, address: &Address) -> Result<(u64, Payload), Error> {
+        let factory = self.resources.catalog.registered(address.kind());
+        factory
+            .ok_or_else(|| Error::not_registered(address.kind()))?
+            .replay_state(self.reader(), address)
+            .await
     }
 
     /// Refuses a message that could never be delivered.
