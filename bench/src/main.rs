@@ -21,7 +21,7 @@ const OUR_PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 /// against baselines from the same run. Stores go under TMPDIR, which must be on a disk.
 #[derive(Debug, Parser)]
 struct Arguments {
-    /// Only the workloads whose names contain one of these words, separated by commas. `soak` runs only when it is named
+    /// Only the workloads whose names contain one of these words, separated by commas. `soak` and `console` run only when they are named
     filter: Option<String>,
     /// Print JSON instead of tables
     #[arg(long)]
@@ -86,6 +86,9 @@ fn choose(arguments: &Arguments) -> anyhow::Result<Vec<Workload>> {
     let filter = arguments.filter.as_deref().unwrap_or_default().to_lowercase();
     let words: Vec<_> = filter.split(',').map(str::trim).filter(|word| !word.is_empty()).collect();
     let mut chosen = workloads::all(arguments.peers.is_some(), arguments.postgres.is_some());
+    if words.contains(&"console") {
+        chosen.push(workloads::console());
+    }
     if words.contains(&"soak") {
         chosen.push(workloads::soak(arguments.postgres.is_some()));
     }

@@ -1,6 +1,7 @@
 //! Each workload: the trials that it needs, and the targets that it is held to.
 
 use crate::figures::Results;
+use crate::trials::console::PAGES;
 
 /// A standard saga commits its start and each of its three steps.
 const SYNCS_PER_SAGA: f64 = 4.0;
@@ -369,6 +370,15 @@ fn clusters(peers: bool) -> [Workload; 3] {
         })],
     );
     [near, far, unvacuumed]
+}
+
+/// It needs the command to be built, so it runs only when it is named.
+pub fn console() -> Workload {
+    let worst = at_most(2.0, "the page that suffers most: with a million runs / with 100,000", |results| {
+        let ratios = PAGES.map(|(figure, _)| ratio(results, figure, "console-million", "console-100k"));
+        ratios.into_iter().try_fold(0.0, |worst: f64, ratio| Some(worst.max(ratio?)))
+    });
+    workload("console", &["console-100k", "console-million"], &[], vec![worst])
 }
 
 /// It takes ten minutes for each store, so it runs only when it is named.

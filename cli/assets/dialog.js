@@ -31,7 +31,7 @@ export function ask(button) {
   answers.reset();
   for (const group of answers.querySelectorAll("fieldset")) group.hidden = group.disabled = !fields.split(" ").includes(group.name);
   confirmation.className = button.classList.contains("risky") ? "primary risky" : "primary";
-  confirmation.hidden = false;
+  confirmation.hidden = confirmation.disabled = false;
   offer(null);
   say("question", button.dataset.question ?? "");
   say("consequence", button.dataset.consequence ?? "");
@@ -73,9 +73,13 @@ async function send(isDryRun) {
   new FormData(answers).forEach((value, name) => body.append(name, String(value)));
   // Only a preview or a bulk action can be stopped. Any other is seen through.
   const signal = isDryRun || question.inBulk ? work.signal : null;
-  const response = await fetch(question.href, { method: "POST", body, signal });
-  if (!response.ok) {
+  const asked = question;
+  const response = await fetch(asked.href, { method: "POST", body, signal });
+  if (!signal && (asked !== question || !dialog.open)) {
+    toast(await response.text());
+  } else if (!response.ok) {
     offer(null);
+    say("close", "Go back");
     say("refusal", await response.text());
   } else if (isDryRun && response.body) {
     const { ticket } = await followReports(response.body);
@@ -94,6 +98,7 @@ async function submit() {
   const isDryRun = question.needsPreview && question.ticket === null;
   const { signal } = (work = new AbortController());
   confirmation.disabled = true;
+  if (!isDryRun) say("close", "Close");
   say("refusal", "");
   try {
     await send(isDryRun);

@@ -75,10 +75,12 @@ pub fn roughly(duration: Duration) -> String {
         |unit: u64| exactly(Duration::from_secs(duration.as_secs().saturating_add(unit / 2) / unit * unit));
     match duration.as_millis() {
         0 => "<1ms".to_owned(),
-        ..1000 => exactly(duration),
-        millis @ ..10_000 if millis % 1000 >= 100 => format!("{}.{}s", millis / 1000, millis % 1000 / 100),
-        ..600_000 => rounded_to(1),
-        ..172_800_000 => rounded_to(60),
+        1..1000 => exactly(duration),
+        millis @ 1000..10_000 if millis % 1000 >= 100 => {
+            format!("{}.{}s", millis / 1000, millis % 1000 / 100)
+        }
+        1000..600_000 => rounded_to(1),
+        600_000..172_800_000 => rounded_to(60),
         _ => rounded_to(3600),
     }
 }

@@ -103,17 +103,25 @@ impl Admin {
 
     /// The stored action that `action` takes back, if that is what it does.
     async fn to_withdraw(&self, address: &Address, action: &Action) -> Result<Option<PendingMessage>, Error> {
-        let (Source::Store(_), Action::DiscardMessage(number)) = (&self.source, action) else {
+        let (Source::Store(store), Action::DiscardMessage(number)) = (&self.source, action) else {
             return Ok(None);
         };
-        let key = Vec::from(rows::owned(Space::Inbox, address).number(*number));
-        let row = self.reader().await?.row(&key).await.ok().flatten().map(|value| Row { key, value });
-        let stored = row.and_then(|row| PendingMessage::decode(&row).ok());
-        let stored = stored.filter(|stored| stored.action.is_some() && stored.failures == 0);
-        if stored.is_some() && self.has_engine().await? {
-            return Err(too_late(address));
+        // A store that has no leases cannot say whether an engine runs.
+        if !self.has_locked_file && store.cluster().is_none() {
+            return Ok(None);
         }
-        Ok(stored)
+        // In this order, since an engine could otherwise carry the action out and stop between the two.
+        let has_engine = self.has_engine().await?;
+        let key = Vec::from(rows::owned(Space::Inbox, address).number(*number));
+        let row = match self.reader().await?.row(&key).await {
+            Err(StoreError::Damaged { .. }) => None,
+            value => value?.map(|value| Row { key, value }),
+        };
+        match row.and_then(|row| PendingMessage::decode(&row).ok()).filter(PendingMessage::is_pending_action)
+        {
+            Some(_) if has_engine => Err(too_late(address)),
+            stored => Ok(stored),
+        }
     }
 
     /// Release 1 could not read an action, or an address, that came with format 2.

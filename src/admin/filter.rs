@@ -6,11 +6,11 @@ use std::ops::ControlFlow;
 
 use redrive_core::query::id_range;
 
-use redrive_core::scan::Scan;
 use redrive_core::store::{Head, Key, KeyRange, Marks, Reader};
 use redrive_saga::{Search, Summary, has_term};
 
 use super::Admin;
+use super::marked::Marked;
 use super::messages::recipient_kinds;
 use crate::{Address, Error, Family, Kind, Status, Timestamp};
 
@@ -60,8 +60,8 @@ impl Filter {
         Self { unfinished: true, ..self }
     }
 
-    /// Only runs that are stuck, blocked or keep failing, timers and messages that fail, projections that fail or are stalled,
-    /// and named timers that have a [`warning`](crate::TimerInfo::warning).
+    /// Only runs that are stuck, blocked or keep failing, timers and messages that fail, and named
+    /// timers that have a [`warning`](crate::TimerInfo::warning).
     pub fn needing_attention(self) -> Self {
         Self { attention: true, ..self }
     }
@@ -113,8 +113,9 @@ impl Filter {
         Self { newest_first: false, ..self }
     }
 
-    pub(super) fn in_any_health(self) -> Self {
-        Self { attention: false, ..self }
+    /// Whether nothing that began before `instant` passes.
+    pub(super) fn begins_after(&self, instant: Timestamp) -> bool {
+        self.started_after.is_some_and(|bound| bound > instant)
     }
 
     pub(super) fn prefix(&self) -> &str {
@@ -190,6 +191,17 @@ impl Filter {
             && self.updated_before.is_none_or(|bound| updated < bound)
     }
 
+    /// The marks of which each head of `kind` that passes has one. `None` is had by all.
+    fn marks(&self, kind: &Kind) -> Vec<Option<Marks>> {
+        let unfinished = Status::ALL.iter().filter(|status| !status.is_finished());
+        match self.status {
+            _ if self.attention => vec![Some(Marks::ATTENTION)],
+            _ if kind.family() != Family::Saga => vec![None],
+            None if self.unfinished => unfinished.map(|status| Summary::mark(*status)).collect(),
+            status => vec![status.and_then(Summary::mark)],
+        }
+    }
+
     /// Gives `visit` each head of `families` that passes, in address order, until it breaks.
     pub(super) async fn walk(
         &self,
@@ -224,13 +236,11 @@ impl Filter {
             return Ok(());
         }
         for kind in stream_kinds(store, families).await?.iter().filter(|kind| self.admits_kind(kind)) {
-            let status = self.status.filter(|_| kind.family() == Family::Saga);
-            let mark = if self.attention { Some(Marks::ATTENTION) } else { status.and_then(Summary::mark) };
             let mut range = id_range(kind, &self.id_prefix, None);
             if let Some(after) = after {
                 range = range.after(&Key::new().address(after));
             }
-            let mut heads = Scan::heads(store, range, mark);
+            let mut heads = Marked::new(store, &range, self.marks(kind)).await?;
             while let Some((address, head)) = heads.next().await? {
                 if self.admits_head(&address, &head) && visit(address, head)?.is_break() {
                     return Ok(());

@@ -85,6 +85,10 @@ impl PendingMessage {
         })
     }
 
+    pub(super) fn is_pending_action(&self) -> bool {
+        self.action.is_some() && self.failures == 0
+    }
+
     async fn passes(&self, store: &dyn Reader, filter: &Filter) -> Result<bool, Error> {
         Ok(filter.admits_owner(&self.to)
             && filter.admits_health(self.failures > 0)
@@ -166,6 +170,17 @@ impl Admin {
             }
         }
         Ok(count)
+    }
+
+    /// For the command: the actions on `target` that wait for an engine, among the last messages of its inbox.
+    #[doc(hidden)]
+    pub async fn pending_actions(&self, target: &Address) -> Result<Vec<PendingMessage>, Error> {
+        const LAST: usize = 100;
+        let rows = Scan::rows_backwards(&*self.reader().await?, rows::all_owned(Space::Inbox, target))
+            .take(LAST)
+            .await?;
+        let messages = rows.iter().rev().filter_map(|row| PendingMessage::decode(row).ok());
+        Ok(messages.filter(PendingMessage::is_pending_action).collect())
     }
 
     /// The first `limit` messages that wait for `target`.

@@ -14,6 +14,7 @@ mod entities;
 mod filter;
 mod glance;
 mod keys;
+mod marked;
 mod messages;
 mod projections;
 mod recent;
@@ -79,6 +80,8 @@ pub struct Admin {
     /// The bulk action that its actions are parts of.
     bulk: Option<Arc<Bulk>>,
     glance: Option<Glance>,
+    /// Whether it has opened a file, which no engine then can.
+    has_locked_file: bool,
 }
 
 #[derive(Clone)]
@@ -90,11 +93,11 @@ enum Source {
 
 impl Admin {
     pub(crate) fn of_engine(link: Link, tails: Tails) -> Self {
-        Self { source: Source::Engine(link), tails, bulk: None, glance: None }
+        Self { source: Source::Engine(link), tails, bulk: None, glance: None, has_locked_file: false }
     }
 
     fn of(source: Source) -> Self {
-        Self { source, tails: Tails::default(), bulk: None, glance: None }
+        Self { source, tails: Tails::default(), bulk: None, glance: None, has_locked_file: false }
     }
 
     /// Works on `store` directly, and never takes it from an engine. Actions are left in it as
@@ -120,7 +123,7 @@ impl Admin {
             }
             match FileStore::open(path, options.clone().create(false)).await {
                 Err(StoreError::Locked { .. }) => tokio::time::sleep(LOCKED_PAUSE).await,
-                opened => return Ok(Self::of_store(opened?)),
+                opened => return Ok(Self { has_locked_file: true, ..Self::of_store(opened?) }),
             }
         }
         let detail = "it is locked, and no engine answers on its socket; wait for the engine to open or \

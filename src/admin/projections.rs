@@ -1,7 +1,5 @@
 //! Listing projections and views, with how far behind they are.
 
-use std::time::Duration;
-
 use redrive_core::host::HeadNote;
 use redrive_core::store::{LogFilter, Reader};
 use redrive_core::{Bookmark, Feed};
@@ -11,7 +9,6 @@ use crate::{Address, Error, Family, Offset, Progress, Timestamp};
 
 /// How many pages of the log are read to measure a lag.
 const LAG_PAGES: usize = 10;
-const STALLED_AFTER: Duration = Duration::from_mins(1);
 
 /// A projection or a view in a listing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,8 +36,6 @@ pub struct Lag {
     pub is_partial: bool,
     /// When the oldest was stored.
     pub since: Option<Timestamp>,
-    /// Whether the oldest has waited for a minute, in which the projection, though not paused, has stored no progress.
-    pub is_stalled: bool,
 }
 
 impl Lag {
@@ -60,36 +55,24 @@ impl Lag {
 }
 
 impl Admin {
-    /// Up to `limit` projections and views that pass `filter`, by name, after the one at `after`. Those that fail or are
-    /// [stalled](Lag::is_stalled) need attention.
+    /// Up to `limit` projections and views that pass `filter`, by name, after the one at `after`.
     pub async fn projections(
         &self,
         filter: &Filter,
         after: Option<&Address>,
         limit: usize,
     ) -> Result<Vec<ProjectionSummary>, Error> {
-        let (store, now, mut listed) = (self.reader().await?, self.now().await?, Vec::new());
-        // No mark tells that one is stalled, and there are few.
-        let any_health = filter.clone().in_any_health();
-        let heads = any_health
-            .page(&*store, &[Family::Projection], after, usize::MAX, |address, head| Ok((address, head)));
+        let (store, mut listed) = (self.reader().await?, Vec::new());
+        let heads =
+            filter.page(&*store, &[Family::Projection], after, limit, |address, head| Ok((address, head)));
         for (address, head) in heads.await? {
-            if listed.len() == limit {
-                break;
-            }
             let Bookmark { progress, feed } = Bookmark::of(&HeadNote::of(&head)?)?;
-            let (is_view, mut lag) = (feed.as_ref().map(|feed| feed.is_view), None);
-            if let Some(feed) = feed {
-                let measured = Lag::measure(&*store, feed, progress.offset).await?;
-                let is_still =
-                    measured.since.is_some_and(|since| now.since(since.max(head.updated)) >= STALLED_AFTER);
-                lag = Some(Lag { is_stalled: is_still && !progress.paused, ..measured });
-            }
-            if filter
-                .admits_health(progress.error.is_some() || lag.as_ref().is_some_and(|lag| lag.is_stalled))
-            {
-                listed.push(ProjectionSummary { address, progress, updated: head.updated, is_view, lag });
-            }
+            let is_view = feed.as_ref().map(|feed| feed.is_view);
+            let lag = match feed {
+                Some(feed) => Some(Lag::measure(&*store, feed, progress.offset).await?),
+                None => None,
+            };
+            listed.push(ProjectionSummary { address, progress, updated: head.updated, is_view, lag });
         }
         Ok(listed)
     }

@@ -72,6 +72,7 @@ impl Filter {
         let within =
             |found: &[(Address, Head)], horizon| found.partition_point(|(_, head)| head.created >= horizon);
         while within(&found, log.horizon()) < limit
+            && !self.begins_after(log.horizon())
             && let Some(events) = log.earlier().await?
         {
             let mut addresses = Vec::from_iter(events.into_iter().map(|event| event.address));
@@ -91,7 +92,7 @@ impl Filter {
             found.sort_by_cached_key(|(address, head)| (Reverse(head.created), address.clone()));
         }
         found.truncate(within(&found, log.horizon()).min(limit));
-        let is_cut_short = found.len() < limit && log.unread > 0;
+        let is_cut_short = found.len() < limit && log.unread > 0 && !self.begins_after(log.horizon());
         Ok((found, is_cut_short))
     }
 }

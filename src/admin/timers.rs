@@ -105,6 +105,13 @@ impl Admin {
         Ok(timers)
     }
 
+    /// For the command: one timer of `owner`.
+    #[doc(hidden)]
+    pub async fn timer_of(&self, owner: &Address, name: &str) -> Result<Option<PendingTimer>, Error> {
+        let key = rows::owned(Space::Timer, owner).text(name);
+        self.reader().await?.row(&key).await?.map(|value| PendingTimer::decode(&key, &value)).transpose()
+    }
+
     /// Up to `limit` named timers that pass `filter`, paused ones too, by name, after the name
     /// `after`. A named timer's address has the type `timer`, and its name as the id.
     pub async fn named_timers(

@@ -20,7 +20,7 @@ impl Projection for Hangs {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_projection_that_hangs_needs_attention_after_a_minute_unless_it_is_paused() {
+async fn a_projection_that_hangs_has_a_lag_of_its_own_events_and_is_not_chosen_as_failing() {
     let rig = Rig::on(MemoryStore::new());
     let engine = rig.open(Shop::default().builder().projection(Hangs)).await.unwrap();
     let (admin, troubled) = (engine.admin(), Filter::default().needing_attention());
@@ -30,15 +30,11 @@ async fn a_projection_that_hangs_needs_attention_after_a_minute_unless_it_is_pau
         tell(&engine, "ada", Command::Deposit(1)).await;
     }
     place(&engine, "not-its-source", Order::of(1), Status::Completed).await;
-    rig.clock().advance(Duration::from_secs(59)).await;
-    assert_eq!(admin.projections(&troubled, None, 10).await.unwrap(), []);
-
-    rig.clock().advance(Duration::from_secs(1)).await;
-    let [hangs] = &admin.projections(&troubled, None, 10).await.unwrap()[..] else { panic!() };
+    rig.clock().advance(Duration::from_hours(1)).await;
+    let [hangs] = &admin.projections(&Filter::default(), None, 1).await.unwrap()[..] else { panic!() };
     let lag = hangs.lag.as_ref().unwrap();
     assert_eq!((lag.events, lag.since, lag.is_partial, hangs.is_view), (3, Some(began), false, Some(false)));
-    admin.act(&hangs.address, Action::Pause, None).await.unwrap();
-    rig.clock().advance(Duration::from_hours(1)).await;
+
     assert_eq!(admin.projections(&troubled, None, 10).await.unwrap(), []);
 }
 

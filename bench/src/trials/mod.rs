@@ -2,6 +2,7 @@
 
 mod bare;
 mod cluster;
+pub mod console;
 mod counted;
 mod entities;
 mod far;
@@ -99,6 +100,8 @@ pub async fn run(trial: &str, setup: &Setup) -> Result<Figures> {
         "fill-tenth" => sagas::fill(tenth, count(100_000)).await,
         "list-stuck-100k" => operating::list_stuck(tenth).await,
         "list-stuck-million" => operating::list_stuck(million).await,
+        "console-100k" => console::pages(empty, count(100_000)).await,
+        "console-million" => console::pages(empty, count(MILLION)).await,
         "saga-during-backup" => operating::backup(million, empty, count(20_000)).await,
         "postgres-256" => postgres::standard(server()?, count(30_000)).await,
         "postgres-forget" => postgres::forgetting(server()?, count(40_000)).await,

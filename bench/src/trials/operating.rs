@@ -13,7 +13,7 @@ use crate::figures::Figures;
 
 const PAGE: usize = 100;
 
-struct Doomed;
+pub(super) struct Doomed;
 
 impl Saga for Doomed {
     const NAME: &str = "doomed";
@@ -31,14 +31,19 @@ async fn open(path: &Path) -> Result<(Engine, Admin)> {
     Ok((engine, Admin::connect(path).await?.context("the engine has no socket")?))
 }
 
-/// Half a page of runs is stuck, so that the listing has to rule out every other run.
-pub async fn list_stuck(path: &Path) -> Result<Figures> {
-    let (engine, admin) = open(path).await?;
+pub(super) async fn doom(engine: &Engine) -> Result<()> {
     for number in 0..PAGE / 2 {
         let run = engine.saga::<Doomed>(number.to_string());
         run.start(()).await?;
         run.outcome().await?;
     }
+    Ok(())
+}
+
+/// Half a page of runs is stuck, so that the listing has to rule out every other run.
+pub async fn list_stuck(path: &Path) -> Result<Figures> {
+    let (engine, admin) = open(path).await?;
+    doom(&engine).await?;
     let figures = load(200, 1, move |_| {
         let admin = admin.clone();
         async move {

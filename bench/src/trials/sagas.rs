@@ -209,7 +209,7 @@ pub async fn redrive(path: &Path, count: u64, killed: bool) -> Result<Figures> {
     Ok(figures)
 }
 
-struct Sleeper;
+pub(super) struct Sleeper;
 
 impl Saga for Sleeper {
     const NAME: &str = "sleeper";

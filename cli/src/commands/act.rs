@@ -16,7 +16,7 @@ use super::repair::{self, Layout};
 use super::tally::{Fate, Tally};
 use crate::args::{ActArgs, NewLimits, SignalArgs, Verb};
 use crate::select::{Selection, find_address};
-use crate::view::{Listed, Pages, address_of_timer, effects, pending_actions};
+use crate::view::{Listed, Pages, address_of_timer, effects};
 use crate::{json, terminal};
 
 /// Actions in flight together share a commit.
@@ -238,7 +238,7 @@ async fn carry_out(admin: &Admin, (address, action): &Deed, args: &ActArgs) -> R
 /// Whether it takes back an action that waits for an engine, which is done at once.
 async fn withdraws(admin: &Admin, (address, action): &Deed) -> Result<bool, Error> {
     let Action::DiscardMessage(number) = action else { return Ok(false) };
-    Ok(pending_actions(admin, address).await?.iter().any(|pending| pending.number == *number))
+    Ok(admin.pending_actions(address).await?.iter().any(|pending| pending.number == *number))
 }
 
 pub async fn act(verb: Verb) -> Result<()> {

@@ -115,7 +115,14 @@ pub async fn show(ShowArgs { store, type_name, id, events, before, json }: ShowA
     let detail = {
         let _busy = terminal::busy("reading");
         let admin = store.place.open().await?;
-        Detail::load(&admin, &find_address(&admin, &type_name, id.as_deref()).await?, events, before).await?
+        Detail::load(
+            &admin,
+            &find_address(&admin, &type_name, id.as_deref()).await?,
+            events,
+            before,
+            Depth::Whole,
+        )
+        .await?
     };
     let mut terminal = Terminal::new();
     if json { terminal.json(detail.json()) } else { terminal.sheet(detail.sheet()) }?;

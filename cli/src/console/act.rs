@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use axum::Form;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use redrive::admin::{Action, Admin, Repair, RepairStatus, ThrottleLimits};
+use redrive::admin::{Action, Admin, Filter, Repair, RepairStatus, ThrottleLimits};
 use redrive::store::format_of;
 use redrive::{Error, Family};
 use serde::Deserialize;
@@ -18,7 +18,7 @@ use super::show::Target;
 use super::visit::Visit;
 use crate::commands::act::REHEARSED;
 use crate::select::rate;
-use crate::view::{Offer, Seen, Wish, effects, pending_actions};
+use crate::view::{Offer, Seen, Wish, effects, places_below};
 use crate::{json, text};
 
 /// The fields of the dialog.
@@ -87,7 +87,7 @@ impl Answers {
                 return Ok(Order::Act(action));
             }
         };
-        if let Seen::Places(places) = &offer.seen {
+        if let Seen::Places(places, _) = &offer.seen {
             ensure!(!places.is_empty(), "the run moved while the page was made; look again before you act");
             repair = places.iter().cloned().fold(repair, Repair::at);
         }
@@ -104,6 +104,12 @@ pub(super) struct Rehearsal {
     pub offer: Offer,
     pub is_needless: bool,
     pub effects: Vec<String>,
+}
+
+impl Rehearsal {
+    pub fn digest(&self) -> u32 {
+        crc32fast::hash(format!("{} {:?}", self.is_needless, self.effects).as_bytes())
+    }
 }
 
 pub(super) struct Actor {
@@ -133,20 +139,38 @@ impl Actor {
         self.answers.order(offer).map(drop)
     }
 
-    /// Fails if the target is no longer as the operator saw it, or the same action already waits for it.
-    async fn check_premises(&self, Offer { address, wish, seen }: &Offer, order: &Order) -> Result<()> {
-        let refuse = |reason: &str| Err(Error::refused(address, reason).into());
-        if let (Wish::Act(Action::FireTimer(name) | Action::CancelTimer(name)), Seen::Due(due)) = (wish, seen)
-        {
-            let timers = self.admin.timers_of(address).await?;
-            // One that fails is due anew after each failure.
-            if !timers.iter().any(|timer| timer.name == *name && (timer.due == *due || timer.failures > 0)) {
-                return refuse(
-                    "the timer has fired or changed since it was shown; look again before you act",
-                );
+    /// How the target differs from what the operator saw. A run checks its own places.
+    async fn change_since(&self, Offer { address, wish, seen }: &Offer) -> Result<Option<&'static str>> {
+        Ok(match (wish, seen) {
+            (Wish::Act(Action::FireTimer(name) | Action::CancelTimer(name)), Seen::Due(due)) => {
+                // One that fails is due anew after each failure.
+                let timer = self.admin.timer_of(address, name).await?;
+                timer
+                    .is_none_or(|timer| timer.due != *due && timer.failures == 0)
+                    .then_some("the timer has fired or changed")
             }
+            (Wish::Act(Action::Skip), Seen::Places(places, below)) => {
+                (places_below(&self.admin, places).await != *below).then_some("a child has moved")
+            }
+            (_, Seen::Oldest(came)) => {
+                let filter = Filter::default().type_name(address.kind().name()).id_prefix(address.id());
+                let key =
+                    self.admin.keys(&filter, None, 1).await?.pop().filter(|key| key.address == *address);
+                let oldest = key.and_then(|key| Some(key.values.first()?.0));
+                (oldest != Some(*came)).then_some("the oldest value has gone")
+            }
+            _ => None,
+        })
+    }
+
+    /// Fails if the target is no longer as the operator saw it, or the same action already waits for it.
+    async fn check_premises(&self, offer: &Offer, order: &Order) -> Result<()> {
+        let Offer { address, wish, .. } = offer;
+        let refuse = |reason: &str| Err(Error::refused(address, reason).into());
+        if let Some(change) = self.change_since(offer).await? {
+            return refuse(&format!("{change} since it was shown; look again before you act"));
         }
-        let pending = if self.is_direct { pending_actions(&self.admin, address).await? } else { Vec::new() };
+        let pending = if self.is_direct { self.admin.pending_actions(address).await? } else { Vec::new() };
         let is_same = |stored: Action| match order {
             Order::Act(action) => stored == *action,
             Order::Repair(repair) => {
@@ -171,14 +195,24 @@ impl Actor {
                 let repaired = self.admin.repair(&offer.address, &repair.dry_run()).await?;
                 let (is_needless, effects) = (repaired.status == RepairStatus::Needless, effects(&repaired));
                 if offer.wish == Wish::Act(Action::Skip) && !repaired.touched.is_empty() {
-                    offer.seen = Seen::Places(repaired.touched);
+                    let below = places_below(&self.admin, &repaired.touched).await;
+                    offer.seen = Seen::Places(repaired.touched, below);
                 }
                 Ok(Rehearsal { offer, is_needless, effects })
             }
         }
     }
 
-    pub async fn carry_out(&self, offer: &Offer) -> Result<()> {
+    /// A repair is refused unless it would still do what the rehearsal with the digest `previewed` showed.
+    pub async fn carry_out(&self, offer: &Offer, previewed: Option<u32>) -> Result<()> {
+        if !matches!(offer.wish, Wish::Act(_))
+            && Some(self.rehearse(offer.clone()).await?.digest()) != previewed
+        {
+            bail!(Error::refused(
+                &offer.address,
+                "it would not do what a preview has shown; preview it again"
+            ));
+        }
         let (order, address, reason) = (self.answers.order(offer)?, &offer.address, self.answers.reason());
         self.check_premises(offer, &order).await?;
         match (order, &offer.wish) {
@@ -212,11 +246,10 @@ fn offer(visit: &Visit) -> Result<Offer> {
 }
 
 async fn preview(actor: &Actor, offer: &Offer) -> Result<Report> {
-    let Rehearsal { is_needless, effects, .. } = actor.rehearse(offer.clone()).await?;
-    let verdict = format!("It {}.", if is_needless { "is needless" } else { REHEARSED });
-    let mut report = Report::new(std::iter::once(verdict).chain(effects));
-    report.ticket = (!is_needless).then(|| crc32fast::hash(report.text.as_bytes()).to_string());
-    Ok(report)
+    let rehearsal = actor.rehearse(offer.clone()).await?;
+    let ticket = (!rehearsal.is_needless).then(|| rehearsal.digest().to_string());
+    let verdict = format!("It {}.", if rehearsal.is_needless { "is needless" } else { REHEARSED });
+    Ok(Report { ticket, ..Report::new(std::iter::once(verdict).chain(rehearsal.effects)) })
 }
 
 async fn act_on_one(visit: &Visit, answers: Answers) -> Result<Response> {
@@ -224,12 +257,7 @@ async fn act_on_one(visit: &Visit, answers: Answers) -> Result<Response> {
     if actor.answers.dry_run {
         return Ok(preview(&actor, &offer).await?.into_response());
     }
-    if !matches!(offer.wish, Wish::Act(_))
-        && preview(&actor, &offer).await?.ticket.as_ref() != Some(&actor.answers.ticket)
-    {
-        bail!("it would not do what a preview has shown; preview it again");
-    }
-    actor.carry_out(&offer).await?;
+    actor.carry_out(&offer, actor.answers.ticket.parse().ok()).await?;
     let report = match &offer.seen {
         Seen::Pending(action) => format!("{action} on {}: withdrawn", offer.address),
         _ => format!("{} on {}: {}", offer.wish, offer.address, actor.outcome),

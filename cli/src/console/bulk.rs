@@ -39,7 +39,7 @@ pub(super) struct Report {
     pub text: String,
     /// After a dry run that leaves something to do: what the confirmation must bring along.
     pub ticket: Option<String>,
-    is_last: bool,
+    pub is_last: bool,
 }
 
 impl Report {
@@ -59,8 +59,11 @@ impl IntoResponse for Report {
     }
 }
 
+/// The offers that passed a dry run, each with the digest of what it would do.
+type Previewed = Vec<(Offer, u32)>;
+
 /// What the latest dry runs found acceptable, each under its ticket.
-pub(super) type Previews = Mutex<VecDeque<(String, Vec<Offer>)>>;
+pub(super) type Previews = Mutex<VecDeque<(String, Previewed)>>;
 
 #[derive(Default)]
 struct Tally {
@@ -94,7 +97,7 @@ impl Tally {
         lines.extend((self.needless > 0).then(|| format!("{}: needless", HumanCount(self.needless))));
         let causes = self.causes.iter();
         lines.extend(causes.map(|(cause, (count, first))| {
-            format!("{}, such as {}, {cause}", HumanCount(*count), first.id())
+            format!("{} (such as {}) {cause}", HumanCount(*count), first.id())
         }));
         let others = self.refused - self.causes.values().map(|(count, _)| count).sum::<u64>();
         lines.extend((others > 0).then(|| format!("{}: refused for other reasons", HumanCount(others))));
@@ -145,11 +148,12 @@ impl Job {
                     Ok(rehearsal) if rehearsal.is_needless => tally.needless += 1,
                     Ok(rehearsal) => {
                         tally.accepted += 1;
+                        let digest = rehearsal.digest();
                         if accepted.len() < EXAMPLES && !rehearsal.effects.is_empty() {
                             tally.examples.push(format!("For example, {}:", offer.address.id()));
                             tally.examples.extend(rehearsal.effects);
                         }
-                        accepted.push(rehearsal.offer);
+                        accepted.push((rehearsal.offer, digest));
                     }
                 }
             }
@@ -165,10 +169,10 @@ impl Job {
     }
 
     /// Acts on those of `previewed` that are still among the `chosen`.
-    async fn carry_out(&mut self, mut previewed: Vec<Offer>, chosen: Vec<Offer>) -> Result<()> {
+    async fn carry_out(&mut self, mut previewed: Previewed, chosen: Vec<Offer>) -> Result<()> {
         let identity = |offer: &Offer| (offer.address.clone(), offer.wish.to_string());
         let (chosen, total): (HashSet<_>, _) = (chosen.iter().map(identity).collect(), previewed.len());
-        previewed.retain(|offer| chosen.contains(&identity(offer)));
+        previewed.retain(|(offer, _)| chosen.contains(&identity(offer)));
         let (mut tally, left) = (Tally::default(), (total - previewed.len()) as u64);
         tally.examples.extend(
             (left > 0).then(|| {
@@ -178,9 +182,11 @@ impl Job {
         self.actor.admin = Arc::new(self.actor.admin.in_bulk(&self.filter).await?);
         self.report(tally.lines(total, self.actor.outcome)).await?;
         for some in previewed.chunks(AT_ONCE) {
-            let results =
-                join_all(Vec::from_iter(some.iter().map(|offer| self.actor.carry_out(offer)))).await;
-            for (offer, result) in some.iter().zip(results) {
+            let results = join_all(Vec::from_iter(
+                some.iter().map(|(offer, digest)| self.actor.carry_out(offer, Some(*digest))),
+            ))
+            .await;
+            for ((offer, _), result) in some.iter().zip(results) {
                 match result {
                     Ok(()) => tally.accepted += 1,
                     Err(error) => tally.refuse(&offer.address, error)?,
@@ -191,7 +197,7 @@ impl Job {
         Ok(())
     }
 
-    async fn run<T: Listed>(mut self, previewed: Option<Vec<Offer>>) {
+    async fn run<T: Listed>(mut self, previewed: Option<Previewed>) {
         let worked = async {
             let chosen = self.choose::<T>().await?;
             match previewed {

@@ -145,9 +145,13 @@ fn fields(wish: &Wish) -> &'static str {
 /// The part of its address that an offer is aimed at.
 fn part(Offer { address, wish, seen }: &Offer) -> String {
     match (wish, seen) {
-        (_, Seen::Places(places)) => {
-            format!(", at {}", Vec::from_iter(places.iter().map(Place::to_string)).join(", "))
+        (_, Seen::Places(places, below)) => {
+            format!(
+                ", at {}",
+                Vec::from_iter(places.iter().map(Place::to_string).chain(below.clone())).join(", ")
+            )
         }
+        (_, Seen::Oldest(came)) => format!(", the value of {}", text::instant(*came)),
         (_, Seen::Pending(action)) => format!(", {action}"),
         _ if address.kind().family() == Family::Timer => String::new(),
         (Wish::Act(Action::FireTimer(name) | Action::CancelTimer(name)), _) => format!(", timer {name:?}"),

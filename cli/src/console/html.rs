@@ -66,17 +66,17 @@ impl Page {
 
     /// Whether it is about one thing, so that each part is kept short and the others stay within reach.
     fn is_detail(&self) -> bool {
-        !self.sheet.kind.text().is_empty() && self.pager.is_empty()
+        self.sheet.tables.len() > 1 && !self.sheet.kind.text().is_empty()
     }
 
     /// The names of its parts, to jump to.
     fn parts(&self) -> Vec<&str> {
         let sheet = &self.sheet;
         let drawn = sheet
-            .timeline
+            .history
             .iter()
-            .map(|timeline| &timeline.title)
-            .chain(sheet.history.iter().map(|history| &history.title));
+            .map(|history| &history.title)
+            .chain(sheet.timeline.iter().map(|timeline| &timeline.title));
         let titles = drawn
             .chain(sheet.values.iter().map(|(title, _)| title))
             .chain(self.tables(false).map(|table| &table.title));

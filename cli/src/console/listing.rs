@@ -1,5 +1,6 @@
 //! The pages that list one sort of thing under a filter.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -21,22 +22,25 @@ use crate::view::{Cell, Count, Listed, Table, Tone};
 struct Found<T> {
     items: Vec<T>,
     is_cut_short: bool,
-    is_newest_first: bool,
+    /// How many of the first are in the order of their age. The rest are by id.
+    newest: usize,
 }
 
 async fn find<T: Listed>(admin: &Admin, choice: &Choice, filter: &Filter) -> Result<Found<T>> {
     let wanted = (usize::from(choice.page) + 1) * ROWS + 1;
+    let (look, mut items) = (choice.depth().of(admin), Vec::new());
     if T::FACETS.newest_first && choice.order == Order::Newest {
-        let look = choice.depth().of(admin);
-        let items = T::page(&look, &filter.clone().newest_first(), None, wanted).await?;
-        // Many old ones, such as those that got stuck last night, are better shown by id than not at all.
-        if items.len() >= ROWS || !look.is_cut_short() {
-            return Ok(Found { items, is_cut_short: look.is_cut_short(), is_newest_first: true });
+        items = T::page(&look, &filter.clone().newest_first(), None, wanted).await?;
+        if !look.is_cut_short() {
+            return Ok(Found { newest: items.len(), items, is_cut_short: false });
         }
     }
-    let look = choice.depth().of(admin);
-    let items = T::page(&look, filter, None, wanted).await?;
-    Ok(Found { items, is_cut_short: look.is_cut_short(), is_newest_first: false })
+    // Many old ones, such as those that got stuck last night, are better shown by id than not at all.
+    let address = |item: &T| item.cells().into_iter().find_map(|cell| cell.address);
+    let (look, listed) = (choice.depth().of(admin), HashSet::<_>::from_iter(items.iter().map(address)));
+    let by_id = T::page(&look, filter, None, wanted).await?;
+    items.extend(by_id.into_iter().filter(|item| !listed.contains(&address(item))));
+    Ok(Found { items, is_cut_short: look.is_cut_short(), newest: listed.len() })
 }
 
 fn tabs<T: Listed>(choice: &Choice) -> Vec<Link> {
@@ -72,7 +76,7 @@ fn form<T: Listed>(choice: &Choice, kinds: &[Kind]) -> FilterForm {
 
 async fn results<T: Listed>(admin: &Admin, choice: &Choice, kinds: &[Kind]) -> Result<Page> {
     let filter = choice.filter::<T>(kinds)?;
-    let Found { items, is_cut_short, is_newest_first } = find::<T>(admin, choice, &filter).await?;
+    let Found { items, is_cut_short, newest } = find::<T>(admin, choice, &filter).await?;
     let skipped = usize::from(choice.page) * ROWS;
     let has_next = items.len() > skipped + ROWS;
     let mut total = Count { number: items.len() as u64, is_partial: false };
@@ -85,13 +89,15 @@ async fn results<T: Listed>(admin: &Admin, choice: &Choice, kinds: &[Kind]) -> R
     let if_empty =
         format!("No {} {}.", T::PLURAL, if is_cut_short { "among those that were searched" } else { "here" });
     let mut page = menu_page(T::PAGE, vec![Table::of("", shown)], if_empty);
-    let order = match is_newest_first {
-        true => ", newest first",
-        false if T::FACETS.newest_first => ", by id",
-        false => "",
+    let is_sorted = newest >= skipped + shown.len();
+    let order = match newest {
+        _ if !T::FACETS.newest_first || shown.is_empty() => String::new(),
+        _ if is_sorted => ", newest first".to_owned(),
+        0 => ", by id".to_owned(),
+        _ => format!(", the newest {newest} first and the rest by id"),
     };
     page.sheet.badge = Cell::state(format!("{total}{order}"), Tone::Quiet);
-    let is_reordered = T::FACETS.newest_first && choice.order == Order::Newest && !is_newest_first;
+    let is_reordered = T::FACETS.newest_first && choice.order == Order::Newest && !is_sorted;
     if choice.whole {
         page.notes.push(Cell::new("This page has read all that it takes, so it does not update by itself."));
     } else if is_reordered || is_cut_short && !has_next {

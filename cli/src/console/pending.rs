@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use redrive::admin::{ActionRecord, Admin};
 use redrive::{Address, Error};
 
-use crate::view::{Cell, Row, Seen, Table, Tabular, Tone, Wish, pending_actions};
+use crate::view::{Cell, Row, Seen, Table, Tabular, Tone, Wish};
 
 /// How many of the latest actions are looked through for refusals.
 const ACTIONS: usize = 100;
@@ -33,7 +33,7 @@ async fn annotate_row(
         return Ok(());
     }
     let mut withdrawals = Vec::new();
-    for pending in pending_actions(admin, &address).await? {
+    for pending in admin.pending_actions(&address).await? {
         if let Some(action) =
             pending.action.clone().map(Wish::Act).filter(|action| concerns(row, &action.to_string()))
         {

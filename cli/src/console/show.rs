@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::button::Button;
 use super::html::{Page, pager};
 use super::visit::Visit;
-use crate::view::{self, Absent, Cell, Detail, EVENTS, Sheet, Table, Tone, heading_of, link_about};
+use crate::view::{self, Absent, Cell, Depth, Detail, EVENTS, Sheet, Table, Tone, heading_of, link_about};
 
 const ACTIONS: usize = 20;
 /// How many entries of a run's history, or of its children, make a page.
@@ -58,7 +58,7 @@ pub(super) async fn show(visit: Visit) -> Response {
     let build = async |admin: Arc<Admin>| {
         let target = visit.query::<Target>()?;
         let (address, section) = (target.address(), section(target.family));
-        let detail = match Detail::load(&admin, &address, EVENTS, target.before).await {
+        let detail = match Detail::load(&admin, &address, EVENTS, target.before, Depth::Glance).await {
             Err(absent) if absent.is::<Absent>() => {
                 return Ok(Page {
                     section,

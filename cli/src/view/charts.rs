@@ -31,10 +31,7 @@ fn percentile(mut times: Vec<Duration>, percent: usize) -> Option<Duration> {
 
 fn step_times(trend: &Trend) -> Chart {
     let all = Vec::from_iter(trend.stretches.iter().flat_map(|stretch| stretch.step_times.clone()));
-    let summary =
-        percentile(all.clone(), 50).zip(percentile(all, 95)).map_or("none".to_owned(), |(median, slow)| {
-            format!("median {}, p95 {}", text::roughly(median), text::roughly(slow))
-        });
+    let summary = percentile(all, 95).map_or("none".to_owned(), text::roughly);
     let bar = |stretch: &Stretch| {
         percentile(stretch.step_times.clone(), 95)
             .map(|slow| (slow.as_secs_f64(), text::roughly(slow)))

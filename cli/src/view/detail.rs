@@ -11,15 +11,19 @@ use redrive::{Address, Codec, Error, Family, Payload, TimerInfo, Trigger};
 
 use super::entity::Entity;
 use super::listing::json_of;
-use super::{Cell, Offer, Seen, Sheet, Table, Tabular, Tone, Wish, key, projection, run, schedule, throttle};
+use super::offer::{PLACES_OFFERED, places_below};
+use super::{
+    Cell, Depth, Offer, Seen, Sheet, Table, Tabular, Tone, Wish, key, link, projection, run, schedule,
+    throttle,
+};
 use crate::json::Object;
+use crate::select::qualified;
 
 const MESSAGES: usize = 100;
 const ACTIONS: usize = 20;
 /// Each offer is checked by replaying the run. A key that is left out has an offer on its own page.
 const KEYS_OFFERED: usize = 8;
-/// The places travel in a link, which must not grow without bound. The next page offers the rest.
-const PLACES_OFFERED: usize = 50;
+const TIMERS: usize = 100;
 
 enum Subject {
     Run(Box<RunDetail>),
@@ -37,6 +41,7 @@ pub struct Detail {
     subject: Subject,
     timers: Vec<PendingTimer>,
     messages: Vec<PendingMessage>,
+    pending: Vec<PendingMessage>,
     actions: Vec<ActionRecord>,
 }
 
@@ -71,15 +76,6 @@ impl fmt::Display for Absent {
 }
 
 impl std::error::Error for Absent {}
-
-fn is_pending_action(message: &PendingMessage) -> bool {
-    message.action.is_some() && message.failures == 0
-}
-
-/// The actions on `address` that are stored, and wait for an engine.
-pub async fn pending_actions(admin: &Admin, address: &Address) -> Result<Vec<PendingMessage>, Error> {
-    Ok(admin.messages_to(address, MESSAGES).await?.into_iter().filter(is_pending_action).collect())
-}
 
 /// A sheet with only the heading of `address`, in which no word comes twice.
 pub fn heading_of(address: &Address) -> Sheet {
@@ -125,18 +121,22 @@ async fn find(
 
 impl Detail {
     /// Of an entity's events it has the last `events`, of those `before` a number.
-    pub async fn load(admin: &Admin, address: &Address, events: usize, before: Option<u64>) -> Result<Self> {
-        let mut subject = find(admin, address, events, before).await?;
+    pub async fn load(
+        admin: &Admin,
+        address: &Address,
+        events: usize,
+        before: Option<u64>,
+        depth: Depth,
+    ) -> Result<Self> {
+        let subject = find(admin, address, events, before).await?;
         let (timers, messages) =
-            (admin.timers_of(address).await?, admin.messages_to(address, MESSAGES).await?);
+            (depth.of(admin).timers_of(address).await?, admin.messages_to(address, MESSAGES).await?);
         if matches!(subject, Subject::Unborn) && messages.is_empty() && timers.is_empty() {
             return Err(Absent::at(admin, address).await?.into());
         }
         let actions = admin.glance().actions(Some(address), ACTIONS).await?;
-        if let Subject::Run(run) = &mut subject {
-            run::add_reasons(run, &actions);
-        }
-        Ok(Self { address: address.clone(), subject, timers, messages, actions })
+        let pending = admin.pending_actions(address).await?;
+        Ok(Self { address: address.clone(), subject, timers, messages, pending, actions })
     }
 
     /// The actions that would be accepted now. A signal among them has no value yet.
@@ -206,13 +206,14 @@ impl Detail {
         match (&self.subject, action) {
             (Subject::Run(_), Action::Retry | Action::Skip) => {
                 let rehearsed = admin.repair(&self.address, &Repair::retry().dry_run()).await;
-                Seen::Places(
-                    rehearsed
-                        .into_iter()
-                        .flat_map(|repaired| repaired.touched)
-                        .take(PLACES_OFFERED)
-                        .collect(),
-                )
+                let places = Vec::from_iter(
+                    rehearsed.into_iter().flat_map(|repaired| repaired.touched).take(PLACES_OFFERED),
+                );
+                let below = places_below(admin, &places).await;
+                Seen::Places(places, below)
+            }
+            (Subject::Key(key), Action::Forget) => {
+                key.values.first().map_or(Seen::Nothing, |(came, _)| Seen::Oldest(*came))
             }
             (Subject::Projection(ProjectionSummary { is_view: Some(true), .. }), _) => Seen::View,
             _ => Seen::Nothing,
@@ -233,12 +234,24 @@ impl Detail {
             }
             Subject::Unborn => sheet.badge = Cell::state("nothing stored yet", Tone::Quiet),
         }
-        let (pending, messages): (Vec<_>, Vec<_>) =
-            self.messages.iter().cloned().partition(is_pending_action);
+        let is_pending =
+            |message: &PendingMessage| self.pending.iter().any(|pending| pending.number == message.number);
+        let messages = Vec::from_iter(self.messages.iter().filter(|message| !is_pending(message)).cloned());
+        let timers = match self.timers.get(..TIMERS) {
+            Some(first) if self.timers.len() > TIMERS => Table::of(
+                format!("Timers (the first {TIMERS})"),
+                first,
+            )
+            .with_more([(
+                "List them",
+                link("timers", &[("type", &qualified(self.address.kind())), ("prefix", self.address.id())]),
+            )]),
+            _ => Table::of("Timers", &self.timers),
+        };
         let was_refused = self.actions.first().is_some_and(|latest| latest.refusal.is_some());
         sheet.tables.extend([
-            Table { is_urgent: true, ..Table::of("Actions that wait for an engine", &pending) },
-            Table::of("Timers", &self.timers),
+            Table { is_urgent: true, ..Table::of("Actions that wait for an engine", &self.pending) },
+            timers,
             Table::of("Messages waiting", &messages),
             Table { is_urgent: was_refused, ..Table::of("Actions", &self.actions) },
         ]);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
+use indicatif::HumanCount;
 use redrive::admin::{
     ActionRecord, Admin, EntitySummary, Filter, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary,
     RunSummary, ThrottleInfo,
@@ -142,11 +143,7 @@ impl Overview {
             }
         }
         let mut behind = survey.unless_damaged(admin.projections(&all, None, usize::MAX).await)?;
-        behind.retain(|summary| {
-            let needs_attention =
-                summary.progress.error.is_some() || summary.lag.as_ref().is_some_and(|lag| lag.is_stalled);
-            projection::is_behind(summary) && !needs_attention
-        });
+        behind.retain(|summary| projection::is_behind(summary) && summary.progress.error.is_none());
         let mut paused_throttles = survey.unless_damaged(depth.of(admin).throttles().await)?;
         paused_throttles.retain(|throttle| throttle.paused);
         let mut refused = survey.unless_damaged(admin.actions(None, ACTIONS).await)?;
@@ -229,6 +226,15 @@ impl Overview {
             ],
             ..Sheet::default()
         };
+        for Troubled { page, .. } in
+            self.troubled.iter().filter(|troubled| troubled.total.is_partial && troubled.json.is_empty())
+        {
+            let link = link(page, &[("attention", "true"), ("whole", "true")]);
+            let words = format!("{page} past the first {}", HumanCount(Admin::GLANCE as u64));
+            sheet
+                .facts
+                .push(("not searched for trouble", Cell::new(words).toned(Tone::Warning).linked(link)));
+        }
         charts::fill(&mut sheet, &self.trend);
         let urgent = |table| Table { is_urgent: true, ..table };
         let damage = self.damaged.iter().map(|what| vec![Cell::new(what).toned(Tone::Bad)]);

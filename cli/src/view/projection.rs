@@ -13,6 +13,8 @@ use crate::text;
 /// A projection that keeps up has handled each event sooner than this.
 const BEHIND_AFTER: Duration = Duration::from_secs(2);
 
+const STALLED_AFTER: Duration = Duration::from_mins(1);
+
 /// How long its oldest unhandled event has waited.
 fn delay(projection: &ProjectionSummary) -> Option<Duration> {
     Some(text::now().since(projection.lag.as_ref()?.since?))
@@ -22,11 +24,17 @@ pub(super) fn is_behind(projection: &ProjectionSummary) -> bool {
     delay(projection).is_some_and(|delay| delay >= BEHIND_AFTER)
 }
 
+/// Whether it has had work for a minute, in which it has stored no progress.
+fn is_stalled(projection: &ProjectionSummary) -> bool {
+    let still_for = delay(projection).map(|delay| delay.min(text::now().since(projection.updated)));
+    !projection.progress.paused && still_for.is_some_and(|time| time >= STALLED_AFTER)
+}
+
 fn state(projection: &ProjectionSummary) -> Cell {
     match &projection.lag {
         _ if projection.progress.paused => Cell::state("paused", Tone::Warning),
         _ if projection.progress.failures > 0 => Cell::state("failing", Tone::Bad),
-        Some(lag) if lag.is_stalled => Cell::state("stalled", Tone::Bad),
+        _ if is_stalled(projection) => Cell::state("stalled", Tone::Bad),
         _ if is_behind(projection) => Cell::state("behind", Tone::Warning),
         Some(_) => Cell::state("following", Tone::Good),
         None => Cell::state("following", Tone::Quiet),
@@ -65,7 +73,7 @@ impl Tabular for ProjectionSummary {
                 .with("events", lag.events)
                 .with("partial", lag.is_partial)
                 .with("since", lag.since)
-                .with("stalled", lag.is_stalled)
+                .with("stalled", is_stalled(self))
         });
         Object::at(&self.address)
             .with("offset", self.progress.offset)

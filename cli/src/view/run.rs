@@ -1,6 +1,6 @@
 //! The sheet and the JSON of one run.
 
-use redrive::admin::{ActionRecord, HistoryEntry, NodeState, RunDetail};
+use redrive::admin::{HistoryEntry, NodeState, RunDetail};
 use redrive::{Address, Family, Heartbeat};
 
 use super::listing::json_of;
@@ -45,18 +45,18 @@ pub(super) fn node(entry: &HistoryEntry) -> Cell {
 }
 
 impl Tabular for HistoryEntry {
-    const COLUMNS: &[&str] = &["Time", "Event", "Node", "Detail", "Took", "Value"];
+    const COLUMNS: &[&str] = &["Time", "Event", "Node", "Took", "Detail", "Value"];
 
     fn cells(&self) -> Vec<Cell> {
         vec![
             Cell::instant(self.time),
             event(self.event),
             node(self),
+            Cell::new(self.took.map(text::roughly).unwrap_or_default()).toned(Tone::Quiet),
             match (&self.detail, &self.child) {
                 (None, Some(child)) => Cell::address(child),
                 (detail, _) => Cell::brief(detail.as_deref()),
             },
-            Cell::new(self.took.map(text::roughly).unwrap_or_default()).toned(Tone::Quiet),
             // A step that returns nothing has this as its output.
             Cell::payload(self.value.as_ref().filter(|value| value.bytes() != b"null")),
         ]
@@ -94,22 +94,6 @@ impl Tabular for Heartbeat {
 
 pub(super) fn awaited(run: &RunDetail, family: Family) -> impl Iterator<Item = &Address> {
     run.waiting_for.iter().filter(move |address| address.kind().family() == family)
-}
-
-/// The host fires a timer for an operator, so the reason is only in the log of actions.
-pub(super) fn add_reasons(run: &mut RunDetail, actions: &[ActionRecord]) {
-    for entry in &mut run.history {
-        let Some(detail) =
-            entry.detail.as_mut().filter(|detail| entry.event == "operator" && *detail == "fire timer")
-        else {
-            continue;
-        };
-        let record =
-            actions.iter().find(|record| record.time == entry.time && record.action.starts_with(&*detail));
-        if let Some(reason) = record.and_then(|record| record.reason.as_ref()) {
-            *detail += &format!(": {reason}");
-        }
-    }
 }
 
 pub fn children<'a>(title: &str, children: impl Iterator<Item = &'a Address>) -> Table {

@@ -167,7 +167,9 @@ async fn the_console_shows_keys_and_acts_on_them() {
         assert_has(&html, ">overdue<");
         assert!(html.contains("onerror") && !html.contains("<img src=x"));
     }
-    assert_eq!(console.press(&stray, "Forget oldest", "").0, 200);
+    let shown = console.page(&stray);
+    assert_eq!(console.press_in(&shown, "Forget oldest", "").0, 200);
+    assert_has(&console.press_in(&shown, "Forget oldest", "").1, "look again");
     assert_eq!(stray_values(&site), [72]);
 
     let run = "show?family=saga&type=bill&id=ada";

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use redrive::{Engine, Plan, Saga, Schedule, Status, StepError, to};
+use redrive::{Engine, Plan, Retry, Saga, SagaOptions, Schedule, Status, StepError, to};
 
 use crate::console::{Console, http};
 use crate::parcels::{Parcels, Shipment};
@@ -85,7 +85,11 @@ async fn a_run_shows_its_values_its_durations_and_why_its_timer_was_fired() {
     console.press(LARGE, "Fire now", "reason=nobody+will+answer");
     reach(&engine, "large-4", Status::Compensated).await;
     assert_has(&console.page(LARGE), "fire timer: nobody will answer");
-    assert_has(&site.ok(&["show", FILE, "checkout", "large-4"]), "fire timer: nobody will answer");
+    let history = site.ok(&["history", FILE, "checkout", "large-4"]);
+    assert!(
+        history.contains("fire timer: nobody will answer") && history.matches("operator").count() == 1,
+        "{history}"
+    );
     assert_has(&console.press_in(&waiting, "Fire now", "").1, "look again");
 
     place(&engine, "large-5", Order::of(5000), Status::Waiting).await;
@@ -304,7 +308,54 @@ async fn a_store_of_more_than_a_page_reads_says_so_and_misses_nothing_that_needs
     assert!(ids(&runs)[0] == "the-newest" && runs.contains(">10,000+, newest first<"));
     let none = console.page("runs?type=leaf&older_than=1h");
     assert!(none.contains("among those that were searched") && none.contains("whole=true"), "{none}");
+    assert_eq!(ids(&console.page("runs?unfinished=true")).len(), 12);
     assert_has(&console.page("runs?type=leaf&whole=true"), ">11,001, newest first<");
     assert_eq!(ids(&console.page("search?prefix=THE-n")), ["the-newest"]);
     assert_has(&site.ok(&["status", FILE]), "11,001");
+}
+
+/// Its child gets stuck at each of its two steps.
+struct Parent;
+struct Child;
+
+impl Saga for Parent {
+    const NAME: &str = "parent";
+    type Input = ();
+    type Data = ();
+
+    fn plan(&self, plan: &mut Plan<Self>) {
+        plan.child::<Child>("delegate", |()| ());
+    }
+}
+
+impl Saga for Child {
+    const NAME: &str = "child";
+    type Input = ();
+    type Data = ();
+
+    fn plan(&self, plan: &mut Plan<Self>) {
+        for name in ["first", "second"] {
+            plan.step(name, async |_, _, ()| Err::<(), _>(std::io::Error::other("no answer").into()))
+                .retry(Retry::never());
+        }
+    }
+
+    fn options() -> SagaOptions<Self> {
+        SagaOptions::default().stuck_when_exhausted()
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_skip_on_a_parent_names_its_childs_step_and_is_refused_once_the_child_has_moved() {
+    let site = Site::empty();
+    let engine = Engine::builder().saga(Parent).saga(Child).open(site.path(FILE)).await.unwrap();
+    engine.saga::<Parent>("p").start(()).await.unwrap();
+    let (console, page) = (Console::start(&site, &[FILE]), "show?family=saga&type=parent&id=p");
+    let is_stuck_at = |step: &str| console.page(page).contains(&format!("{step}&#34; (stuck) of child"));
+    until(async || is_stuck_at("first")).await;
+    let shown = console.page(page);
+    assert_has(&shown, "stuck: child ");
+    assert_eq!(console.press_in(&shown, "Skip", "").0, 200);
+    until(async || is_stuck_at("second")).await;
+    assert_has(&console.press_in(&shown, "Skip", "").1, "a child has moved");
 }

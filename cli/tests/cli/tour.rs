@@ -193,8 +193,7 @@ async fn an_amendment_and_a_bulk_action_are_previewed_before_they_are_made() {
         browser.behold("bulk");
         desk.site.shop.mend();
         browser.choose("dialog", "Retry all");
-        browser.wait_for("#close", "Close");
-        assert_has(&browser.text("#report"), "3 of 3: ");
+        browser.wait_for("#report", "3 of 3: ");
         for id in ["order-3", "order-5", "order-6"] {
             reach(&engine, id, Status::Completed).await;
         }

@@ -11,7 +11,7 @@ use redrive_core::{Error, Payload, Timestamp};
 use crate::decide::changes_between;
 use crate::inspect::MOST_LISTED;
 use crate::machine::{Branch, Journal, Machine, Phase, Stamp};
-use crate::stored::journal::{self, ClaimState, Entry, Overdue, ThreadId};
+use crate::stored::journal::{self, ClaimState, Entry, HASTENING, Overdue, ThreadId};
 use crate::stored::shape::NodeId;
 use crate::stored::throttle::Standing;
 use crate::{HistoryEntry, NodeRole, NodeState, PlanNode, Trigger};
@@ -27,6 +27,8 @@ pub(crate) struct Historian {
     pub(crate) dropped: u64,
     value_bytes: usize,
     stopwatch: Stopwatch,
+    /// Whether the last entry has told, with its reason, of the firing that comes next.
+    has_told_hastening: bool,
 }
 
 /// When each thread's attempt or wait began.
@@ -196,7 +198,7 @@ fn describe(entry: &Entry, machine: &Machine) -> Option<Description> {
         }
         Entry::Skipped(_) if undoing => leaves(NodeState::Skipped, "undo skipped", None),
         Entry::Skipped(_) => leaves(NodeState::Skipped, "skipped", None),
-        Entry::Hastened(_) => says("operator", Some("fire timer".to_owned())),
+        Entry::Hastened(_) => says("operator", Some(HASTENING.to_owned())),
         Entry::ParentPaused(true) => says("parent paused", None),
         Entry::ParentPaused(false) => says("parent resumed", None),
         Entry::Standing { standing: Some(Standing::Queued(queued)), .. } => {
@@ -245,7 +247,7 @@ fn tally(plan: &mut [PlanNode], at: NodeId, undoing: bool, entry: &Entry, descri
 impl Historian {
     pub(crate) fn new(journal: Journal) -> Self {
         let (plan, history, dropped, value_bytes, stopwatch) = Default::default();
-        Self { journal, plan, history, dropped, value_bytes, stopwatch }
+        Self { journal, plan, history, dropped, value_bytes, stopwatch, has_told_hastening: false }
     }
 
     /// Takes all of the history so far.
@@ -274,7 +276,9 @@ impl Historian {
             self.journal.apply(entry, stamp)?;
             self.plan = self.journal.machine.as_deref().map(blank_plan).unwrap_or_default();
         }
-        if let Some(machine) = &self.journal.machine {
+        let is_told = self.has_told_hastening && matches!(entry, Entry::Hastened(_));
+        self.has_told_hastening = matches!(entry, Entry::Ordered { action, .. } if action == HASTENING);
+        if let Some(machine) = self.journal.machine.as_ref().filter(|_| !is_told) {
             let thread = entry.thread().and_then(|id| machine.threads.get(&id));
             let undoing =
                 thread.and_then(|thread| thread.work.as_ref()).is_some_and(|work| work.undo.is_some());

@@ -100,7 +100,7 @@ pub(crate) async fn lead(link: Link, runtimes: Arc<Runtimes>) {
             tokio::time::sleep(LEADER_PAUSE).await;
         }
     };
-    company.lead(|roster| !roster.is_mixed(), |epoch| duty(epoch)).await;
+    company.lead(|roster| !roster.is_mixed(), duty).await;
 }
 
 async fn settle_cluster(node: &Node, runtimes: &Runtimes, epoch: Epoch) -> Result<(), Error> {

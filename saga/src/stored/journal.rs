@@ -16,6 +16,9 @@ use crate::stored::shape::NodeId;
 use crate::stored::throttle::Standing;
 use crate::{Failure, Trigger};
 
+/// The action of an [`Entry::Ordered`] that gives the reason for the [`Entry::Hastened`] after it.
+pub(crate) const HASTENING: &str = "fire timer";
+
 /// One line of execution: the root, a branch or an item.
 pub(crate) type ThreadId = u64;
 

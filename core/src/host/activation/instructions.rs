@@ -3,7 +3,7 @@
 
 use super::batch::Batch;
 use super::pending::{Input, Origin, Pending};
-use crate::host::behavior::{Decision, Flow};
+use crate::host::behavior::{Decision, Flow, Once};
 use crate::message::{Action, Body, Instruction, StoredMessage};
 use crate::rows::{self, Lookup, Space};
 use crate::store::{Key, Marks, RowChange};
@@ -67,7 +67,12 @@ impl Batch<'_> {
             Action::FireTimer(name) if address.kind().family() != Family::Timer => {
                 let timers = &self.live.timers;
                 let (id, timer) = timers.id(name).zip(timers.named(name)).ok_or_else(|| no_timer(name))?;
-                self.queue.push_front(Pending::of_timer(id, timer));
+                let firing = Pending::of_timer(id, timer);
+                if let Some(reason) = instruction.reason.as_deref().filter(|_| self.live.behavior.is_ok()) {
+                    decision =
+                        self.run(Once::Unkeyed, |behavior, turn| behavior.note_hastening(reason, turn))?.1;
+                }
+                self.queue.push_front(firing);
             }
             Action::CancelTimer(name) if is_entity => {
                 self.live.timers.named(name).ok_or_else(|| no_timer(name))?;

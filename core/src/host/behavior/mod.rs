@@ -76,6 +76,11 @@ pub trait Behavior: Recover + Any {
         None
     }
 
+    /// An operator is about to fire one of its timers, and has given this reason.
+    fn note_hastening(&mut self, _reason: &str, _turn: &mut Turn<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// The state is rebuilt. This is always the first decision.
     fn recovered(&mut self, _turn: &mut Turn<'_>) -> Result<(), Error> {
         Ok(())

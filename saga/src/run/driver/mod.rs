@@ -23,7 +23,7 @@ use crate::run::gate::Gate;
 use crate::run::runtime::Runtime;
 use crate::run::watchers::{Report, Revision};
 use crate::stored::index::Indexed;
-use crate::stored::journal::{self, Entry, Identity};
+use crate::stored::journal::{self, Entry, HASTENING, Identity};
 use crate::stored::throttle::{Standing, WHOLE_RUN};
 use crate::{Definition, Status};
 
@@ -343,6 +343,16 @@ impl Behavior for Driver {
 
     fn obey(&mut self, instruction: Instruction, turn: &mut Turn<'_>) -> Result<(), Error> {
         self.take_instruction(instruction, turn)
+    }
+
+    fn note_hastening(&mut self, reason: &str, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.decide(turn, |decider, _, _| {
+            if decider.machine.finished_at().is_none() {
+                decider
+                    .record(Entry::Ordered { action: HASTENING.to_owned(), reason: Some(reason.to_owned()) });
+            }
+            Ok(())
+        })
     }
 
     fn tasks_cut_off(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
