@@ -11,7 +11,9 @@ use redrive_saga::{DeclaredThrottles, Definition, Keys, Sagas, UnclaimedHandler}
 use redrive_timers::TimerKind;
 
 use crate::expiry::Lifetimes;
-use crate::{Error, Family, Kind};
+use crate::sealing::Opening;
+use crate::store::Reader;
+use crate::{Error, Family, Kind, Sealer};
 
 /// Everything that an application registered.
 #[derive(Default)]
@@ -21,9 +23,15 @@ pub struct Application {
     pub keys: Keys,
     pub(crate) unclaimed: Vec<UnclaimedHandler>,
     pub(crate) throttles: DeclaredThrottles,
+    pub(crate) sealer: Option<Arc<dyn Sealer>>,
 }
 
 impl Application {
+    /// `store` as the application would read it.
+    pub fn opening(&self, store: Arc<dyn Reader>) -> Arc<dyn Reader> {
+        self.sealer.iter().fold(store, |store, sealer| Arc::new(Opening::new(store, sealer.clone())))
+    }
+
     pub(crate) fn has(&self, kind: &Kind) -> bool {
         self.factories.contains_key(kind) || self.sagas.iter().any(|saga| saga.kind() == *kind)
     }

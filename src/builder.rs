@@ -12,10 +12,11 @@ use redrive_saga::{DeclaredThrottles, Definition, Keys, UnclaimedHandler};
 use crate::admin::Server;
 use crate::application::Application;
 use crate::expiry::Lifetimes;
+use crate::sealing::Sealing;
 use crate::{
-    Clock, DurableState, Engine, Entity, EntityOptions, Entropy, Error, Family, FileOptions, Job, JobSaga,
-    Kind, Latest, Limit, Message, NodeOptions, Plan, Projection, Record, Role, Saga, Signal, Storable,
-    Throttle, View,
+    Clock, DurableState, Engine, Entity, EntityOptions, Entropy, Error, Family, FileOptions, Job, JobOptions,
+    Kind, Latest, Limit, Message, NodeOptions, Plan, Projection, Record, Role, Saga, SagaOptions, Sealer,
+    Signal, StateOptions, Storable, Throttle, View,
 };
 
 type Registration = Box<dyn FnOnce(&mut Application, &Limits) -> Result<(), Error> + Send>;
@@ -34,6 +35,7 @@ pub struct Builder {
     entropy: Arc<dyn Entropy>,
     file: FileOptions,
     socket: bool,
+    sealer: Option<Arc<dyn Sealer>>,
     node: NodeOptions,
     interceptor: Option<Interceptor>,
 }
@@ -63,6 +65,7 @@ impl Builder {
             file: FileOptions::default(),
             socket: true,
             node: NodeOptions::default(),
+            sealer: None,
             interceptor: None,
         }
     }
@@ -86,7 +89,36 @@ impl Builder {
 
     /// Registers a saga.
     pub fn saga<S: Saga>(self, saga: S) -> Self {
-        self.edited_saga(saga, |_| Ok(()))
+        self.saga_with(saga, |options| options)
+    }
+
+    /// Registers a saga with what `configure` makes of its [`options`](Saga::options). This is for settings that come
+    /// from configuration, such as a deadline. It must leave the formats alone, and `open` fails if it does not.
+    pub fn saga_with<S: Saga>(
+        self,
+        saga: S,
+        configure: impl FnOnce(SagaOptions<S>) -> SagaOptions<S> + Send + 'static,
+    ) -> Self {
+        self.define(S::NAME, |limits| {
+            let lay_out = |saga: &S, plan: &mut _| {
+                saga.plan(plan);
+                Ok(())
+            };
+            Definition::new(saga, S::options().configured(configure)?, lay_out, limits)
+        })
+    }
+
+    fn define(
+        self,
+        name: &'static str,
+        define: impl FnOnce(&Limits) -> Result<Definition, Error> + Send + 'static,
+    ) -> Self {
+        self.register(name, |application, limits| {
+            let definition = define(limits)?;
+            application.claim(&definition.kind())?;
+            application.sagas.push(Arc::new(definition));
+            Ok(())
+        })
     }
 
     /// Registers a saga whose plan the test kit changes.
@@ -96,22 +128,42 @@ impl Builder {
         saga: S,
         edit: impl FnOnce(&mut Plan<S>) -> Result<(), Error> + Send + 'static,
     ) -> Self {
-        self.register(S::NAME, |application, limits| {
-            let definition = Definition::new(saga, edit, limits)?;
-            application.claim(&definition.kind())?;
-            application.sagas.push(Arc::new(definition));
-            Ok(())
-        })
+        let lay_out = |saga: &S, plan: &mut _| {
+            saga.plan(plan);
+            edit(plan)
+        };
+        self.define(S::NAME, |limits| Definition::new(saga, S::options(), lay_out, limits))
     }
 
     /// Registers a job.
     pub fn job<J: Job>(self, job: J) -> Self {
-        self.saga(JobSaga(job))
+        self.job_with(job, |options| options)
+    }
+
+    /// Like [`saga_with`](Self::saga_with), for a job.
+    pub fn job_with<J: Job>(
+        self,
+        job: J,
+        configure: impl FnOnce(JobOptions<J>) -> JobOptions<J> + Send + 'static,
+    ) -> Self {
+        self.define(J::NAME, |limits| Definition::of_job(job, configure, limits))
     }
 
     /// Registers an event-sourced entity.
     pub fn entity<E: Entity>(self, entity: E) -> Self {
-        self.edited_entity(entity, |options| options)
+        self.entity_with(entity, |options| options)
+    }
+
+    /// Like [`saga_with`](Self::saga_with), for an entity.
+    pub fn entity_with<E: Entity>(
+        self,
+        entity: E,
+        configure: impl FnOnce(EntityOptions<E>) -> EntityOptions<E> + Send + 'static,
+    ) -> Self {
+        self.register(E::NAME, |application, _| {
+            let factory = EntityKind::new(entity, E::options().configured(configure)?)?;
+            application.add(factory.kind(), factory)
+        })
     }
 
     /// Registers an entity whose options the test kit changes.
@@ -126,6 +178,15 @@ impl Builder {
     /// Registers a durable state.
     pub fn state<S: DurableState>(self, state: S) -> Self {
         self.entity(Latest(state))
+    }
+
+    /// Like [`saga_with`](Self::saga_with), for a durable state.
+    pub fn state_with<S: DurableState>(
+        self,
+        state: S,
+        configure: impl FnOnce(StateOptions<S>) -> StateOptions<S> + Send + 'static,
+    ) -> Self {
+        self.entity_with(Latest(state), |options| StateOptions::edit(options, configure))
     }
 
     /// Registers a projection, which runs from `open` on.
@@ -201,6 +262,18 @@ impl Builder {
         self
     }
 
+    /// Has every value of the application's [sealed](Sealer) before it is stored, or is sent to another node.
+    pub fn sealer(self, sealer: impl Sealer) -> Self {
+        Self { sealer: Some(Arc::new(sealer)), ..self }
+    }
+
+    fn sealing(&self, store: impl Store) -> Arc<dyn Store> {
+        match &self.sealer {
+            Some(sealer) => Arc::new(Sealing::new(Arc::new(store), sealer.clone())),
+            None => Arc::new(store),
+        }
+    }
+
     /// Replaces the wall clock.
     pub fn clock(self, clock: impl Clock) -> Self {
         Self { clock: Arc::new(clock), ..self }
@@ -243,7 +316,7 @@ impl Builder {
     /// The registered types, for the test kit to hold against a store.
     #[doc(hidden)]
     pub fn into_application(mut self) -> Result<Application, Error> {
-        Ok(self.prepare()?.0)
+        Ok(Application { sealer: self.sealer.take(), ..self.prepare()?.0 })
     }
 
     fn prepare(&mut self) -> Result<(Application, Limits), Error> {
@@ -271,7 +344,7 @@ impl Builder {
     pub async fn open(mut self, path: impl AsRef<Path>) -> Result<Engine, Error> {
         let prepared = self.prepare()?;
         let path = path.as_ref();
-        let store = Arc::new(FileStore::open(path, self.file.clone()).await?);
+        let store = self.sealing(FileStore::open(path, self.file.clone()).await?);
         let socket = self.socket.then(|| Server::start(path, self.link.0.clone(), store.clone())).flatten();
         self.start(prepared, store, socket, None).await
     }
@@ -283,14 +356,16 @@ impl Builder {
     pub async fn open_postgres(mut self, url: impl AsRef<str>) -> Result<Engine, Error> {
         let prepared = self.prepare()?;
         let store = crate::postgres::PostgresStore::connect(url.as_ref(), Default::default()).await?;
-        self.start(prepared, Arc::new(store), None, None).await
+        let store = self.sealing(store);
+        self.start(prepared, store, None, None).await
     }
 
     /// Like [`open`](Self::open), on any store. If another engine holds it, this one starts as a
     /// [standby](Role::Standby).
     pub async fn open_store(mut self, store: impl Store) -> Result<Engine, Error> {
         let prepared = self.prepare()?;
-        self.start(prepared, Arc::new(store), None, None).await
+        let store = self.sealing(store);
+        self.start(prepared, store, None, None).await
     }
 
     /// Starts the engine as one of several that are all active on the PostgreSQL database at `url`. They share
@@ -301,7 +376,8 @@ impl Builder {
         let prepared = self.prepare()?;
         let member = self.node.member(&prepared.1)?;
         let store = crate::postgres::PostgresStore::connect(url.as_ref(), Default::default()).await?;
-        self.start(prepared, Arc::new(store), None, Some(member)).await
+        let store = self.sealing(store);
+        self.start(prepared, store, None, Some(member)).await
     }
 
     /// Starts the engine as one of several that are all active on `store`, which is on PostgreSQL, or for tests
@@ -310,7 +386,8 @@ impl Builder {
     pub async fn join_store(mut self, store: impl Store) -> Result<Engine, Error> {
         let prepared = self.prepare()?;
         let member = self.node.member(&prepared.1)?;
-        self.start(prepared, Arc::new(store), None, Some(member)).await
+        let store = self.sealing(store);
+        self.start(prepared, store, None, Some(member)).await
     }
 
     async fn start(

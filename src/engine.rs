@@ -43,7 +43,7 @@ pub struct Engine {
 }
 
 /// Whether an engine can do its work.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Health {
     /// Its role.

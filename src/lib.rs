@@ -8,6 +8,7 @@ mod expiry;
 #[cfg(doctest)]
 mod guides;
 mod node;
+mod sealing;
 pub mod to;
 
 pub use redrive_core::host::{Lifecycle, ReplayFilter, Role};
@@ -17,23 +18,26 @@ pub use redrive_core::snapshot::SnapshotSelection;
 pub use redrive_core::store::{EventData, FileOptions, MemoryStore, NodeInfo, NodePhase, Offset, StoreError};
 pub use redrive_core::{
     Address, BoxError, Clock, Codec, Context, Effect, Entity, EntityHandle, EntityOptions, Entropy, Error,
-    Family, Format, Kind, Limit, NeedsReply, Payload, Progress, Projection, ProjectionHandle, Snapshots,
-    Storable, Timestamp, View, ViewHandle, When,
+    Family, Format, Headers, Kind, Limit, NeedsReply, Payload, Progress, Projection, ProjectionHandle,
+    Snapshots, Storable, Timestamp, View, ViewHandle, When,
 };
 pub use redrive_durable_state::{
     DurableState, Latest, Record, Records, Revised, StateContext, StateEffect, StateHandle, StateOptions,
     States,
 };
 pub use redrive_saga::{
-    Cause, Failure, FailureKind, Heartbeat, Job, JobOptions, JobSaga, Keyed, Outcome, Plan, Request, Retry,
-    Run, RunView, Saga, SagaOptions, Signal, Started, Status, StepContext, StepError, Stop, Throttle,
-    Trigger, Watch,
+    Cause, Failure, FailureKind, Heartbeat, Job, JobOptions, JobSaga, Keyed, NotCompleted, Outcome, Plan,
+    Request, Retry, Run, RunView, Saga, SagaOptions, Signal, Started, Status, StepContext, StepError, Stop,
+    Throttle, Trigger, Watch,
 };
 pub use redrive_timers::{Missed, Overlap, Schedule, TimerInfo, Timers};
 
 pub use crate::builder::Builder;
 pub use crate::engine::{Engine, Health};
 pub use crate::node::NodeOptions;
+#[cfg(feature = "encryption")]
+pub use crate::sealing::Keyring;
+pub use crate::sealing::Sealer;
 
 /// For the test kit and the command alone, which are released in step with this crate.
 #[doc(hidden)]
@@ -53,6 +57,18 @@ pub mod plan {
 #[cfg(feature = "postgres")]
 pub mod postgres {
     pub use redrive_postgres::{PostgresOptions, PostgresStore, encode};
+
+    use crate::{Error, Headers, Message, Sealer};
+
+    /// Like [`encode`], for an application that has a [sealer](crate::Builder::sealer), which this must be given. A job
+    /// gets its run's id here, so encode it once for each time that it is to run.
+    pub fn encode_sealed(message: impl Into<Message>, sealer: &impl Sealer) -> Result<Vec<u8>, Error> {
+        redrive_postgres::encode_changed(message.into(), |mut message, headers| {
+            redrive_postgres::complete_address(&mut message);
+            crate::sealing::seal_message(sealer, &mut message, headers, None)?;
+            Ok((message, Headers::new()))
+        })
+    }
 }
 
 /// The storage interface, for those who wrap a store or write one, and the file store.

@@ -12,6 +12,7 @@ mod simulation {
     pub mod auctions;
     pub mod backups;
     pub mod cases;
+    pub mod cipher;
     pub mod clients;
     pub mod cluster;
     pub mod ending;

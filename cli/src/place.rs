@@ -6,10 +6,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use futures::Stream;
-use redrive::FileOptions;
 use redrive::admin::{self, Admin};
 use redrive::postgres::{PostgresOptions, PostgresStore};
 use redrive::store::{Item, load};
+use redrive::{FileOptions, Keyring};
+
+/// The variable that holds the keys of a sealed store. A flag would show them to every user of the machine.
+const KEYS: &str = "REDRIVE_KEYS";
 
 #[derive(Clone)]
 pub enum Place {
@@ -44,12 +47,18 @@ impl Place {
     }
 
     pub async fn open_with(&self, options: FileOptions) -> Result<Admin> {
-        Ok(match self {
+        let keys = std::env::var(KEYS).ok().filter(|keys| !keys.trim().is_empty());
+        let keys = keys
+            .map(|keys| keys.parse::<Keyring>())
+            .transpose()
+            .with_context(|| format!("cannot use {KEYS}"))?;
+        let admin = match self {
             Self::File(path) => Admin::open(path, options).await?,
             Self::Postgres(url) => {
                 Admin::of_store(PostgresStore::connect(url, PostgresOptions::default().create(false)).await?)
             }
-        })
+        };
+        Ok(keys.into_iter().fold(admin, Admin::sealer))
     }
 
     /// Like `open`, but `None` for a closed file. Whatever polls uses this, since a lock taken at

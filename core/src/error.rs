@@ -215,6 +215,11 @@ impl Error {
         Self::Panicked { address: address.clone(), message }
     }
 
+    pub fn format_is_configured(name: &str) -> Self {
+        let reason = "they change a format, which handles and messages must know without the engine; set formats in the type's own `options`";
+        Self::invalid(format!("options that {name:?} is registered with"), reason)
+    }
+
     pub fn not_registered(kind: &Kind) -> Self {
         Self::NotRegistered { kind: kind.clone() }
     }

@@ -9,6 +9,7 @@ mod entity;
 mod entropy;
 mod error;
 pub mod expiry;
+mod headers;
 pub mod host;
 mod limits;
 pub mod message;
@@ -18,19 +19,24 @@ pub mod query;
 pub mod revision;
 pub mod rows;
 pub mod scan;
+pub mod sealed;
 pub mod snapshot;
 pub mod store;
 mod time;
+#[cfg_attr(feature = "opentelemetry", path = "trace/w3c.rs")]
+#[cfg_attr(not(feature = "opentelemetry"), path = "trace/absent.rs")]
+pub mod trace;
 pub mod wire;
 
 pub use crate::address::{Address, Family, Kind};
-pub use crate::codec::{Codec, Encoded, Format, Payload, Storable, name_of};
+pub use crate::codec::{Codec, Encoded, Format, Payload, Storable, as_json, name_of};
 pub use crate::entity::{
     Context, Effect, Entity, EntityHandle, EntityKind, EntityOptions, EntityTarget, EventCodec, NeedsReply,
     Snapshots,
 };
 pub use crate::entropy::{Entropy, SystemEntropy};
 pub use crate::error::{BoxError, Error, Outage};
+pub use crate::headers::Headers;
 pub use crate::limits::{Limit, Limits};
 pub use crate::projection::{
     Bookmark, Feed, Progress, Projection, ProjectionHandle, ProjectionKind, View, ViewHandle,

@@ -17,7 +17,7 @@ use crate::{Address, Entity, Error, Kind, Timestamp, panic};
 const PAGE: usize = 512;
 
 /// An event, or a change of state, with where and when it happened.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Envelope<T> {
     /// The id of its entity or record.
@@ -35,6 +35,15 @@ pub struct Envelope<T> {
     pub metadata: Vec<(String, String)>,
     /// The event itself.
     pub event: T,
+}
+
+impl<T> Envelope<T> {
+    /// For the test kit.
+    #[doc(hidden)]
+    pub fn loose(id: String, sequence: u64, event: T) -> Self {
+        let (time, tags, metadata) = Default::default();
+        Self { id, sequence, offset: sequence.into(), time, tags, metadata, event }
+    }
 }
 
 /// Turns a stored event into none, one or many values.

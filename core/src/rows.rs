@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use crate::message::{EncodedMessage, StoredMessage};
 use crate::store::{Key, KeyRange, KeyReader, Reader, RowChange, StoreError};
-use crate::{Address, Timestamp, wire};
+use crate::{Address, Headers, Timestamp};
 
 const READS_AT_ONCE: usize = 1024;
 
@@ -81,9 +81,9 @@ pub fn parse_due(key: &[u8]) -> Result<(Timestamp, Address, String), StoreError>
 }
 
 /// Puts `message` at the end of its target's inbox.
-pub fn post(from: Option<Address>, sent: Timestamp, message: EncodedMessage) -> RowChange {
+pub fn post(from: Option<Address>, sent: Timestamp, message: EncodedMessage, headers: Headers) -> RowChange {
     let inbox = owned(Space::Inbox, &message.to).into();
-    RowChange::Append(inbox, wire::encode(&StoredMessage { from, sent, message, trouble: None }))
+    RowChange::Append(inbox, StoredMessage { from, sent, message, trouble: None, headers }.encode())
 }
 
 /// The value of a row, unless there is none, or why it cannot be read.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use redrive_core::host::{Lifecycle, Link};
 use redrive_core::query::{Events, Query};
 use redrive_core::{
-    Address, Context, Effect, Entity, EntityHandle, EntityOptions, Error, Format, NeedsReply, Storable,
-    Timestamp, opaque_debug,
+    Address, Context, Effect, Entity, EntityHandle, EntityOptions, Error, Format, Headers, NeedsReply,
+    Storable, Timestamp, opaque_debug,
 };
 
 use crate::change::Changes;
@@ -134,6 +134,11 @@ impl<S: DurableState> StateContext<'_, S> {
         self.0.scheduled_for()
     }
 
+    /// The headers of the command. They go on with its messages, and into its change's metadata.
+    pub fn headers(&self) -> &Headers {
+        self.0.headers()
+    }
+
     /// Replaces the state.
     pub fn store(&self, state: S::State) -> NeedsReply<Latest<S>> {
         self.0.persist(Some(state))
@@ -251,6 +256,11 @@ impl<S: DurableState> StateHandle<S> {
         self.0.tell(command).await
     }
 
+    /// See [`EntityHandle::send`].
+    pub async fn send(&self, command: S::Command) -> Result<(), Error> {
+        self.0.send(command).await
+    }
+
     /// What `look` makes of the state and its revision, as of the commands sent before.
     pub async fn inspect<T: Send + 'static>(
         &self,
@@ -299,3 +309,13 @@ impl<S: DurableState> States<S> {
 }
 
 opaque_debug!(Latest<S>, StateContext<'a, S>, StateOptions<S: DurableState>, StateHandle<S>, States<S>);
+
+impl<S: DurableState> StateOptions<S> {
+    #[doc(hidden)]
+    pub fn edit(
+        options: EntityOptions<Latest<S>>,
+        edit: impl FnOnce(Self) -> Self,
+    ) -> EntityOptions<Latest<S>> {
+        edit(Self(options)).0
+    }
+}

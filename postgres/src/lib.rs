@@ -28,5 +28,5 @@ mod tls;
 mod url;
 
 pub use crate::options::PostgresOptions;
-pub use crate::outbox::encode;
+pub use crate::outbox::{complete_address, encode, encode_changed};
 pub use crate::store::PostgresStore;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use redrive_core::message::{EncodedMessage, Message};
 use redrive_core::store::{Epoch, StoreError, Write};
-use redrive_core::{Error, Limits, Timestamp, rows, wire};
+use redrive_core::{Error, Headers, Limits, Timestamp, rows, wire};
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use tokio_postgres::error::SqlState;
@@ -38,10 +38,25 @@ const SET_ASIDE: &str = "UPDATE $schema.redrive_outbox SET problem = $2 WHERE nu
 ///
 /// If the message's content cannot be encoded, or an id or a key in it is empty or longer than any engine takes.
 pub fn encode(message: impl Into<Message>) -> Result<Vec<u8>, Error> {
-    let message = message.into().into_encoded(&Limits::widest())?;
+    encode_changed(message.into(), |message, headers| Ok((message, headers)))
+}
+
+/// Like [`encode`], with what `change` makes of the message and its headers.
+pub fn encode_changed(
+    message: Message,
+    change: impl FnOnce(EncodedMessage, Headers) -> Result<(EncodedMessage, Headers), Error>,
+) -> Result<Vec<u8>, Error> {
+    let message = message.into_encoded(&Limits::widest())?;
     message.check(&Limits::widest(), &|_| true)?;
-    let body = wire::encode(&message);
+    let body = wire::encode(&change(message, Headers::of_this_call()?)?);
     Ok([&Sha256::digest(&body)[..], &body].concat())
+}
+
+/// Gives a message that starts a job the id of its run.
+pub fn complete_address(message: &mut EncodedMessage) {
+    if message.to.id().is_empty() {
+        message.to = message.to.kind().address(&uuid::Uuid::new_v4().to_string());
+    }
 }
 
 #[derive(Clone)]
@@ -88,11 +103,9 @@ fn move_to_inboxes(stage: &mut Stage, answers: Answers) -> Result<Option<i64>, F
     let mut moved = Vec::<i64>::new();
     for row in &answers[0] {
         let (number, sent) = (row.try_get(0)?, Timestamp::from_unix_micros(row.try_get(1)?));
-        let posted = wire::decode(row.try_get(2)?, "the message").and_then(|mut message: EncodedMessage| {
-            if message.to.id().is_empty() {
-                message.to = message.to.kind().address(&uuid::Uuid::new_v4().to_string());
-            }
-            stage.write(Epoch::VISITOR, Write::rows(vec![rows::post(None, sent, message)]))
+        let posted = wire::decode(row.try_get(2)?, "the message").and_then(|(mut message, headers)| {
+            complete_address(&mut message);
+            stage.write(Epoch::VISITOR, Write::rows(vec![rows::post(None, sent, message, headers)]))
         });
         match posted {
             Ok(()) => moved.push(number),

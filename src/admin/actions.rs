@@ -10,10 +10,10 @@ use redrive_core::store::{Epoch, KeyRange, Reader, Row, RowChange, Store, Write,
 use redrive_core::wire;
 
 use super::{Action, Admin, PendingMessage, Source};
-use crate::{Address, Error, Family, StoreError, Timestamp};
+use crate::{Address, Error, Family, Headers, StoreError, Timestamp};
 
 /// An action that an engine has carried out, or found it could not after it had been left for it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct ActionRecord {
     /// When.
@@ -189,7 +189,7 @@ pub(super) async fn leave(
 ) -> Result<(), Error> {
     let message =
         EncodedMessage { once, ..EncodedMessage::new(address.clone(), Body::Instruction(instruction)) };
-    let write = Write::rows(vec![rows::post(None, SystemTime::now().into(), message)]);
+    let write = Write::rows(vec![rows::post(None, SystemTime::now().into(), message, Headers::new())]);
     let verdicts = store.commit(Epoch::VISITOR, vec![write]).await.map_err(Error::OutcomeUnknown)?;
     Ok(verdicts.into_iter().collect::<Result<(), _>>()?)
 }
@@ -228,7 +228,7 @@ async fn withdraw(
 
 async fn check_failing(store: &dyn Reader, address: &Address, number: u64) -> Result<(), Error> {
     let row = store.row(&rows::owned(Space::Inbox, address).number(number)).await?;
-    let stored = row.map(|row| wire::decode::<StoredMessage>(&row, "a message")).transpose()?;
+    let stored = row.map(|row| StoredMessage::decode(&row)).transpose()?;
     stored.and_then(|stored| stored.trouble).map(drop).ok_or_else(|| {
         Error::refused(address, format!("it has no failing message {number}; it may have been handled"))
     })

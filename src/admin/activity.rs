@@ -1,5 +1,6 @@
 //! The log, in words: what has happened to anything since some offset.
 
+use redrive_core::sealed;
 use redrive_core::store::LogFilter;
 
 use super::tails::Reached;
@@ -7,7 +8,7 @@ use super::{Admin, PAGE};
 use crate::{Address, Error, Family, Offset, Timestamp};
 
 /// One thing that happened. It holds no payload.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Activity {
     /// When.
@@ -51,7 +52,13 @@ impl Admin {
                 happened.push(activity(&stored.data.name, None, None));
                 continue;
             }
-            let entries = narrator.tell(&*store, &stored).await?.into_iter();
+            let entries = match narrator.tell(&*store, &stored).await {
+                Err(error) if sealed::reason_of(&error).is_some() => {
+                    happened.push(activity(sealed::PLACEHOLDER, None, None));
+                    continue;
+                }
+                entries => entries?.into_iter(),
+            };
             happened.extend(entries.map(|entry| activity(entry.event, entry.node, entry.detail)));
         }
         narrator.end_page();

@@ -13,7 +13,7 @@ use crate::{Address, Error, Family, Kind, Payload, SnapshotSelection, Timestamp}
 const FAMILIES: &[Family] = &[Family::Entity, Family::State, Family::Record];
 
 /// An entity, a durable state or a record in a listing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct EntitySummary {
     /// Its type and id.
@@ -34,7 +34,7 @@ impl EntitySummary {
 }
 
 /// What is stored of an entity, a durable state or a record.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct EntityDetail {
     /// Its address, numbering and age.
@@ -42,10 +42,12 @@ pub struct EntityDetail {
     /// Whether it has been deleted or erased.
     pub deleted: bool,
     /// The latest of its stored events, oldest first. A state or a record has one: its value.
+    #[serde(serialize_with = "redrive_core::as_json::serialize")]
     pub events: Vec<Event>,
     /// How many stored events come before those.
     pub earlier_events: u64,
     /// Its latest snapshot, and the number of the last event in that.
+    #[serde(serialize_with = "redrive_core::as_json::serialize")]
     pub snapshot: Option<(u64, Payload)>,
 }
 

@@ -4,13 +4,12 @@ use redrive_core::message::{Body, StoredMessage};
 use redrive_core::rows::{self, Space};
 use redrive_core::scan::Scan;
 use redrive_core::store::{KeyRange, Order, Reader, Row};
-use redrive_core::wire;
 
 use super::{Action, Admin, Filter};
 use crate::{Address, Error, Family, Kind, Payload, Timestamp};
 
 /// A message in its target's inbox.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct PendingMessage {
     /// Its target.
@@ -26,6 +25,7 @@ pub struct PendingMessage {
     /// The operator's action that it is, which was stored for an engine to carry out.
     pub action: Option<Action>,
     /// The value that it carries.
+    #[serde(serialize_with = "redrive_core::as_json::serialize")]
     pub payload: Option<Payload>,
     /// How many times in a row its delivery has failed.
     pub failures: u32,
@@ -38,7 +38,7 @@ pub struct PendingMessage {
 impl PendingMessage {
     pub(super) fn decode(row: &Row) -> Result<Self, Error> {
         let (to, mut rest) = rows::owner_of(&row.key)?;
-        let StoredMessage { from, sent, message, trouble } = wire::decode(&row.value, "a message")?;
+        let StoredMessage { from, sent, message, trouble, .. } = StoredMessage::decode(&row.value)?;
         Ok(Self {
             to,
             number: rest.number()?,
@@ -48,6 +48,7 @@ impl PendingMessage {
                 Body::Start { .. } => "start".to_owned(),
                 Body::Signal(name, _) => format!("signal {name:?}"),
                 Body::KeyedSignal { name, key, .. } => format!("signal {name:?} with key {key:?}"),
+                Body::Sealed(_) => "sealed".to_owned(),
                 Body::Answer(..) => "answer".to_owned(),
                 Body::Instruction(instruction) => format!("operator: {}", instruction.action),
                 Body::Internal(_) if message.to.kind().family() == Family::Signal => "from a run".to_owned(),

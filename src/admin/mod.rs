@@ -58,7 +58,8 @@ pub use self::space::SpaceUsed;
 pub(crate) use self::tails::Tails;
 pub use self::timers::PendingTimer;
 pub use self::verify::Verification;
-use crate::{Error, FileOptions, Health, NodeInfo, StoreError, Timestamp};
+use crate::sealing::Sealing;
+use crate::{Error, FileOptions, Health, NodeInfo, Sealer, StoreError, Timestamp};
 
 /// How many heads or rows one read asks for.
 const PAGE: usize = 1024;
@@ -131,6 +132,16 @@ impl Admin {
         Err(StoreError::Unavailable { place: format!("{path:?}"), detail: detail.to_owned() }.into())
     }
 
+    /// This, with the application's [sealer](crate::Builder::sealer), to read and act on a store that it works on
+    /// directly. An engine that it reaches has its own.
+    #[must_use]
+    pub fn sealer(mut self, sealer: impl Sealer) -> Self {
+        if let Source::Store(store) = &mut self.source {
+            *store = Arc::new(Sealing::new(store.clone(), Arc::new(sealer)));
+        }
+        self
+    }
+
     /// The health of the engine that this reaches, or `None` if it works on a store directly.
     pub async fn health(&self) -> Result<Option<Health>, Error> {
         match &self.source {
@@ -163,12 +174,12 @@ impl Admin {
     }
 
     /// A view of this moment, for [`dump`](crate::store::dump) and [`copy`](crate::store::copy).
-    /// Drop it soon: while it lives, the store cannot reuse space.
+    /// What is sealed stays so in it. Drop it soon: while it lives, the store cannot reuse space.
     pub async fn freeze(&self) -> Result<Arc<dyn Reader>, Error> {
         match &self.source {
-            Source::Engine(link) => Ok(link.node().await?.store().freeze().await?),
+            Source::Engine(link) => Ok(link.node().await?.store().freeze_as_stored().await?),
             Source::Socket(client) => Ok(Arc::new(client.freeze().await?)),
-            Source::Store(store) => Ok(store.freeze().await?),
+            Source::Store(store) => Ok(store.freeze_as_stored().await?),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::{Address, Error, Family, Offset, Progress, Timestamp};
 const LAG_PAGES: usize = 10;
 
 /// A projection or a view in a listing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct ProjectionSummary {
     /// Its address, in which the type and the id are both its name.
@@ -27,7 +27,7 @@ pub struct ProjectionSummary {
 }
 
 /// The events that a projection has yet to handle.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Lag {
     /// How many there are.

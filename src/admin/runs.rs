@@ -11,7 +11,7 @@ use super::{Admin, Filter, HistoryEntry, RunDetail};
 use crate::{Address, Error, Family, Kind, Status, Timestamp};
 
 /// A run in a listing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct RunSummary {
     /// Its type and id.

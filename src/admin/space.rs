@@ -11,7 +11,7 @@ use super::Admin;
 use crate::{Error, Family, Kind, Offset};
 
 /// The stored records of one sort and one type.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct SpaceUsed {
     /// The type that they belong to, unless they belong to the whole store.

@@ -10,7 +10,7 @@ use super::{Admin, Filter};
 use crate::{Address, Error, Family, Payload, TimerInfo, Timestamp};
 
 /// A timer that is set: an entity's, a run's next deadline, or a named timer's next tick.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct PendingTimer {
     /// Whom it wakes.
@@ -20,6 +20,7 @@ pub struct PendingTimer {
     /// When it fires, or is next tried.
     pub due: Timestamp,
     /// The command that an entity is given.
+    #[serde(serialize_with = "redrive_core::as_json::serialize")]
     pub payload: Option<Payload>,
     /// How many times in a row its firing has failed.
     pub failures: u32,

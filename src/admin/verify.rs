@@ -11,18 +11,20 @@ use redrive_core::rows::{self, Space};
 use redrive_core::scan::{Cursor, Damage, Scan};
 use redrive_core::snapshot::Snapshot;
 use redrive_core::store::{Head, KeyRange, LogFilter, Marks, Reader, Row, format_of, marker_key};
-use redrive_core::{revision, wire};
+use redrive_core::{revision, sealed, wire};
 use redrive_saga::Summary;
 use serde::de::IgnoredAny;
 
-use super::{Admin, PendingMessage, RunDetail};
-use crate::{Address, Codec, Error, Family, Heartbeat, Offset, Payload, Progress, StoreError, TimerInfo};
+use super::{Admin, PendingMessage, RunDetail, Source};
+use crate::{
+    Address, Codec, Error, Family, Heartbeat, Offset, Payload, Progress, Status, StoreError, TimerInfo,
+};
 
 /// Past this, more findings tell an operator nothing new.
 const MOST_FINDINGS: usize = 100;
 
 /// What [`Admin::verify`] found.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Verification {
     /// How many runs, entities, records, named timers and projections it read.
@@ -31,6 +33,8 @@ pub struct Verification {
     pub events: u64,
     /// How many messages, timers, snapshots and other rows.
     pub rows: u64,
+    /// How many streams and rows it could check only as far as their checksums, since it has no key for them.
+    pub sealed: u64,
     /// The first 100 things that are damaged, each named. Empty for a sound store.
     pub damage: Vec<String>,
 }
@@ -41,7 +45,11 @@ impl Admin {
     ///
     /// Damage is reported in the result. An error means that the store could not be reached.
     pub async fn verify(&self, mut progress: impl FnMut(usize) + Send) -> Result<Verification, Error> {
-        let store = self.freeze().await?;
+        let store = match &self.source {
+            Source::Engine(link) => link.node().await?.store().freeze().await?,
+            Source::Store(store) => store.freeze().await?,
+            Source::Socket(_) => self.freeze().await?,
+        };
         let mut verifier = Verifier {
             store: &*store,
             progress: &mut progress,
@@ -84,6 +92,10 @@ impl Verifier<'_> {
     ) -> Result<Option<T>, Error> {
         let detail = match result.map_err(Into::into) {
             Ok(value) => return Ok(Some(value)),
+            Err(error) if sealed::reason_of(&error).is_some() => {
+                self.found.sealed += 1;
+                return Ok(None);
+            }
             Err(Error::Store(StoreError::Damaged { detail }) | Error::Recovery { reason: detail, .. }) => {
                 detail
             }
@@ -161,7 +173,8 @@ impl Verifier<'_> {
                     let is_listed = redrive_saga::has_term(self.store, address, &index, &term).await?;
                     require(is_listed, || format!("the index {index:?} does not list it"))?;
                 }
-                require(listed == replayed, || {
+                // An engine that had no key lists a run as blocked, and cannot add that to its history.
+                require(listed == replayed || listed == Status::Blocked, || {
                     format!("it is listed as {listed}, and its history says {replayed}")
                 })?;
             }

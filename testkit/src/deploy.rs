@@ -9,6 +9,7 @@ use redrive::internal::core::host::{Behavior, Factory, HeadNote, Recover, Recove
 use redrive::internal::core::message::{Body, EncodedMessage, StoredMessage, Timer};
 use redrive::internal::core::rows::{self, Space};
 use redrive::internal::core::scan::Scan;
+use redrive::internal::core::sealed;
 use redrive::internal::core::{panic, wire};
 use redrive::internal::saga::{Definition, Keys, check_fit, inspect_key};
 use redrive::store::{Event, Head, KeyRange, Marks, Reader, Row};
@@ -61,7 +62,7 @@ impl DeployCheck {
     pub async fn run(self, admin: &Admin) -> Result<Vec<Misfit>, Error> {
         let application = self.builder.into_application()?;
         let mut checker = Checker {
-            store: admin.freeze().await?,
+            store: application.opening(admin.freeze().await?),
             sagas: application.sagas.into_iter().map(|saga| (saga.kind(), saga)).collect(),
             factories: application.factories,
             keys: application.keys,
@@ -92,7 +93,7 @@ fn guarded(address: &Address, code: impl FnOnce() -> Result<(), Error>) -> Resul
 /// What went wrong, unless it was the store that failed.
 fn problem(result: Result<(), Error>) -> Result<Option<String>, Error> {
     match result {
-        Err(error) if error.is_outage() => Err(error),
+        Err(error) if error.is_outage() && sealed::reason_of(&error).is_none() => Err(error),
         Err(Error::Recovery { reason, .. }) => Ok(Some(reason)),
         other => Ok(other.err().map(|error| error.to_string())),
     }
@@ -187,7 +188,7 @@ impl Checker {
     }
 
     fn stored_message(&self, _: &Address, row: &[u8]) -> Result<(), Error> {
-        self.message(&wire::decode::<StoredMessage>(row, "a message")?.message)
+        self.message(&StoredMessage::decode(row)?.message)
     }
 
     fn timer(&self, owner: &Address, row: &[u8]) -> Result<(), Error> {

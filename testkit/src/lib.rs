@@ -14,6 +14,7 @@ mod faulty;
 mod rig;
 mod saga;
 mod sent;
+mod units;
 
 pub use crate::clock::VirtualClock;
 pub use crate::crash::{Crash, CrashTest};
@@ -26,3 +27,4 @@ pub use crate::faulty::{Fault, FaultyStore, Hold, Operation, Traffic};
 pub use crate::rig::Rig;
 pub use crate::saga::SagaTest;
 pub use crate::sent::Sent;
+pub use crate::units::{TestContext, envelope};

@@ -27,8 +27,10 @@ async fn with_messages() -> (MemoryStore, Vec<Row>) {
     let memory = MemoryStore::new();
     let message =
         |till| to::entity::<Till>(till).command((1, Deed::Received)).into_encoded(&Limits::default());
-    let posts =
-        TILLS.repeat(2).into_iter().map(|till| rows::post(None, Timestamp::MIN, message(till).unwrap()));
+    let posts = TILLS
+        .repeat(2)
+        .into_iter()
+        .map(|till| rows::post(None, Timestamp::MIN, message(till).unwrap(), redrive::Headers::new()));
     change(&memory, posts.collect()).await;
     let rows = rows_in(&memory, Space::Inbox).await;
     (memory, rows)

@@ -4,6 +4,7 @@ use redrive::{Builder, Engine, Limit};
 
 use super::auctions::{self, Auction, PAYMENT};
 use super::cases;
+use super::cipher::Scramble;
 use super::ledger::{Account, Feed, Nonces, Tally, Tick};
 use super::lockers::Locker;
 use super::renders::Render;
@@ -28,6 +29,7 @@ pub fn builder(world: &World, build: Build) -> Builder {
         .limit(Limit::Mailbox, 2)
         .limit(Limit::Recoveries, 2)
         .clock(world.clock());
+    let builder = if world.facts().is_sealed { builder.sealer(Scramble) } else { builder };
     if build == Build::Absent {
         return builder;
     }

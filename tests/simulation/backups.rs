@@ -46,6 +46,7 @@ pub async fn take(engines: Engines, world: World) -> Result<(), Error> {
 /// The engine that it opens has a world of its own, so what that does is no part of `facts`.
 pub async fn check(backup: &Backup, facts: &Facts) {
     let world = World::new(0);
+    world.facts().is_sealed = facts.is_sealed;
     world.facts().clock = Some(VirtualClock::at(facts.high_water));
     let builder = application::builder(&world, Build::New);
     let engine = builder.open_store(open(&backup.disk).await).await.unwrap();

@@ -12,6 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::cipher::Scramble;
 use super::engines::Engines;
 use super::ledger::Tick;
 use super::process::Process;
@@ -130,7 +131,9 @@ impl Machine {
         if self.world.covers(Focus::Repairs) && self.world.chance(40) {
             let options = FileOptions::default().inline(true);
             let file = FileStore::open_on(self.process.clone(), options).await.unwrap();
-            repairs::leave_some(&Admin::of_store(file), &self.world).await;
+            let admin = Admin::of_store(file);
+            let admin = if self.world.facts().is_sealed { admin.sealer(Scramble) } else { admin };
+            repairs::leave_some(&admin, &self.world).await;
         }
     }
 

@@ -139,6 +139,7 @@ pub struct Facts {
     pub is_settled: bool,
     /// `Limit::Steps`.
     pub steps_at_once: usize,
+    pub is_sealed: bool,
     pub requests: Vec<(Intent, Fate)>,
     pub calls: Vec<Call>,
     /// The keys of the calls in progress.
@@ -189,7 +190,14 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let steps_at_once = [1, 2, 5, 5, 5, 8][rng.usize(..6)];
         let focus = [Focus::Everything, Focus::Throttles, Focus::Signals, Focus::Repairs][seed as usize % 4];
-        Self(Arc::new(Mutex::new(Facts { rng, focus, steps_at_once, nodes: 1, ..Facts::default() })))
+        Self(Arc::new(Mutex::new(Facts {
+            rng,
+            focus,
+            steps_at_once,
+            is_sealed: seed % 3 == 1,
+            nodes: 1,
+            ..Facts::default()
+        })))
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {

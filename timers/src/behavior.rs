@@ -5,7 +5,7 @@ use redrive_core::host::{
 };
 use redrive_core::message::{Body, EncodedMessage, Instruction};
 use redrive_core::store::{Event, EventData};
-use redrive_core::{Address, Codec, Error, Family, Kind, Payload, Timestamp};
+use redrive_core::{Address, Codec, Error, Family, Headers, Kind, Payload, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::named::{Change, Named, Occasion, TICK};
@@ -94,6 +94,8 @@ impl Keeper {
     fn change(&mut self, change: Change, turn: &mut Turn<'_>) -> Result<(), Error> {
         let occasion = Occasion { address: turn.address(), now: turn.now(), random: &|| turn.random() };
         let (changed, messages) = self.named.clone().after(change, &occasion)?;
+        // A tick follows from the clock, and not from the call or the run that happens to let it fire.
+        turn.pass_on(Headers::new());
         for message in messages {
             turn.send(message);
         }

@@ -17,12 +17,13 @@ const LOADS_AT_ONCE: usize = 16;
 const TICK_SUFFIX_BYTES: usize = "@2027-03-01T09:00:00.123456Z#01234567".len();
 
 /// A named timer as it stands.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct TimerInfo {
     /// Its name.
     pub name: String,
     /// Its schedule.
+    #[serde(serialize_with = "in_words")]
     pub schedule: Schedule,
     /// The first instant that it has not fired for.
     pub next: Timestamp,
@@ -32,6 +33,10 @@ pub struct TimerInfo {
     pub paused: bool,
     /// Why it needs attention: its cron expression has a step that is wider than its field.
     pub warning: Option<String>,
+}
+
+fn in_words<S: serde::Serializer>(schedule: &Schedule, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(schedule)
 }
 
 impl TimerInfo {

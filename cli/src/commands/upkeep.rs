@@ -84,7 +84,12 @@ pub async fn verify(place: &Place) -> Result<()> {
         (Err(error), _) => return Err(error),
     };
     conclude(place, &found)?;
-    let Verification { streams, events, rows, .. } = found;
+    let Verification { streams, events, rows, sealed, .. } = found;
+    if sealed > 0 {
+        terminal::note(format_args!(
+            "{sealed} streams and rows are sealed, and only their checksums were checked; for more, give REDRIVE_KEYS to a check of a backup"
+        ));
+    }
     let counts = [count(streams, "stream"), count(events, "event"), count(rows, "row")];
     terminal::report(format_args!("{place} is sound: {}", counts.join(", ")));
     Ok(())

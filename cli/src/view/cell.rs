@@ -1,6 +1,7 @@
 //! One piece of text, with its tone and what it leads to.
 
-use redrive::{Address, Payload, Status, Timestamp};
+use redrive::internal::core::sealed::PLACEHOLDER;
+use redrive::{Address, Codec, Payload, Status, Timestamp};
 
 use super::Count;
 use crate::{json, text};
@@ -146,6 +147,9 @@ impl Cell {
     }
 
     pub fn payload(payload: Option<&Payload>) -> Self {
+        if payload.is_some_and(|payload| payload.codec() == Codec::Sealed) {
+            return Self::new(PLACEHOLDER).toned(Tone::Quiet);
+        }
         let json = payload.map(|payload| json::line(json::payload(payload)));
         Self { form: Form::Code, ..Self::brief(json.as_deref()) }
     }

@@ -9,6 +9,7 @@ use redrive::admin::{
     ActionRecord, Admin, EntitySummary, Filter, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary,
     RunSummary, ThrottleInfo,
 };
+use redrive::internal::core::sealed;
 use redrive::internal::saga::Trend;
 use redrive::{Error, Family, Health, Kind, NodeInfo, Role, Status, StoreError, TimerInfo};
 
@@ -28,6 +29,7 @@ const REFUSAL_SHOWN: Duration = Duration::from_hours(24);
 pub struct Overview {
     health: Option<Health>,
     has_engine: bool,
+    is_sealed: bool,
     /// What the engine has passed over, and what kept a listing from being read.
     damaged: BTreeSet<String>,
     runs: BTreeMap<(Kind, Status), Count>,
@@ -68,6 +70,8 @@ struct Survey<'a> {
     admin: &'a Admin,
     depth: Depth,
     damaged: BTreeSet<String>,
+    /// Whether a part was left out for want of a key.
+    is_sealed: bool,
 }
 
 impl Survey<'_> {
@@ -75,6 +79,10 @@ impl Survey<'_> {
         match part {
             Err(Error::Store(StoreError::Damaged { detail })) => {
                 self.damaged.insert(format!("a count or a list here is left out: {detail}"));
+                Ok(T::default())
+            }
+            Err(error) if sealed::reason_of(&error).is_some() => {
+                self.is_sealed = true;
                 Ok(T::default())
             }
             other => other,
@@ -131,7 +139,7 @@ impl Overview {
         let (all, health) = (Filter::default(), admin.health().await?);
         let damaged = health.iter().flat_map(|health| health.damaged.clone()).collect();
         let (mut survey, mut runs, mut entities) =
-            (Survey { admin, depth, damaged }, BTreeMap::new(), BTreeMap::new());
+            (Survey { admin, depth, damaged, is_sealed: false }, BTreeMap::new(), BTreeMap::new());
         for kind in survey.unless_damaged(admin.types().await)? {
             if kind.family() == Family::Saga {
                 runs.extend(survey.runs(&kind).await?);
@@ -165,6 +173,7 @@ impl Overview {
             nodes: admin.nodes().await?,
             trend: survey.unless_damaged(admin.trend().await)?,
             damaged: survey.damaged,
+            is_sealed: survey.is_sealed,
             health,
             runs,
             entities,
@@ -234,6 +243,12 @@ impl Overview {
             sheet
                 .facts
                 .push(("not searched for trouble", Cell::new(words).toned(Tone::Warning).linked(link)));
+        }
+        if self.is_sealed {
+            sheet.facts.push((
+                "left out",
+                Cell::new("what is sealed; give the keys in REDRIVE_KEYS").toned(Tone::Warning),
+            ));
         }
         charts::fill(&mut sheet, &self.trend);
         let urgent = |table| Table { is_urgent: true, ..table };

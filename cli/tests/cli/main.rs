@@ -25,6 +25,7 @@ mod parcels;
 mod postgres;
 mod repairs;
 mod runbook;
+mod sealing;
 mod searching;
 #[allow(dead_code, reason = "the store's tests use the rest")]
 #[path = "../../../tests/support/server.rs"]
@@ -37,6 +38,8 @@ mod throttles;
 mod tour;
 mod transfer;
 mod upkeep;
+#[path = "../../../tests/support/vault.rs"]
+mod vault;
 #[allow(unexpected_cfgs, reason = "the example belongs to a package that has the feature `postgres`")]
 #[path = "../../../examples/orders/worker.rs"]
 mod worker;

@@ -68,6 +68,20 @@ impl<T> Format<T> {
     }
 }
 
+/// What tells a format from each that a builder method has made of it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Stamp(Codec, u32, Vec<usize>);
+
+impl<T> Format<T> {
+    /// The stamp holds only while this, or a clone of it, lives.
+    #[doc(hidden)]
+    pub fn stamp(&self) -> Stamp {
+        let readers =
+            self.upcasters.iter().map(|(_, read)| read).chain(self.adapter.iter().map(|(_, read)| read));
+        Stamp(self.codec, self.version, readers.map(|read| Arc::as_ptr(read).addr()).collect())
+    }
+}
+
 impl<T: Storable> Format<T> {
     /// Reads what was stored at `version` as an `Old`, and converts it.
     #[must_use]
@@ -149,6 +163,7 @@ impl<T: Storable> Format<T> {
 
     #[doc(hidden)]
     pub fn read(&self, payload: &Payload) -> Result<T, Error> {
+        payload.check_is_open::<T>()?;
         let (found, current) = (payload.version, self.version);
         if found == current {
             return match &self.adapter {
@@ -190,6 +205,7 @@ fn round_trip<T: Storable>(
     })?;
     let bytes = match codec {
         Codec::Json => serde_json::to_vec(&Sorted(value)).map_err(Error::encode::<T>)?,
+        Codec::Sealed => return Err(Error::encode::<T>("no format has the codec of sealed values")),
         Codec::Postcard => postcard::to_stdvec(&Sorted(value)).map_err(Error::encode::<T>)?,
     };
     limits.check(Limit::PayloadBytes, bytes.len(), subject)?;

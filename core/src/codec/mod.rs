@@ -1,5 +1,6 @@
 //! Users' values as stored bytes.
 
+pub mod as_json;
 mod fingerprint;
 mod format;
 mod sorted;
@@ -30,6 +31,8 @@ pub enum Codec {
     Json,
     /// postcard: smaller and faster, but positional, so any change to the type needs an upcaster.
     Postcard,
+    /// The value is sealed, and whoever has read it has no key for it.
+    Sealed,
 }
 
 /// A value as it is stored: bytes, their codec, and the version of the type that wrote them.
@@ -85,6 +88,7 @@ impl Payload {
 
     /// Reads the bytes as a `T`, whatever their version.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.check_is_open::<T>()?;
         let version = self.version;
         let misfit = |cause| {
             let remedy = format!(
@@ -109,6 +113,11 @@ impl Payload {
         Self { bytes: self.bytes.clone(), copy: None, ..*self }
     }
 
+    fn check_is_open<T>(&self) -> Result<(), Error> {
+        let reason = (self.codec == Codec::Sealed).then(|| crate::sealed::reason(&self.bytes)).flatten();
+        reason.map_or(Ok(()), |reason| Err(Error::decode::<T>(reason)))
+    }
+
     fn slot<T: Any>(&self) -> Option<&Slot<T>> {
         let copy: &dyn Any = self.copy.as_deref()?;
         copy.downcast_ref()
@@ -123,6 +132,7 @@ impl Payload {
             Codec::Json => {
                 serde_json::from_slice(&self.bytes).map_err(|cause| without_value(cause.to_string()))
             }
+            Codec::Sealed => Err("it is sealed".to_owned()),
             Codec::Postcard => match postcard::take_from_bytes(&self.bytes) {
                 Ok((value, [])) => Ok(value),
                 Ok(_) => Err("bytes are left over".to_owned()),

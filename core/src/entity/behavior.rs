@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::effect::{Actions, Response, SideEffect};
+use super::post::Post;
 use super::retention::Expired;
 use super::{Context, Effect, Entity, EntityOptions};
 use crate::host::{
@@ -65,7 +66,7 @@ impl<E: Entity> Factory for EntityKind<E> {
     }
 
     fn unpack(&self, parcel: &Parcel) -> Option<Unpacked> {
-        parcel.call::<Request<E>>().or_else(|| parcel.call::<Piped<E>>())
+        parcel.call::<Request<E>>().or_else(|| parcel.call::<Piped<E>>()).or_else(|| parcel.call::<Post<E>>())
     }
 
     fn check_payload(&self, body: &Body) -> Result<(), Error> {
@@ -289,6 +290,7 @@ impl<E: Entity> Instance<E> {
             address: self.address.clone(),
             now: turn.now(),
             sequence: turn.sequence(),
+            headers: turn.headers().clone(),
             scheduled_for,
             entity: PhantomData,
         }
@@ -435,7 +437,12 @@ impl<E: Entity> Instance<E> {
             data.tags.sort();
             data.tags.dedup();
             data.tags.iter().try_for_each(|tag| limits.check_id(tag, format_args!("a tag of {address}")))?;
-            data.metadata = metadata.to_vec();
+            let unset = turn.headers().iter().filter(|(name, _)| metadata.iter().all(|(set, _)| set != name));
+            data.metadata = metadata
+                .iter()
+                .cloned()
+                .chain(unset.map(|(name, value)| (name.to_owned(), value.to_owned())))
+                .collect();
             turn.append(data);
         }
         Ok(asked)

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 
 use super::Entity;
 use crate::message::Message;
-use crate::{Address, Timestamp, When};
+use crate::{Address, Headers, Timestamp, When};
 
 /// What a decision can see besides the state, and where its [`Effect`] starts.
 pub struct Context<E> {
@@ -14,6 +14,7 @@ pub struct Context<E> {
     pub(super) now: Timestamp,
     pub(super) sequence: u64,
     pub(super) scheduled_for: Option<Timestamp>,
+    pub(super) headers: Headers,
     pub(super) entity: PhantomData<fn() -> E>,
 }
 
@@ -36,6 +37,11 @@ impl<E: Entity> Context<E> {
     /// If a timer sent the command, the instant that it was set for.
     pub fn scheduled_for(&self) -> Option<Timestamp> {
         self.scheduled_for
+    }
+
+    /// The headers of the command. They go on with its messages, and into its events' metadata.
+    pub fn headers(&self) -> &Headers {
+        &self.headers
     }
 
     /// Stores one event.

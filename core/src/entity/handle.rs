@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::behavior::{Fold, Inspect, Outcome, Request};
+use super::post::Post;
 use super::{Entity, EntityKind};
 use crate::host::{Here, Link, Node, replay};
 use crate::message::{Action, Body, EncodedMessage, Instruction, Message};
@@ -73,6 +74,15 @@ impl<E: Entity> EntityHandle<E> {
     /// lose it; a refusal or a failure is logged.
     pub async fn tell(&self, command: E::Command) -> Result<(), Error> {
         self.node().await?.tell(&self.address, Request::<E>::new(command, false)).await
+    }
+
+    /// Stores a command as a message, which is on disk when this returns and is then handled exactly once, also
+    /// after a crash. Its reply goes nowhere, and a refusal is logged. If it fails, it is tried again like any message.
+    pub async fn send(&self, command: E::Command) -> Result<(), Error> {
+        let node = self.node().await?;
+        let message =
+            EntityTarget::<E>::new(self.address.id()).command(command).into_encoded(node.limits())?;
+        node.call(&self.address, Post::<E>(message, PhantomData), None).await
     }
 
     /// What `look` makes of the state and its sequence number, as of the commands sent before.

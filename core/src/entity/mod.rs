@@ -5,6 +5,7 @@ mod effect;
 mod events;
 mod handle;
 mod options;
+mod post;
 mod retention;
 mod travel;
 mod under_test;

@@ -169,6 +169,24 @@ impl<E: Entity> EntityOptions<E> {
         Self { family: Family::State, snapshots: Snapshots::never(), latest_only: Some(is_deletion), ..self }
     }
 
+    /// What `edit` makes of these, unless it changes a format.
+    #[doc(hidden)]
+    pub fn configured(self, edit: impl FnOnce(Self) -> Self) -> Result<Self, Error> {
+        let (codec, upcasters) = (self.events.codec.clone(), self.events.upcasters.len());
+        let before = (self.state.clone(), self.commands.clone(), self.replies.clone(), self.refusals.clone());
+        let edited = edit(self);
+        let is_same = Arc::ptr_eq(&codec, &edited.events.codec)
+            && upcasters == edited.events.upcasters.len()
+            && [before.0.stamp(), before.1.stamp(), before.2.stamp(), before.3.stamp()]
+                == [
+                    edited.state.stamp(),
+                    edited.commands.stamp(),
+                    edited.replies.stamp(),
+                    edited.refusals.stamp(),
+                ];
+        if is_same { Ok(edited) } else { Err(Error::format_is_configured(E::NAME)) }
+    }
+
     #[doc(hidden)]
     pub fn kind(&self) -> Kind {
         Kind::new(self.family, E::NAME)

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 pub use self::instruction::{Action, Audited, Bulk, Instruction};
 pub use self::remembered::Remembered;
 pub use self::throttle_limits::ThrottleLimits;
-use crate::store::Epoch;
-use crate::{Address, Error, Kind, Limit, Limits, Payload, Timestamp};
+use crate::store::{Epoch, StoreError};
+use crate::{Address, Error, Headers, Kind, Limit, Limits, Payload, Timestamp, wire};
 
 /// Something to deliver exactly once, made with the functions in `to`.
 ///
@@ -117,6 +117,8 @@ pub enum Body {
         /// The value.
         payload: Payload,
     },
+    /// Any of the others, with its headers, for which the reader has no key.
+    Sealed(Payload),
 }
 
 impl Body {
@@ -210,6 +212,31 @@ pub struct StoredMessage {
     pub message: EncodedMessage,
     /// Its failed deliveries.
     pub trouble: Option<Trouble>,
+    /// Its headers.
+    pub headers: Headers,
+}
+
+type MessageV1 = (Option<Address>, Timestamp, EncodedMessage, Option<Trouble>);
+
+impl From<MessageV1> for StoredMessage {
+    fn from((from, sent, message, trouble): MessageV1) -> Self {
+        Self { from, sent, message, trouble, headers: Headers::new() }
+    }
+}
+
+impl StoredMessage {
+    /// Its row. One without headers is as in format 1, where an operator can leave it too.
+    pub fn encode(&self) -> Vec<u8> {
+        if self.headers.is_empty() {
+            return wire::encode(&(&self.from, self.sent, &self.message, &self.trouble));
+        }
+        wire::encode_v2(self)
+    }
+
+    /// The message in a row.
+    pub fn decode(row: &[u8]) -> Result<Self, StoreError> {
+        wire::decode_v2::<MessageV1, _>(row, "a message")
+    }
 }
 
 /// A timer in its owner's table.

@@ -22,7 +22,8 @@ impl From<Answer> for Remembered {
 }
 
 impl Remembered {
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    /// Its row.
+    pub fn encode(&self) -> Vec<u8> {
         wire::encode_v2(self)
     }
 

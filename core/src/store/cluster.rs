@@ -71,7 +71,7 @@ impl Census {
 }
 
 /// One node of a cluster.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct NodeInfo {
     /// A number that no other node has had. One that loses its lease joins again under another.

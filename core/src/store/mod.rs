@@ -8,6 +8,7 @@ mod data;
 mod error;
 mod file;
 mod format;
+mod forward;
 mod key;
 mod memory;
 mod read;
@@ -72,6 +73,12 @@ pub trait Store: Reader {
     /// Gives unused space back. Other work waits meanwhile.
     fn compact(&self) -> StoreFuture<'_, ()> {
         Box::pin(async { Ok(()) })
+    }
+
+    /// Like [`freeze`](Self::freeze), with what is sealed left so.
+    #[doc(hidden)]
+    fn freeze_as_stored(&self) -> StoreFuture<'_, Arc<dyn Reader>> {
+        self.freeze()
     }
 
     /// What lets several nodes be active on it at once. Only redrive's own stores have that.

@@ -3,7 +3,7 @@
 use redrive_core::message::{Action, Body, Instruction, StoredMessage};
 use redrive_core::rows::{self, Space};
 use redrive_core::store::{self, Epoch, Reader};
-use redrive_core::{Address, Error, Limits, Timestamp, wire};
+use redrive_core::{Address, Error, Limits, Timestamp};
 
 use super::{load_journal, load_machine};
 use crate::decide::{Decided, Decider, Setting, check_unpaused};
@@ -24,7 +24,7 @@ pub(crate) async fn anticipate_resume(
     }
     let inbox = rows::all_owned(Space::Inbox, address);
     for row in store.rows(inbox, store::Order::Descending, MESSAGES_SEARCHED).await?.items {
-        let stored: StoredMessage = wire::decode(&row.value, "a message")?;
+        let stored = StoredMessage::decode(&row.value)?;
         if let Body::Instruction(instruction) = &stored.message.body
             && let action @ (Action::Pause | Action::Resume) = instruction.action.plain()
         {

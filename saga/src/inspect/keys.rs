@@ -12,7 +12,7 @@ use crate::stored::key::KeySummary;
 const MOST_SHOWN: usize = 100;
 
 /// A key at which signals wait to be claimed, or runs wait for a signal.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct KeyInfo {
     /// Its type is the signal's name, and its id is the key.
@@ -20,6 +20,7 @@ pub struct KeyInfo {
     /// How many values are unclaimed.
     pub unclaimed: usize,
     /// The oldest 100 of them, each with when it came.
+    #[serde(serialize_with = "redrive_core::as_json::serialize")]
     pub values: Vec<(Timestamp, Payload)>,
     /// The first 100 runs that wait for a value.
     pub waiting: Vec<Address>,

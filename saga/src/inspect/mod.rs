@@ -26,7 +26,7 @@ use crate::{Heartbeat, NodeRole, NodeState, Place, Status, Trigger};
 pub(crate) const MOST_LISTED: usize = 1000;
 
 /// Everything that is known of one run.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct RunDetail {
     /// Its address.
@@ -48,8 +48,10 @@ pub struct RunDetail {
     /// How many times it has restarted.
     pub restarts: u64,
     /// What it was started with.
+    #[serde(serialize_with = "redrive_core::as_json::serialize")]
     pub input: Payload,
     /// Its data now.
+    #[serde(serialize_with = "redrive_core::as_json::serialize")]
     pub data: Payload,
     /// The run whose child it is.
     pub parent: Option<Address>,
@@ -76,7 +78,7 @@ pub struct RunDetail {
 }
 
 /// One node of a run's plan, and what has become of it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct PlanNode {
     /// Its name.
@@ -106,7 +108,7 @@ pub struct PlanNode {
 }
 
 /// One thing that happened to a run.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct HistoryEntry {
     /// The number of the stored event that holds it. One decision is one event.
@@ -128,6 +130,7 @@ pub struct HistoryEntry {
     /// If it ends an attempt, a call or a wait: how long that took.
     pub took: Option<Duration>,
     /// A step's output, a call's reply or a signal's value. A [`RunDetail`] holds only the latest 32 MB of them.
+    #[serde(serialize_with = "redrive_core::as_json::serialize")]
     pub value: Option<Payload>,
 }
 

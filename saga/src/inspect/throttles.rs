@@ -19,7 +19,7 @@ const MOST_HOLDERS_LISTED: usize = 100;
 const MOST_KEYS_LISTED: usize = 10;
 
 /// A throttle as it stands: one that the application named, a step's `max_concurrent`, or `Limit::Steps`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct ThrottleInfo {
     /// Its address. The type is `throttle`, `max_concurrent` or `limit`, and the id is its name.
@@ -43,7 +43,7 @@ pub struct ThrottleInfo {
 }
 
 /// An attempt or a whole run that holds a throttle's permit.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct ThrottleHolder {
     /// The run.

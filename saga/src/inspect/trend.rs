@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use redrive_core::store::{Event, StoreError};
-use redrive_core::{Family, Timestamp};
+use redrive_core::{Codec, Family, Timestamp};
 
 use crate::stored::journal::{self, Entry};
 
@@ -41,7 +41,9 @@ impl Trend {
     ) -> Result<Self, StoreError> {
         let span = now.since(since).max(Duration::from_secs(1));
         let (mut stretches, mut attempts) = (vec![Stretch::default(); STRETCHES as usize], HashMap::new());
-        for event in events.filter(|event| event.address.kind().family() == Family::Saga) {
+        for event in events.filter(|event| {
+            event.address.kind().family() == Family::Saga && event.data.payload.codec() != Codec::Sealed
+        }) {
             let index = (event.time.since(since).div_duration_f64(span / STRETCHES) as usize)
                 .min(stretches.len() - 1);
             let mut too_early = Stretch::default();

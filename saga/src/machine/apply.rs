@@ -189,6 +189,8 @@ impl Machine {
                 self.unmigratable = Some((*shape, lacks_required.then(|| reason.clone())));
             }
             Entry::Indexed(indexed) => self.indexed = indexed.clone(),
+            Entry::Headers(headers) => self.headers = headers.clone(),
+            Entry::SignalHeaders(headers) => self.signal_headers = headers.clone(),
         }
         Some(())
     }

@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redrive_core::store::Epoch;
-use redrive_core::{Codec, Payload, Timestamp, wire};
+use redrive_core::{Codec, Headers, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::claims::{AwaitedKey, Claim};
@@ -46,7 +46,7 @@ use crate::{Failure, Trigger};
 
 /// Rises with each change to [`Machine`] or its parts. A snapshot is only a cache of the journal,
 /// so one of another version is passed over.
-pub(crate) const FOLD_VERSION: u32 = 4;
+pub(crate) const FOLD_VERSION: u32 = 5;
 
 pub(crate) const ROOT: ThreadId = 0;
 
@@ -102,6 +102,8 @@ pub(crate) struct Machine {
     /// The shape that it can never migrate to, and if it needs attention for that, why.
     pub(crate) unmigratable: Option<(u32, Option<String>)>,
     pub(crate) indexed: Indexed,
+    pub(crate) headers: Headers,
+    pub(crate) signal_headers: Headers,
     /// The nodes whose outputs the past keeps.
     #[serde(skip)]
     undoable: Undoable,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use redrive_core::Headers;
 use redrive_core::Payload;
 
 use super::{Branch, Detour, Machine, Mode, Past, Path, Pause, Phase, ROOT, Thread, Undoable, Unread, Work};
@@ -94,6 +95,8 @@ impl Machine {
             detour: None,
             unmigratable: None,
             indexed: Indexed::default(),
+            headers: Headers::new(),
+            signal_headers: Headers::new(),
             undoable,
             past: Some(Past::default()),
         };

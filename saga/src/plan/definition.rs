@@ -12,7 +12,7 @@ use crate::plan::code::{Check, Code, Look};
 use crate::plan::saga::{FollowUp, Terms};
 use crate::plan::throttle::{Need, Needs, Throttling};
 use crate::stored::index::clipped_term;
-use crate::{Cause, NodeRole, Plan, Saga};
+use crate::{Cause, NodeRole, Plan, Saga, SagaOptions};
 
 type SameInput = Box<dyn Fn(&Payload, &Payload) -> Result<bool, Error> + Send + Sync>;
 
@@ -116,15 +116,14 @@ pub struct Definition {
 }
 
 impl Definition {
-    /// Builds the saga's plan, lets `edit` at it, and checks it.
+    /// Has `lay_out` build the saga's plan, and checks it.
     pub fn new<S: Saga>(
         saga: S,
-        edit: impl FnOnce(&mut Plan<S>) -> Result<(), Error>,
+        options: SagaOptions<S>,
+        lay_out: impl FnOnce(&S, &mut Plan<S>) -> Result<(), Error>,
         limits: &Limits,
     ) -> Result<Self, Error> {
-        let options = S::options();
-        let mut plan = Plan::of(saga, options.data.clone(), limits);
-        edit(&mut plan)?;
+        let plan = Plan::of(saga, options.data.clone(), limits, lay_out)?;
         let (input, data) = (options.input.clone(), options.data.clone());
         Ok(Self {
             name: S::NAME,

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use redrive_core::{Format, Storable};
+use redrive_core::{Error, Format, Limits, Storable};
 
 use crate::plan::code::Patience;
 use crate::plan::throttle::Throttling;
-use crate::{Plan, Retry, Saga, SagaOptions, StepContext, StepError, Throttle};
+use crate::{Definition, Plan, Retry, Saga, SagaOptions, StepContext, StepError, Throttle};
 
 /// One async function that is run now or later, at least once, with retries.
 ///
@@ -49,20 +49,54 @@ pub trait Job: Send + Sync + Sized + 'static {
 /// What [`Job::options`] returns. Start from `JobOptions::default()`.
 #[must_use]
 pub struct JobOptions<J: Job> {
+    step: JobStep<J>,
+    saga: SagaOptions<JobSaga<J>>,
+}
+
+/// The settings of a job's one step.
+struct JobStep<J: Job> {
     retry: Retry,
     patience: Patience,
     max_concurrent: Option<usize>,
     throttling: Throttling<J::Input>,
-    saga: SagaOptions<JobSaga<J>>,
+}
+
+impl<J: Job> JobStep<J> {
+    fn add_to(self, plan: &mut Plan<JobSaga<J>>) {
+        let mut step = plan.step("run", JobSaga::run).retry(self.retry);
+        if let Some(timeout) = self.patience.timeout {
+            step = step.timeout(timeout);
+        }
+        if let Some(timeout) = self.patience.heartbeat_timeout {
+            step = step.heartbeat_timeout(timeout);
+        }
+        if let Some(grace) = self.patience.stop_grace {
+            step = step.stop_grace(grace);
+        }
+        for (throttle, key) in self.throttling.throttles {
+            step = match key {
+                Some(key) => step.throttle_by(throttle, key),
+                None => step.throttle(throttle),
+            };
+        }
+        if let Some(head_start) = self.throttling.head_start {
+            step = step.priority(head_start);
+        }
+        if let Some(count) = self.max_concurrent {
+            step.max_concurrent(count);
+        }
+    }
 }
 
 impl<J: Job> Default for JobOptions<J> {
     fn default() -> Self {
         Self {
-            retry: Retry::default(),
-            patience: Patience::default(),
-            max_concurrent: None,
-            throttling: Throttling::default(),
+            step: JobStep {
+                retry: Retry::default(),
+                patience: Patience::default(),
+                max_concurrent: None,
+                throttling: Throttling::default(),
+            },
             saga: SagaOptions::default(),
         }
     }
@@ -70,31 +104,33 @@ impl<J: Job> Default for JobOptions<J> {
 
 impl<J: Job> JobOptions<J> {
     /// How it is retried.
-    pub fn retry(self, retry: Retry) -> Self {
-        Self { retry, ..self }
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.step.retry = retry;
+        self
     }
 
     /// Cuts off an attempt after this long.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.patience.timeout = Some(timeout);
+        self.step.patience.timeout = Some(timeout);
         self
     }
 
     /// Cuts off an attempt that has sent no [heartbeat](StepContext::heartbeat) for this long.
     pub fn heartbeat_timeout(mut self, timeout: Duration) -> Self {
-        self.patience.heartbeat_timeout = Some(timeout);
+        self.step.patience.heartbeat_timeout = Some(timeout);
         self
     }
 
     /// Cuts off an attempt this long after it is [told to stop](StepContext::stopped).
     pub fn stop_grace(mut self, grace: Duration) -> Self {
-        self.patience.stop_grace = Some(grace);
+        self.step.patience.stop_grace = Some(grace);
         self
     }
 
     /// Lets at most this many of these jobs run at once.
-    pub fn max_concurrent(self, count: usize) -> Self {
-        Self { max_concurrent: Some(count), ..self }
+    pub fn max_concurrent(mut self, count: usize) -> Self {
+        self.step.max_concurrent = Some(count);
+        self
     }
 
     /// Removes each run this long after it finishes. By default they are kept, so a recurring job
@@ -119,7 +155,7 @@ impl<J: Job> JobOptions<J> {
 
     /// Has each attempt wait for a permit of `throttle`.
     pub fn throttle(mut self, throttle: Throttle) -> Self {
-        self.throttling.throttles.push((throttle, None));
+        self.step.throttling.throttles.push((throttle, None));
         self
     }
 
@@ -130,13 +166,13 @@ impl<J: Job> JobOptions<J> {
         throttle: Throttle,
         key: impl Fn(&J::Input) -> String + Send + Sync + 'static,
     ) -> Self {
-        self.throttling.throttles.push((throttle, Some(Box::new(key))));
+        self.step.throttling.throttles.push((throttle, Some(Box::new(key))));
         self
     }
 
     /// Has the job queue, within its key, as if it had come this much earlier.
     pub fn priority(mut self, head_start: impl Fn(&J::Input) -> Duration + Send + Sync + 'static) -> Self {
-        self.throttling.head_start = Some(Box::new(head_start));
+        self.step.throttling.head_start = Some(Box::new(head_start));
         self
     }
 
@@ -161,33 +197,32 @@ impl<J: Job> Saga for JobSaga<J> {
     type Data = J::Input;
 
     fn plan(&self, plan: &mut Plan<Self>) {
-        let options = J::options();
-        let mut step = plan.step("run", Self::run).retry(options.retry);
-        if let Some(timeout) = options.patience.timeout {
-            step = step.timeout(timeout);
-        }
-        if let Some(timeout) = options.patience.heartbeat_timeout {
-            step = step.heartbeat_timeout(timeout);
-        }
-        if let Some(grace) = options.patience.stop_grace {
-            step = step.stop_grace(grace);
-        }
-        for (throttle, key) in options.throttling.throttles {
-            step = match key {
-                Some(key) => step.throttle_by(throttle, key),
-                None => step.throttle(throttle),
-            };
-        }
-        if let Some(head_start) = options.throttling.head_start {
-            step = step.priority(head_start);
-        }
-        if let Some(count) = options.max_concurrent {
-            step.max_concurrent(count);
-        }
+        J::options().step.add_to(plan);
     }
 
     fn options() -> SagaOptions<Self> {
         J::options().saga
+    }
+}
+
+impl Definition {
+    /// A job's, with what `edit` makes of its options.
+    pub fn of_job<J: Job>(
+        job: J,
+        edit: impl FnOnce(JobOptions<J>) -> JobOptions<J>,
+        limits: &Limits,
+    ) -> Result<Self, Error> {
+        let (JobOptions { step, saga }, mut edited_step) = (J::options(), None);
+        let options = saga.configured(|saga| {
+            let JobOptions { step, saga } = edit(JobOptions { step, saga });
+            edited_step = Some(step);
+            saga
+        })?;
+        let lay_out = |_: &_, plan: &mut _| {
+            edited_step.into_iter().for_each(|step| step.add_to(plan));
+            Ok(())
+        };
+        Self::new(JobSaga(job), options, lay_out, limits)
     }
 }
 

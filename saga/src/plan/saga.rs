@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use redrive_core::message::Message;
-use redrive_core::{Family, Format, Kind, Storable};
+use redrive_core::{Error, Family, Format, Kind, Storable};
 
 use crate::plan::throttle::Throttling;
 use crate::{Cause, Plan, Throttle};
@@ -188,6 +188,17 @@ impl<S: Saga> SagaOptions<S> {
     /// How the data is stored.
     pub fn data_format(self, data: Format<S::Data>) -> Self {
         Self { data, ..self }
+    }
+}
+
+impl<S: Saga> SagaOptions<S> {
+    /// What `edit` makes of these, unless it changes a format.
+    #[doc(hidden)]
+    pub fn configured(self, edit: impl FnOnce(Self) -> Self) -> Result<Self, Error> {
+        let (input, data) = (self.input.clone(), self.data.clone());
+        let edited = edit(self);
+        let is_same = [input.stamp(), data.stamp()] == [edited.input.stamp(), edited.data.stamp()];
+        if is_same { Ok(edited) } else { Err(Error::format_is_configured(S::NAME)) }
     }
 }
 

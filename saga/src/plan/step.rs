@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redrive_core::{Address, BoxError, Error, Format, Outage, Payload, Storable, Timestamp};
+use redrive_core::{Address, BoxError, Error, Format, Headers, Limits, Outage, Payload, Storable, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -21,6 +21,8 @@ pub struct StepContext {
     pub(crate) attempt: u32,
     pub(crate) now: Timestamp,
     pub(crate) scheduled_for: Option<Timestamp>,
+    pub(crate) headers: Headers,
+    pub(crate) signal_headers: Headers,
     pub(crate) tether: Arc<Tether>,
 }
 
@@ -56,6 +58,16 @@ impl StepContext {
         self.scheduled_for
     }
 
+    /// The headers that the run was started with, or that its parent was.
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// The headers of the last signal that the run had received when this attempt began.
+    pub fn signal_headers(&self) -> &Headers {
+        &self.signal_headers
+    }
+
     /// Ends when the attempt is told to stop, and says why. A step that goes on regardless is still
     /// awaited, unless it has a `stop_grace`. An undo is told only of an operator or a shutdown.
     pub async fn stopped(&self) -> Stop {
@@ -77,6 +89,9 @@ impl StepContext {
     /// A [`heartbeat`](Self::heartbeat) that is on disk when this returns.
     pub async fn checkpoint<T: Storable>(&self, value: &T) -> Result<(), Error> {
         let (receipt, stored) = oneshot::channel();
+        if self.tether.is_loose {
+            return self.heartbeat(value);
+        }
         self.tether.beat(self.encode(value)?, Some(receipt));
         stored.await.unwrap_or_else(|_| Err(Error::refused(&self.address, "the attempt has ended")))
     }
@@ -90,6 +105,35 @@ impl StepContext {
 
     fn encode<T: Storable>(&self, value: &T) -> Result<Payload, Error> {
         Ok(Format::json().write(value, &self.tether.limits)?.payload)
+    }
+}
+
+/// For the test kit.
+#[doc(hidden)]
+impl StepContext {
+    pub fn loose(
+        address: Address,
+        attempt: u32,
+        now: Timestamp,
+        headers: Headers,
+        stop: Option<Stop>,
+    ) -> Self {
+        let uid = address.id().bytes().fold(Instance::default(), Instance::then).0;
+        let (key, mut tether) = (Key::new(uid, Instance::default(), false), Tether::new(Limits::default()));
+        tether.is_loose = true;
+        stop.into_iter().for_each(|stop| tether.tell(stop));
+        let (step_key, signal_headers) = (key.clone(), Headers::new());
+        Self {
+            address,
+            key,
+            step_key,
+            attempt,
+            now,
+            scheduled_for: None,
+            headers,
+            signal_headers,
+            tether: Arc::new(tether),
+        }
     }
 }
 
@@ -192,13 +236,15 @@ impl<E: Into<BoxError>> From<E> for StepError {
 /// It is implemented for all of them, and is only there to name that future.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a step",
-    note = "a step is `async fn(&self, cx: &StepContext, data: &{D}) -> Result<_, StepError>`, and its future is `Send`"
+    note = "a step is `async fn(&self, cx: &StepContext, data: &{D}) -> Result<_, StepError>`, and its future is `Send`",
+    note = "in place of `anyhow::Result<T>`, write `Result<T, StepError>`: `?` still converts any error"
 )]
 pub trait StepFn<'a, S: 'a, D: 'a, O>: FnOnce(&'a S, &'a StepContext, &'a D) -> Self::Future {
     /// What the call returns.
     type Future: Future<Output = Result<O, StepError>> + Send + 'a;
 }
 
+#[diagnostic::do_not_recommend]
 impl<'a, S: 'a, D: 'a, O, F, Fut> StepFn<'a, S, D, O> for F
 where
     F: FnOnce(&'a S, &'a StepContext, &'a D) -> Fut,
@@ -219,6 +265,7 @@ pub trait UndoFn<'a, S: 'a, D: 'a, O>:
     type Future: Future<Output = Result<(), StepError>> + Send + 'a;
 }
 
+#[diagnostic::do_not_recommend]
 impl<'a, S: 'a, D: 'a, O, F, Fut> UndoFn<'a, S, D, O> for F
 where
     F: FnOnce(&'a S, &'a StepContext, &'a D, Option<O>) -> Fut,

@@ -47,6 +47,8 @@ pub(crate) type Receipt = oneshot::Sender<Result<(), Error>>;
 #[derive(Debug)]
 pub(crate) struct Tether {
     pub(crate) limits: Limits,
+    /// Whether no engine is at its other end, as in a unit test.
+    pub(crate) is_loose: bool,
     /// The first reason that it was given.
     pub(crate) stop: SetOnce<Stop>,
     /// Set once an undoing waits for it.
@@ -75,6 +77,7 @@ impl Tether {
     pub(crate) fn new(limits: Limits) -> Self {
         Self {
             limits,
+            is_loose: false,
             stop: SetOnce::new(),
             holds_up: SetOnce::new(),
             interrupted: SetOnce::new(),

@@ -4,13 +4,13 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use redrive_core::host::{Link, Node};
-use redrive_core::{Address, Error, Format, Payload, Storable};
+use redrive_core::{Address, Error, Format, Payload, Storable, sealed};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::saga::kind_of;
 use crate::run::driver::calls::{Cancel, Look, SendRequest, SendSignal, Start, StartOrSignal};
 use crate::run::news::News;
-use crate::run::watchers::Report;
+use crate::run::watch::{Sighting, Watch};
 use crate::{Heartbeat, Keyed, Outcome, Request, Saga, Sagas, Search, Signal, Status};
 
 /// What [`Run::start`] found.
@@ -23,7 +23,7 @@ pub enum Started {
 }
 
 /// A run as it stands.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct RunView<D> {
     /// Its status.
@@ -98,11 +98,10 @@ impl<S: Saga> Run<S> {
 
     /// Encodes the input of a start, which then waits if forgetting has fallen behind.
     async fn admit(&self, node: &Node, input: S::Input) -> Result<Payload, Error> {
-        let (input, is_forgotten) = {
-            let options = S::options();
-            (options.input.write_with_copy(&input, node.limits())?, options.forget_after.is_some())
-        };
-        if is_forgotten && let Ok(sagas) = node.factory::<Sagas>(self.address.kind()) {
+        let input = S::options().input.write_with_copy(&input, node.limits())?;
+        if let Ok(sagas) = node.factory::<Sagas>(self.address.kind())
+            && sagas.forgets(self.address.kind())
+        {
             Box::pin(sagas.shared.pace.admit()).await;
         }
         Ok(input)
@@ -114,6 +113,13 @@ impl<S: Saga> Run<S> {
         let node = self.node().await?;
         let input = self.admit(&node, input).await?;
         node.call(&self.address, Start(input), None).await
+    }
+
+    /// [Starts](Self::start) the run, and waits for its [outcome](Self::outcome). It is as safe to repeat, and
+    /// dropping it leaves the run going.
+    pub async fn start_and_wait(&self, input: S::Input) -> Result<Outcome<S::Data>, Error> {
+        self.start(input).await?;
+        self.outcome().await
     }
 
     /// Gives the run a signal, which is on disk when this returns and is kept until the run reads
@@ -232,24 +238,8 @@ impl<S: Saga> Run<S> {
 
     /// Where the run stands now.
     pub async fn view(&self) -> Result<RunView<S::Data>, Error> {
-        self.view_of(&self.link.node().await?.ask(&self.address, Look).await?).await
-    }
-
-    async fn view_of(&self, report: &Report) -> Result<RunView<S::Data>, Error> {
-        let mut heartbeats = Vec::new();
-        if report.has_heartbeats {
-            heartbeats = Heartbeat::load_all(self.link.node().await?.reader(), &self.address).await?;
-        }
-        Ok(RunView {
-            status: report.status,
-            position: report.position.clone(),
-            data: S::options().data.read(&report.data)?,
-            outcome: report.outcome.clone(),
-            paused: report.paused,
-            unread_signals: report.unread_signals.clone(),
-            waiting_for: report.waiting_for.clone(),
-            heartbeats,
-        })
+        let report = self.link.node().await?.ask(&self.address, Look).await?;
+        Sighting::of(Arc::new(report), &self.link, &self.address).await?.into_view::<S>()
     }
 
     /// Waits until the run has finished, or is stuck or blocked. If the engine shuts down first,
@@ -257,9 +247,21 @@ impl<S: Saga> Run<S> {
     ///
     /// While the nodes of a cluster differ in their builds, it waits on through being blocked.
     pub async fn outcome(&self) -> Result<Outcome<S::Data>, Error> {
-        let mut watch = self.follow(false).await?;
+        match self.await_outcome().await {
+            Err(error) => {
+                sealed::reason_of(&error).map(|reason| Outcome::Blocked(reason.to_owned())).ok_or(error)
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn await_outcome(&self) -> Result<Outcome<S::Data>, Error> {
+        let (mut news, mut first) = News::begin(self.node().await?, &self.address, false).await?;
         loop {
-            let report = watch.next_report().await?;
+            let report = match first.take() {
+                Some(first) => first,
+                None => news.next(&self.link, &self.address).await?,
+            };
             return Ok(match report.outcome.clone() {
                 None => continue,
                 Some(Outcome::Completed(())) => Outcome::Completed(S::options().data.read(&report.data)?),
@@ -272,13 +274,8 @@ impl<S: Saga> Run<S> {
 
     /// Follows the run: first where it stands, then each change.
     pub async fn watch(&self) -> Result<Watch<S>, Error> {
-        self.follow(true).await
-    }
-
-    async fn follow(&self, every_change: bool) -> Result<Watch<S>, Error> {
-        let node = self.node().await?;
-        let (news, first) = News::begin(node, &self.address, every_change).await?;
-        Ok(Watch { run: self.clone(), news, unshown: first, ended: false })
+        let (news, first) = News::begin(self.node().await?, &self.address, true).await?;
+        Ok(Watch::new(self.link.clone(), self.address.clone(), news, first))
     }
 }
 
@@ -288,38 +285,4 @@ impl<S> Clone for Run<S> {
     }
 }
 
-/// The changes of one run. It holds only the latest, so a slow reader skips some and costs the
-/// engine nothing.
-pub struct Watch<S> {
-    run: Run<S>,
-    news: News,
-    /// A report that has been fetched, and that the caller has yet to get.
-    unshown: Option<Arc<Report>>,
-    ended: bool,
-}
-
-impl<S: Saga> Watch<S> {
-    async fn next_report(&mut self) -> Result<Arc<Report>, Error> {
-        match self.unshown.take() {
-            Some(unshown) => Ok(unshown),
-            None => self.news.next(&self.run.link, &self.run.address).await,
-        }
-    }
-
-    /// The next view, or `None` after the one that shows the run finished, or after an error.
-    /// Dropping the future loses nothing.
-    pub async fn next(&mut self) -> Option<Result<RunView<S::Data>, Error>> {
-        if self.ended {
-            return None;
-        }
-        let next = match self.next_report().await {
-            Ok(report) => self.run.view_of(self.unshown.insert(report)).await,
-            Err(error) => Err(error),
-        };
-        self.unshown = None;
-        self.ended = !next.as_ref().is_ok_and(|view| !view.status.is_finished());
-        Some(next)
-    }
-}
-
-redrive_core::opaque_debug!(Run<S>, Watch<S>);
+redrive_core::opaque_debug!(Run<S>);

@@ -15,4 +15,5 @@ pub(crate) mod sagas;
 pub(crate) mod supervisor;
 pub(crate) mod target;
 pub(crate) mod telemetry;
+pub(crate) mod watch;
 pub(crate) mod watchers;

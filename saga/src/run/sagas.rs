@@ -70,6 +70,11 @@ impl Sagas {
         self.throttles.clone()
     }
 
+    /// Whether the runs of `kind` are forgotten by themselves.
+    pub(crate) fn forgets(&self, kind: &Kind) -> bool {
+        self.definitions.get(kind.name()).is_some_and(|definition| definition.forget_after.is_some())
+    }
+
     /// The code of a registered type, and the number of its shape.
     pub(crate) fn current(&self, name: &str) -> Option<(Arc<Definition>, u32)> {
         self.runtimes.read().get(name)?.current.clone()

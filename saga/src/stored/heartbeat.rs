@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::stored::journal::ThreadId;
 
 /// The latest that a step, or its undo, has said of its progress.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Heartbeat {
     /// The step's name.
@@ -17,6 +17,7 @@ pub struct Heartbeat {
     /// When it was stored.
     pub time: Timestamp,
     /// Its value, as JSON. [`Payload::decode`] gives it its type.
+    #[serde(serialize_with = "redrive_core::as_json::serialize")]
     pub value: Payload,
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use redrive_core::message::{EncodedMessage, ReplyTo};
 use redrive_core::store::{Event, EventData, StoreError};
-use redrive_core::{Codec, Payload, Timestamp, wire};
+use redrive_core::{Codec, Headers, Payload, Timestamp, wire};
 use serde::{Deserialize, Serialize};
 
 use crate::stored::index::Indexed;
@@ -288,6 +288,10 @@ pub(crate) enum Entry {
         lacks_required: bool,
     },
     Indexed(Indexed),
+    /// Those of the start, which every round has.
+    Headers(Headers),
+    /// Those of the signal that came last.
+    SignalHeaders(Headers),
 }
 
 impl Entry {

@@ -28,6 +28,42 @@ pub enum Outcome<D> {
     Blocked(String),
 }
 
+impl<D> Outcome<D> {
+    /// The data of a run that has completed, or else an error, for `?`.
+    pub fn into_result(self) -> Result<D, NotCompleted> {
+        Err(NotCompleted(Box::new(match self {
+            Self::Completed(data) => return Ok(data),
+            Self::Compensated(cause) => Outcome::Compensated(cause),
+            Self::Stuck { failure, compensating } => Outcome::Stuck { failure, compensating },
+            Self::Blocked(reason) => Outcome::Blocked(reason),
+        })))
+    }
+}
+
+/// Any [`Outcome`] but completion, as an error. A run that is stuck or blocked may yet complete.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NotCompleted(Box<Outcome<()>>);
+
+impl NotCompleted {
+    /// What came of the run instead.
+    pub fn outcome(&self) -> &Outcome<()> {
+        &self.0
+    }
+}
+
+impl fmt::Display for NotCompleted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.outcome() {
+            Outcome::Completed(()) => f.write_str("the run has completed"),
+            Outcome::Compensated(cause) => write!(f, "the run was undone: {cause}"),
+            Outcome::Stuck { failure, .. } => write!(f, "the run is stuck, and needs an operator: {failure}"),
+            Outcome::Blocked(reason) => write!(f, "the run is blocked: {reason}"),
+        }
+    }
+}
+
+impl std::error::Error for NotCompleted {}
+
 /// Why a run was undone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -1,10 +1,12 @@
 //! What a run keeps in its stream's head, so that listings replay nothing.
 
 use redrive_core::host::HeadNote;
+use redrive_core::sealed::PLACEHOLDER;
 use redrive_core::store::{Head, Marks, StoreError};
-use redrive_core::wire;
+use redrive_core::{Family, wire};
 
 use crate::Status;
+use crate::stored::key::KeySummary;
 
 /// A run at a glance.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,4 +60,14 @@ impl Summary {
     pub(crate) fn detail(&self) -> Vec<u8> {
         wire::encode(&(self.shape, &self.problem))
     }
+}
+
+/// The detail of a run or of a signal's key, without the text of its problem.
+pub fn redacted_detail(family: Family, detail: &[u8]) -> Result<Vec<u8>, StoreError> {
+    let problem = Some(PLACEHOLDER.to_owned());
+    if family == Family::Signal {
+        return Ok(wire::encode(&KeySummary { problem }));
+    }
+    let (shape, _): (u32, Option<String>) = wire::decode(detail, "a run's summary")?;
+    Ok(wire::encode(&(shape, problem)))
 }

@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 use redrive_core::host::{Call, Node, Turn};
 use redrive_core::message::{Body, ReplyTo, StoredMessage};
 use redrive_core::rows::{self, Space};
+use redrive_core::scan::Scan;
 use redrive_core::store::{Reader, RowChange, StoreError};
 use redrive_core::{Address, Error, wire};
 
@@ -16,7 +17,7 @@ use super::ledger::Use;
 use super::owner::Owner;
 use super::queue::{Permit, Queue};
 use super::queues::Queues;
-use super::rows::{Rows, read_sound};
+use super::rows::Rows;
 use super::telemetry;
 use crate::stored::control::Control;
 use crate::stored::loan::{Loan, Notice};
@@ -38,8 +39,11 @@ impl Lender {
         let mut lent =
             BTreeMap::from_iter(holders.map(|(serial, holder)| (serial, (holder.key, holder.has_started))));
         // A start counts against the rate from when its notice is handled, and until then as if it were now.
-        for (_, stored) in read_sound::<StoredMessage>(store, rows::all_owned(Space::Inbox, throttle)).await?
-        {
+        let inbox = Scan::rows(store, rows::all_owned(Space::Inbox, throttle))
+            .passing_damage(&drop)
+            .take(usize::MAX)
+            .await?;
+        for stored in inbox.iter().filter_map(|row| StoredMessage::decode(&row.value).ok()) {
             if let Body::Internal(notice) = stored.message.body
                 && let Ok(Notice::Started { serial, key, .. }) = wire::decode(&notice, "a run's notice")
             {

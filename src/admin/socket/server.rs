@@ -114,7 +114,7 @@ impl Session {
                 frame(&reader.read(read).await.map_err(RemoteError::Store))
             }
             Request::Freeze => {
-                let frozen = self.store.freeze().await.map_err(RemoteError::Store);
+                let frozen = self.store.freeze_as_stored().await.map_err(RemoteError::Store);
                 frame(&frozen.map(|frozen| self.frozen = Some(frozen)))
             }
             Request::Instruction(address, instruction) => {

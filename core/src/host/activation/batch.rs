@@ -11,7 +11,7 @@ use crate::host::shared::{Commit, Stage, Term};
 use crate::message::{Answer, Audited, Body, EncodedMessage, Instruction, Remembered, StoredMessage, Timer};
 use crate::rows::{self, Lookup, Space};
 use crate::store::{Epoch, EventData, Marks, RowChange, StoreError, StreamWrite};
-use crate::{Address, Error, Timestamp, panic, wire};
+use crate::{Address, Error, Headers, Timestamp, panic, sealed, wire};
 
 /// A batch stops taking inputs once it holds this much.
 const BATCH_BYTES: usize = 1 << 20;
@@ -112,6 +112,7 @@ impl<'a> Batch<'a> {
             return;
         }
         let Pending { origin, input, once } = pending;
+        let mut headers = Headers::new();
         self.sent = self.now;
         self.release.has_task_results |= matches!(input, Input::TasksCutOff);
         match &origin {
@@ -120,7 +121,9 @@ impl<'a> Batch<'a> {
             Origin::Inbox { key, stored } if self.live.inbox.holds(key, stored) => {
                 return self.live.inbox.set_aside(key, stored);
             }
-            Origin::Inbox { stored, .. } => self.sent = stored.sent.min(self.now),
+            Origin::Inbox { stored, .. } => {
+                (self.sent, headers) = (stored.sent.min(self.now), stored.headers.clone())
+            }
             Origin::Task => {
                 self.earlier_tasks -= 1;
                 self.release.has_task_results = true;
@@ -144,12 +147,26 @@ impl<'a> Batch<'a> {
                 .and_then(|once| self.run(once, |behavior, turn| call.decide(behavior, turn))),
             Input::Message(message) => self
                 .recall(once.as_deref(), found)
-                .and_then(|once| self.run(once, |behavior, turn| behavior.receive(*message, turn)))
+                .and_then(|once| {
+                    self.run(once, |behavior, turn| {
+                        if let Body::Sealed(sealed) = &message.body {
+                            sealed::check(turn.address(), sealed)?;
+                        }
+                        turn.take_headers(headers);
+                        behavior.receive(*message, turn)
+                    })
+                })
                 .map(|((), decision)| no_reply(decision)),
             Input::Timer { due, payload } => self
                 .tell(|behavior, turn| behavior.timer_fired(due, payload.map(|payload| *payload), turn))
                 .map(no_reply),
-            Input::Recovered => self.tell(|behavior, turn| behavior.recovered(turn)).map(no_reply),
+            Input::Recovered => match &mut self.live.behavior {
+                Ok(_) => self.tell(|behavior, turn| behavior.recovered(turn)).map(no_reply),
+                Err(broken) => {
+                    let (marks, detail) = broken.listing.take().unzip();
+                    Ok(no_reply(Decision { marks, detail, ..Decision::default() }))
+                }
+            },
             Input::TasksCutOff => self.tell(|behavior, turn| behavior.tasks_cut_off(turn)).map(no_reply),
         };
         match decided {
@@ -226,6 +243,7 @@ impl<'a> Batch<'a> {
             sequence,
             timers: &self.live.timers,
             stashed: self.live.stash.len(),
+            headers: Headers::new(),
             once,
             decision: Decision::default(),
         };
@@ -258,7 +276,7 @@ impl<'a> Batch<'a> {
             (Origin::Inbox { key, mut stored }, Err(error)) if !error.is_refusal() => {
                 tracing::warn!(%address, %error, "a message failed, and stays in the inbox");
                 self.live.inbox.fail(&key, &mut stored, &error, self.commit.writer, self.now);
-                self.change_row(RowChange::Put(key, wire::encode(&stored)));
+                self.change_row(RowChange::Put(key, stored.encode()));
             }
             (Origin::Inbox { key, stored }, result) => self.consume(key, *stored, result.err()),
             (Origin::Timer(id), Err(error)) if !error.is_refusal() => {
@@ -280,7 +298,7 @@ impl<'a> Batch<'a> {
         let Some(error) = refusal else { return };
         tracing::warn!(address = %self.address, %error, "a message was refused");
         if let Some(reply_to) = stored.message.reply_to {
-            self.send(reply_to.answer(Answer::Declined(error.to_string())));
+            self.send(reply_to.answer(Answer::Declined(error.to_string())), &stored.headers);
         }
         if let Body::Instruction(instruction) = stored.message.body {
             self.audit(&instruction, Some(&error));
@@ -327,7 +345,7 @@ impl<'a> Batch<'a> {
             }
         }
         for message in decision.messages {
-            self.send(message);
+            self.send(message, &decision.headers);
         }
         join(&mut self.release.tasks, decision.tasks);
         self.release.waits.extend(decision.waits);
@@ -352,14 +370,14 @@ impl<'a> Batch<'a> {
         self.live.timers.set(self.address, name, timer, &mut self.commit.write.rows);
     }
 
-    fn send(&mut self, message: EncodedMessage) {
+    fn send(&mut self, message: EncodedMessage, headers: &Headers) {
         if self.term.resources.surroundings.interceptor.is_some() {
             return self.release.intercepted.push(message);
         }
         if self.commit.recipients.last() != Some(&message.to) {
             self.commit.recipients.push(message.to.clone());
         }
-        self.change_row(rows::post(Some(self.address.clone()), self.now, message));
+        self.change_row(rows::post(Some(self.address.clone()), self.now, message, headers.clone()));
     }
 
     /// Deletes every event, snapshot, timer and key of the address.

@@ -10,7 +10,7 @@ use crate::message::{StoredMessage, Trouble};
 use crate::rows::{self, Space};
 use crate::scan::{Damage, Scan};
 use crate::store::{Epoch, Row, StoreError};
-use crate::{Address, Error, Limit, Timestamp, doubling, wire};
+use crate::{Address, Error, Limit, Timestamp, doubling};
 
 const PULL: usize = 256;
 /// A message is parked after this many failures, which take about half a minute.
@@ -116,7 +116,7 @@ impl Inbox {
         for (key, value) in rows::read_each(term.resources.reader(), keys).await {
             // It is gone if an operator discarded it.
             if let Some(value) = value? {
-                let stored = wire::decode(&value, "a message")?;
+                let stored = StoredMessage::decode(&value)?;
                 found.push((Row { key: key.into(), value }, stored));
             }
         }
@@ -148,7 +148,7 @@ impl Inbox {
         let mut found = Vec::new();
         for row in page {
             self.after = Some(row.key.clone());
-            match wire::decode(&row.value, "a message") {
+            match StoredMessage::decode(&row.value) {
                 Ok(stored) => found.push((row, stored)),
                 Err(error) => on_damage(Damage::Row(error)),
             }
@@ -164,7 +164,7 @@ impl Inbox {
     /// Puts a message that was pulled in its sender's line.
     pub(super) fn set_aside(&mut self, key: &[u8], stored: &StoredMessage) {
         self.settle(key);
-        self.lines.join(number_of(key), stored, wire::encode(stored).len(), next_try(stored));
+        self.lines.join(number_of(key), stored, stored.encode().len(), next_try(stored));
     }
 
     /// Keeps messages that were pulled and not decided on for the next pull.

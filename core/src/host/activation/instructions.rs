@@ -7,7 +7,7 @@ use crate::host::behavior::{Decision, Flow, Once};
 use crate::message::{Action, Body, Instruction, StoredMessage};
 use crate::rows::{self, Lookup, Space};
 use crate::store::{Key, Marks, RowChange};
-use crate::{Error, Family, wire};
+use crate::{Error, Family};
 
 impl Batch<'_> {
     /// The row that must be read before `pending` can be decided on.
@@ -94,7 +94,7 @@ impl Batch<'_> {
         // One that was handled in this very batch is still in the store.
         let is_deletion = |change: &RowChange| matches!(change, RowChange::Delete(gone) if **gone == *key);
         let was_handled = self.commit.write.rows.iter().any(is_deletion);
-        let stored: Option<StoredMessage> = found?.map(|row| wire::decode(&row, "a message")).transpose()?;
+        let stored: Option<StoredMessage> = found?.map(|row| StoredMessage::decode(&row)).transpose()?;
         match stored {
             Some(stored) if stored.trouble.is_some() && !was_handled => {
                 Ok(StoredMessage { trouble: None, ..stored })
@@ -110,7 +110,7 @@ impl Batch<'_> {
         let (stored, key) = (self.failing_message(number, found)?, Vec::from(self.message_key(number)));
         let is_this = |pending: &Pending| matches!(&pending.origin, Origin::Inbox { key: queued, .. } if *queued == key);
         if !self.queue.iter().any(is_this) {
-            self.change_row(RowChange::Put(key, wire::encode(&stored)));
+            self.change_row(RowChange::Put(key, stored.encode()));
         }
         self.live.inbox.look_again(number, Some(&stored));
         Ok(())

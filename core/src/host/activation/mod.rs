@@ -77,6 +77,8 @@ struct Broken {
     reason: Error,
     /// From when the next input tries the recovery again.
     stale_at: Instant,
+    /// The marks and the detail that its stream has yet to be given.
+    listing: Option<(crate::store::Marks, Vec<u8>)>,
 }
 
 /// Why a recovered state is given up.

@@ -117,7 +117,11 @@ impl Activation {
         if head.is_some() && !self.holding.inboxes_scanned.load(Ordering::Acquire) {
             inbox.expect_more();
         }
-        let Head { sequence, marks, .. } = head.unwrap_or_default();
+        let head = head.unwrap_or_default();
+        let unrecoverable = behavior.as_ref().ok().zip(misfit.as_ref());
+        let listing =
+            unrecoverable.and_then(|(behavior, error)| behavior.listing_while_unrecoverable(&head, error));
+        let Head { sequence, marks, .. } = head;
         let behavior = match misfit.map_or(behavior, Err) {
             Ok(mut behavior) => {
                 notify(&mut *behavior, Lifecycle::RecoveryCompleted { sequence, replayed });
@@ -126,7 +130,10 @@ impl Activation {
             }
             Err(reason) => {
                 tracing::error!(%address, error = %reason, "recovery cannot succeed with this build");
-                Err(Box::new(Broken { reason, stale_at: Instant::now() + BROKEN_FOR }))
+                if listing.is_some() {
+                    self.queue.push_front(Pending::of_host(Input::Recovered));
+                }
+                Err(Box::new(Broken { reason, stale_at: Instant::now() + BROKEN_FOR, listing }))
             }
         };
         Ok(Live {

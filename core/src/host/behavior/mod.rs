@@ -4,6 +4,7 @@ mod call;
 mod carried_error;
 mod catalog;
 mod company;
+mod headed;
 mod note;
 mod parcel;
 mod parting;
@@ -24,6 +25,7 @@ pub use self::call::{Call, Question};
 pub use self::carried_error::CarriedError;
 pub use self::catalog::{Catalog, Chore, Factory, Passivation};
 pub use self::company::Company;
+pub(in crate::host) use self::headed::headed;
 pub use self::note::HeadNote;
 pub(super) use self::parcel::{Content, Manner, Replies};
 pub use self::parcel::{Parcel, Portable, Unpacked, Wire};
@@ -35,7 +37,7 @@ pub(super) use self::timers::{TimerId, Timers};
 pub use self::turn::Turn;
 pub(super) use self::turn::{Decision, Flow, Once};
 use crate::message::{EncodedMessage, Instruction};
-use crate::store::{Reader, StoreError};
+use crate::store::{Head, Marks, Reader, StoreError};
 use crate::{Error, Payload, Timestamp};
 
 /// Something that happened to an entity, for its optional hook.
@@ -73,6 +75,12 @@ pub enum Lifecycle {
 pub trait Behavior: Recover + Any {
     /// Reads what it needs besides its stream. This ends its recovery, and is its only I/O.
     fn load<'a>(&'a mut self, _store: &'a dyn Reader) -> Option<BoxFuture<'a, Result<(), StoreError>>> {
+        None
+    }
+
+    /// Its recovery has failed for `error`, so it will decide nothing. This gives the marks and the detail under which its
+    /// stream is to be listed meanwhile, if those in `head` would mislead.
+    fn listing_while_unrecoverable(&self, _head: &Head, _error: &Error) -> Option<(Marks, Vec<u8>)> {
         None
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::store::{Head, StoreError};
-use crate::wire;
+use crate::{Payload, wire};
 
 /// The note in a [`Head`]. Its flags spare an activation the reads that would find nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,13 +21,37 @@ pub struct HeadNote {
     pub detail: Vec<u8>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Stored(HeadNote, Option<Payload>);
+
+impl From<HeadNote> for Stored {
+    fn from(note: HeadNote) -> Self {
+        Self(note, None)
+    }
+}
+
 impl HeadNote {
     /// The note in `head`.
     pub fn of(head: &Head) -> Result<Self, StoreError> {
-        if head.note.is_empty() { Ok(Self::default()) } else { wire::decode(&head.note, "a head's note") }
+        Ok(Self::with_sealed_detail(&head.note)?.0)
     }
 
-    pub(in crate::host) fn encode(&self) -> Vec<u8> {
+    /// The note in these bytes, and its true detail if that is sealed.
+    pub fn with_sealed_detail(bytes: &[u8]) -> Result<(Self, Option<Payload>), StoreError> {
+        if bytes.is_empty() {
+            return Ok(Default::default());
+        }
+        let Stored(note, sealed) = wire::decode_v2::<Self, _>(bytes, "a head's note")?;
+        Ok((note, sealed))
+    }
+
+    /// The bytes of this, whose detail only stands in for a `sealed` one.
+    pub fn encode_with(self, sealed: Payload) -> Vec<u8> {
+        wire::encode_v2(&Stored(self, Some(sealed)))
+    }
+
+    /// Its bytes.
+    pub fn encode(&self) -> Vec<u8> {
         if *self == Self::default() { Vec::new() } else { wire::encode(self) }
     }
 }

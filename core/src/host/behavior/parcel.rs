@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AnyCall, AnyQuestion, AnyReply, Call, Question};
 use crate::store::StoreError;
-use crate::{Error, wire};
+use crate::{Error, Headers, wire};
 
 /// What can travel between nodes. The engine's own types do so through serde.
 pub trait Portable: Sized {
@@ -100,6 +100,7 @@ pub struct Parcel {
     pub(in crate::host) manner: Manner,
     #[serde(with = "serde_bytes")]
     pub(in crate::host) bytes: Vec<u8>,
+    pub(in crate::host) headers: Headers,
 }
 
 /// What a [`Parcel`] held, or why this build cannot read it.
@@ -112,7 +113,7 @@ pub(in crate::host) enum Content {
 
 impl Parcel {
     pub(in crate::host) fn new(name: &str, manner: Manner, bytes: Vec<u8>) -> Self {
-        Self { name: name.to_owned(), manner, bytes }
+        Self { name: name.to_owned(), manner, bytes, headers: Headers::new() }
     }
 
     /// Its content, if that is a `C`.

@@ -10,7 +10,7 @@ use super::{HeadNote, ReplayFilter};
 use crate::scan::Scan;
 use crate::snapshot::{self, Snapshot, SnapshotSelection};
 use crate::store::{Event, Head, Reader};
-use crate::{Address, Error, panic};
+use crate::{Address, Error, panic, sealed};
 
 /// How a state is rebuilt.
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +91,8 @@ pub async fn replay(
     while note.has_snapshots
         && let Some(snapshot) = snapshot::load(store, address, selection).await?
     {
+        // Even an optional one: the events before it may be gone, and those after it need the key too.
+        sealed::check(address, &snapshot.state)?;
         match attempt(address, "snapshot", snapshot.sequence, || target.restore(&snapshot)) {
             Ok(true) => {
                 folded = snapshot.sequence;
@@ -122,6 +124,7 @@ pub async fn replay(
     let (mut filter, mut replayed, mut next) = (Filter::new(how.filter), 0, folded + 1);
     let mut fold = |event: &Event| {
         replayed += 1;
+        sealed::check(address, &event.data.payload)?;
         attempt(address, "event", event.sequence, || target.replay(event))
     };
     let mut events = Scan::events(store, address, next..=last);

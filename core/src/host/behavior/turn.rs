@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{AnyCall, Call, Catalog, Company, Surroundings, Task, Timers};
+use super::{AnyCall, Call, Catalog, Company, Surroundings, Task, Timers, headed};
 use crate::message::{Answer, EncodedMessage, Remembered, Timer};
 use crate::snapshot::{self, Snapshot};
 use crate::store::{Epoch, EventData, Marks, RowChange};
-use crate::{Address, Error, Limits, Payload, Timestamp};
+use crate::{Address, Error, Headers, Limits, Payload, Timestamp};
 
 /// What follows a decision, from the mildest to the most drastic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +29,8 @@ pub(in crate::host) struct Decision {
     pub(in crate::host) rows: Vec<RowChange>,
     pub(in crate::host) timers: Vec<(String, Option<Timer>)>,
     pub(in crate::host) messages: Vec<EncodedMessage>,
+    /// Those of its messages.
+    pub(in crate::host) headers: Headers,
     pub(in crate::host) tasks: Vec<Task>,
     pub(in crate::host) waits: Vec<Task>,
     pub(in crate::host) trim: u64,
@@ -71,6 +73,7 @@ pub struct Turn<'a> {
     pub(in crate::host) stashed: usize,
     pub(in crate::host) tasks: usize,
     pub(in crate::host) once: Once,
+    pub(in crate::host) headers: Headers,
     pub(in crate::host) decision: Decision,
 }
 
@@ -113,6 +116,22 @@ impl<'a> Turn<'a> {
     /// When the input was stored, if it came as a message; else [`now`](Self::now).
     pub fn sent(&self) -> Timestamp {
         self.sent
+    }
+
+    /// The headers of the input.
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// Notes the headers of the input. Unless it says otherwise, the decision passes them on.
+    pub(in crate::host) fn take_headers(&mut self, headers: Headers) {
+        self.pass_on(headers.clone());
+        self.headers = headers;
+    }
+
+    /// Gives all the messages of the decision these headers.
+    pub fn pass_on(&mut self, headers: Headers) {
+        self.decision.headers = headers;
     }
 
     /// Random bits.
@@ -241,7 +260,7 @@ impl<'a> Turn<'a> {
     /// Sets the input aside, unanswered. It comes back as `call` after
     /// [`unstash_all`](Self::unstash_all), so that must have the reply that its sender waits for.
     pub fn stash(&mut self, call: impl Call) {
-        self.decision.stashed = Some(Box::new(call));
+        self.decision.stashed = Some(headed(self.headers.clone(), Box::new(call)));
     }
 
     /// Puts the stash back at the front of the queue.

@@ -16,13 +16,13 @@ use tokio::sync::Notify;
 pub use self::life::start;
 pub use self::link::{Link, Role};
 use super::activation::Input;
-use super::behavior::{Barrier, Call, Company, ExpireKey, Factory, Question, Surroundings, unerase};
+use super::behavior::{Barrier, Call, Company, ExpireKey, Factory, Question, Surroundings, headed, unerase};
 use super::shared::{Resources, Stage, Subscription, Topic};
 use super::tenure::{Awaits, Tenure};
 use crate::message::{EncodedMessage, Instruction};
 use crate::scan::Damage;
 use crate::store::{NodeInfo, Reader, Store, StoreError};
-use crate::{Address, Error, Kind, Limits, Payload, Timestamp};
+use crate::{Address, Error, Headers, Kind, Limits, Payload, Timestamp};
 
 /// A process's engine. Handles reach every address through it.
 pub struct Node {
@@ -179,7 +179,7 @@ impl Node {
         if let Some(key) = &once {
             self.limits().check_id(key, format_args!("the key of a call to {}", address.kind()))?;
         }
-        self.exchange(address, Input::Call(Box::new(call)), once).await
+        self.exchange(address, from_caller(call)?, once).await
     }
 
     /// Like [`call`](Self::call), to an address from the store, which today's limits may not allow.
@@ -205,7 +205,7 @@ impl Node {
     /// Like [`call`](Self::call), but returns as soon as the call is in the mailbox.
     pub async fn tell(&self, address: &Address, call: impl Call) -> Result<(), Error> {
         self.check_address(address)?;
-        self.tenure()?.exchange(address, Input::Call(Box::new(call)), None, Awaits::Room).await.map(drop)
+        self.tenure()?.exchange(address, from_caller(call)?, None, Awaits::Room).await.map(drop)
     }
 
     /// The answer to `question`, as of the calls that were made before it.
@@ -278,6 +278,10 @@ impl Node {
     ) -> Result<T, Error> {
         unerase(self.tenure()?.exchange(address, input, once, Awaits::Reply).await?, address)
     }
+}
+
+fn from_caller(call: impl Call) -> Result<Input, Error> {
+    Ok(Input::Call(headed(Headers::of_this_call()?, Box::new(call))))
 }
 
 /// What came of a call that can only be made on the node that runs its address.

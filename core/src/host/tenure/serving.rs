@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Tenure;
 use super::routing::{Awaits, lost_reply};
 use crate::host::activation::{Input, Wake};
-use crate::host::behavior::{Barrier, CarriedError, Content, Replies, Unpacked, unpack_for_any};
+use crate::host::behavior::{Barrier, CarriedError, Content, Replies, Unpacked, headed, unpack_for_any};
 use crate::host::peers::{Answer, Errand, Note, Packet, Peers, Wish};
 use crate::host::shared::{Stage, store_backoff};
 use crate::store::{Cluster, Epoch};
@@ -158,7 +158,9 @@ impl Tenure {
                 (Input::Instruction(Box::new(instruction)), Replies::of::<Vec<u8>>())
             }
             Wish::Parcel(parcel) => match unpack_for_any(&parcel).or_else(|| factory?.unpack(&parcel)) {
-                Some(Unpacked(Ok(Content::Call(call)), replies)) => (Input::Call(call), replies),
+                Some(Unpacked(Ok(Content::Call(call)), replies)) => {
+                    (Input::Call(headed(parcel.headers, call)), replies)
+                }
                 Some(Unpacked(Ok(Content::Question(question)), replies)) => {
                     (Input::Question(question), replies)
                 }

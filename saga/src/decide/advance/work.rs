@@ -74,6 +74,8 @@ impl Advance<'_, '_> {
             attempt: number,
             now,
             scheduled_for: identity.scheduled_for,
+            headers: self.decider.machine.headers.clone(),
+            signal_headers: self.decider.machine.signal_headers.clone(),
         };
         let (run, retry) = match undo {
             Some(_) => (code.undo.as_ref().ok_or_else(|| self.lost_undo(id))?, code.undo_retry),

@@ -42,10 +42,15 @@ pub struct Plan<S: Saga, D = <S as Saga>::Data> {
 }
 
 impl<S: Saga> Plan<S> {
-    pub(crate) fn of(saga: S, data: Format<S::Data>, limits: &Limits) -> Self {
+    pub(crate) fn of(
+        saga: S,
+        data: Format<S::Data>,
+        limits: &Limits,
+        lay_out: impl FnOnce(&S, &mut Self) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
         let mut plan = Self { saga: Arc::new(saga), data: Late::new(data), draft: Draft::new(*limits) };
-        plan.saga.clone().plan(&mut plan);
-        plan
+        lay_out(&plan.saga.clone(), &mut plan)?;
+        Ok(plan)
     }
 
     pub(crate) fn compile(self) -> Result<Compiled, Error> {

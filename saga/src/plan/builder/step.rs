@@ -20,7 +20,9 @@ impl<S: Saga, D: Storable> Plan<S, D> {
     pub fn step<O, F>(&mut self, name: &str, step: F) -> StepBuilder<'_, S, D, O>
     where
         O: Storable,
+        // The compiler prints the next line when a step takes `&mut` data, and lets us add no note there.
         F: AsyncFnOnce(&S, &StepContext, &D) -> Result<O, StepError>
+            // To change data, return a value and `.keep` it.
             + for<'a> StepFn<'a, S, D, O>
             + Clone
             + Send

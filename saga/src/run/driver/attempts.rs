@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use redrive_core::Error;
 use redrive_core::host::{Call, Parting, Turn, Wire};
+use redrive_core::{Error, trace};
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
 
@@ -60,9 +60,13 @@ impl Driver {
         let Some(id) = AttemptId::in_flight(machine, thread) else { return Ok(()) };
         let run = self
             .span
-            .get_or_insert_with(|| tracing::info_span!(parent: None, "run", saga, id = self.address.id()));
+            .take()
+            .unwrap_or_else(|| tracing::info_span!(parent: None, "run", saga, id = self.address.id()));
+        trace::continue_in(&run, &machine.headers);
         let span =
-            tracing::info_span!(parent: &*run, "attempt", step = machine.shape.node(node).name, undo, number);
+            tracing::info_span!(parent: &run, "attempt", step = machine.shape.node(node).name, undo, number);
+        trace::link_to(&span, &machine.signal_headers);
+        self.span = Some(run).filter(|_| !trace::IS_EXPORTED);
         if number > 1 {
             self.runtime.metrics.count_retry();
         }
@@ -82,7 +86,7 @@ impl Driver {
             drop(permits);
             Over(attempt)
         };
-        turn.spawn(task.instrument(span));
+        turn.spawn(machine.headers.clone().scope(task.instrument(span)));
         Ok(())
     }
 

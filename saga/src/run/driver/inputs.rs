@@ -7,6 +7,7 @@ use redrive_core::{Codec, Error, Payload, Timestamp, panic, wire};
 
 use super::Driver;
 use super::calls::SendSignal;
+use crate::machine::Machine;
 use crate::stored::control::{Addressed, Control};
 use crate::stored::journal::{Entry, Identity};
 use crate::stored::key::ToKey;
@@ -52,7 +53,15 @@ impl Driver {
             other => other?,
         }
         turn.remember(Answer::Done);
-        Ok(())
+        self.note_signal_headers(turn)
+    }
+
+    fn note_signal_headers(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let headers = turn.headers().clone();
+        if headers == self.machine()?.signal_headers {
+            return Ok(());
+        }
+        self.act(turn, |decider| decider.record(Entry::SignalHeaders(headers)))
     }
 
     fn signal_by_message(&mut self, signal: SendSignal, turn: &mut Turn<'_>) -> Result<(), Error> {
@@ -202,10 +211,23 @@ impl Driver {
                     Ok(())
                 }
                 Addressed { control: Control::GiveWay(_), .. } if self.journal.machine.is_none() => Ok(()),
-                addressed => self.decide(turn, |decider, _, _| decider.controlled(addressed, reply_to)),
+                addressed => {
+                    let brings_signal = matches!(addressed.control, Control::Claimed { value: Some(_), .. });
+                    self.decide(turn, |decider, _, _| decider.controlled(addressed, reply_to))?;
+                    // A value that waited at its key comes in answer to the run's claim, and so with the run's own.
+                    let is_its_own =
+                        |run: &Machine| run.headers == *turn.headers() || run.finished_at().is_some();
+                    if brings_signal && self.machine().is_ok_and(|run| !is_its_own(run)) {
+                        self.note_signal_headers(turn)
+                    } else {
+                        Ok(())
+                    }
+                }
             },
             Body::Instruction(instruction) => self.take_instruction(instruction, turn),
-            Body::Command(_) => Err(Error::refused(&self.address, "a run takes signals, not commands")),
+            Body::Command(_) | Body::Sealed(_) => {
+                Err(Error::refused(&self.address, "a run takes signals, not commands"))
+            }
         }
     }
 

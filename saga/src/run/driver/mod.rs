@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use redrive_core::host::{Behavior, Lifecycle, Parting, Turn};
 use redrive_core::message::{EncodedMessage, Instruction};
-use redrive_core::store::{Marks, StoreError};
-use redrive_core::{Address, Error, Payload, Timestamp};
+use redrive_core::store::{Head, Marks, StoreError};
+use redrive_core::{Address, Error, Headers, Payload, Timestamp, sealed};
 use tracing::Span;
 
 use self::calls::Continue;
@@ -25,7 +25,7 @@ use crate::run::watchers::{Report, Revision};
 use crate::stored::index::Indexed;
 use crate::stored::journal::{self, Entry, HASTENING, Identity};
 use crate::stored::throttle::{Standing, WHOLE_RUN};
-use crate::{Definition, Status};
+use crate::{Definition, Status, Summary};
 
 /// The run's one timer, which is set for its earliest deadline.
 const WAKE: &str = "wake";
@@ -139,6 +139,7 @@ impl Driver {
             return Err(error.into());
         }
         self.must_advance = true;
+        turn.pass_on(self.machine()?.headers.clone());
         for message in messages {
             turn.send(message);
         }
@@ -222,6 +223,12 @@ impl Driver {
         let indexed = self.journal.machine.as_deref().map(|last_round| &last_round.indexed);
         entries
             .extend(indexed.filter(|indexed| **indexed != Indexed::default()).cloned().map(Entry::Indexed));
+        let (headers, of_signal) = match self.journal.machine.as_deref() {
+            Some(last_round) => (last_round.headers.clone(), last_round.signal_headers.clone()),
+            None => (turn.headers().clone(), Headers::new()),
+        };
+        entries.extend((!headers.is_empty()).then_some(Entry::Headers(headers)));
+        entries.extend((!of_signal.is_empty()).then_some(Entry::SignalHeaders(of_signal)));
         for entry in &entries {
             self.journal.apply(entry, stamp(turn))?;
         }
@@ -343,6 +350,14 @@ impl Behavior for Driver {
 
     fn obey(&mut self, instruction: Instruction, turn: &mut Turn<'_>) -> Result<(), Error> {
         self.take_instruction(instruction, turn)
+    }
+
+    /// It is woken at each `open`, in case that engine has the key.
+    fn listing_while_unrecoverable(&self, head: &Head, error: &Error) -> Option<(Marks, Vec<u8>)> {
+        let problem = Some(sealed::reason_of(error)?.to_owned());
+        let listed = Summary::of(head).ok().filter(|listed| !listed.status.is_finished())?;
+        let blocked = Summary { status: Status::Blocked, problem, ..listed };
+        Some((blocked.marks() | Marks::UNCONFIRMED, blocked.detail()))
     }
 
     fn note_hastening(&mut self, reason: &str, turn: &mut Turn<'_>) -> Result<(), Error> {
