@@ -49,3 +49,13 @@ mod replicas {}
 
 #[doc = include_str!("../docs/operating.md")]
 mod operating {}
+
+#[doc = include_str!("../docs/traces.md")]
+mod traces {}
+
+#[cfg(feature = "encryption")]
+#[doc = include_str!("../docs/encryption.md")]
+mod encryption {}
+
+#[doc = include_str!("../docs/recipes.md")]
+mod recipes {}

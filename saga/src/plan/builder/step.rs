@@ -17,12 +17,12 @@ impl<S: Saga, D: Storable> Plan<S, D> {
     /// Runs an async method or closure. It is recorded as started before it runs and as confirmed
     /// after, so a crash between the two runs it again, with the same [key](StepContext::key).
     /// Every attempt after one of unknown outcome sees the data that that one saw.
+    #[rustfmt::skip]
     pub fn step<O, F>(&mut self, name: &str, step: F) -> StepBuilder<'_, S, D, O>
     where
         O: Storable,
-        // The compiler prints the next line when a step takes `&mut` data, and lets us add no note there.
-        F: AsyncFnOnce(&S, &StepContext, &D) -> Result<O, StepError>
-            // To change data, return a value and `.keep` it.
+        // For a step that takes `&mut` data the compiler allows no note of ours, but prints this line.
+        F: AsyncFnOnce(&S, &StepContext, &D) -> Result<O, StepError> // Change data in `.keep`.
             + for<'a> StepFn<'a, S, D, O>
             + Clone
             + Send
