@@ -374,7 +374,7 @@ impl Builder {
     #[cfg(feature = "postgres")]
     pub async fn join_postgres(mut self, url: impl AsRef<str>) -> Result<Engine, Error> {
         let prepared = self.prepare()?;
-        let member = self.node.member(&prepared.1)?;
+        let member = self.node.member(&prepared.1, self.sealer.as_deref())?;
         let store = crate::postgres::PostgresStore::connect(url.as_ref(), Default::default()).await?;
         let store = self.sealing(store);
         self.start(prepared, store, None, Some(member)).await
@@ -385,7 +385,7 @@ impl Builder {
     /// one is a [standby](Role::Standby), and so is such an engine while any node that joined is at work.
     pub async fn join_store(mut self, store: impl Store) -> Result<Engine, Error> {
         let prepared = self.prepare()?;
-        let member = self.node.member(&prepared.1)?;
+        let member = self.node.member(&prepared.1, self.sealer.as_deref())?;
         let store = self.sealing(store);
         self.start(prepared, store, None, Some(member)).await
     }

@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 use redrive_core::store::Member;
 use redrive_core::{Entropy, Limits, SystemEntropy};
 
-use crate::{Error, NodePhase};
+use crate::sealing::keys_of;
+use crate::{Error, NodePhase, Sealer};
 
 /// The settings of a node that [joins](crate::Builder::join_store) a cluster.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +37,7 @@ impl NodeOptions {
         Self { is_client, ..self }
     }
 
-    pub(crate) fn member(&self, limits: &Limits) -> Result<Member, Error> {
+    pub(crate) fn member(&self, limits: &Limits, sealer: Option<&dyn Sealer>) -> Result<Member, Error> {
         let name = self.name.clone().unwrap_or_else(|| {
             let host = std::env::var("HOSTNAME").unwrap_or_default();
             format!("{host} pid {}", std::process::id()).trim_start().to_owned()
@@ -52,6 +53,7 @@ impl NodeOptions {
             build,
             phase,
             lingering: Default::default(),
+            keys: keys_of(sealer)?,
         })
     }
 }

@@ -70,6 +70,10 @@ impl Sealer for Keyring {
         let opened = cipher.decrypt(&(*nonce).into(), Payload { msg, aad: &Key::new().address(owner) });
         Ok(opened.or(Err("it was sealed with another key of this id, or has been changed"))?)
     }
+
+    fn key_ids(&self) -> Option<Vec<String>> {
+        Some(self.ciphers.keys().cloned().collect())
+    }
 }
 
 /// Shows only the ids.

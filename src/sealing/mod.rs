@@ -12,7 +12,7 @@ mod store;
 pub use self::keyring::Keyring;
 #[cfg(feature = "postgres")]
 pub(crate) use self::records::seal_message;
-pub(crate) use self::store::{Opening, Sealing};
+pub(crate) use self::store::{Opening, Sealing, keys_of};
 use crate::{Address, BoxError};
 
 /// Encrypts the application's values before they are stored, and decrypts them when they are read.
@@ -27,4 +27,10 @@ pub trait Sealer: Send + Sync + 'static {
 
     /// The inverse of [`seal`](Self::seal). After an error or a panic the value stays as it is, and what needs it is blocked.
     fn open(&self, owner: &Address, key_id: &str, sealed: &[u8]) -> Result<Vec<u8>, BoxError>;
+
+    /// The ids of all the keys that it can open, if it knows them. A node that seals with another is then refused by
+    /// this one's cluster, and does not leave calls unanswered.
+    fn key_ids(&self) -> Option<Vec<String>> {
+        None
+    }
 }

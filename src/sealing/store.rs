@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use redrive_core::store::{
-    Census, Cluster, Epoch, Event, Found, Item, Read, Reader, Roster, Store, StoreError, StoreFuture,
+    Census, Cluster, Epoch, Event, Found, Item, Keys, Read, Reader, Roster, Store, StoreError, StoreFuture,
     Verdicts, Write,
 };
 
@@ -80,6 +80,12 @@ fn only<T>(sealed: &Verdicts, items: Vec<T>) -> Vec<T> {
 /// What nodes send each other has no one owner.
 fn nobody() -> Address {
     Address::new(Family::Saga, "", "")
+}
+
+/// What a node with this sealer tells the others.
+pub(crate) fn keys_of(sealer: Option<&dyn Sealer>) -> Result<Keys, StoreError> {
+    let Some(sealer) = sealer else { return Ok(Keys { sample: None, ids: Some(Vec::new()) }) };
+    Ok(Keys { sample: Some(Lock(sealer, &nobody()).seal_bytes(b"sample")?), ids: sealer.key_ids() })
 }
 
 impl Sealing {
@@ -164,6 +170,10 @@ impl Cluster for Sealing {
             }
             self.inner_cluster().post(packets).await
         })
+    }
+
+    fn opens(&self, sample: &[u8]) -> bool {
+        Lock(&*self.sealer, &nobody()).open_bytes(sample).is_some()
     }
 
     fn collect(&self, member: Epoch) -> StoreFuture<'_, Vec<Vec<u8>>> {

@@ -8,7 +8,6 @@ use redrive::admin::Action;
 use redrive::{Context, Effect, Limit, Snapshots, to};
 use redrive_core::message::StoredMessage;
 use redrive_core::rows::{self, Space};
-use redrive_core::wire;
 use redrive_testkit::CrashTest;
 
 use crate::app::{App, assert_mentions};
@@ -25,7 +24,7 @@ fn send(cx: &Context<Counter>, target: &str, commands: impl IntoIterator<Item = 
 async fn inbox(app: &App) -> Vec<(u64, StoredMessage)> {
     let rows = app.rows(Space::Inbox).await;
     let number = |key: &[u8]| rows::owner_of(key).unwrap().1.number().unwrap();
-    rows.iter().map(|row| (number(&row.key), wire::decode(&row.value, "a message").unwrap())).collect()
+    rows.iter().map(|row| (number(&row.key), StoredMessage::decode(&row.value).unwrap())).collect()
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use redrive::admin::{Action, Admin};
 use redrive::store::FileStore;
-use redrive::{Engine, FileOptions, Missed, Overlap, Schedule, to};
+use redrive::{Engine, FileOptions, Headers, Missed, Overlap, Schedule, to};
 use redrive_testkit::{FakeDisk, SeededEntropy, VirtualClock};
 
 use crate::app::{
     APPROVAL, Account, Cart, Checkout, Command, DAY, Mail, NOTE, Order, Outside, Prefs, Subscription,
 };
+
+use crate::depot::Depot;
+use crate::vault::Vault;
 
 pub const RUNS: [&str; 18] = [
     "asking",
@@ -39,26 +42,34 @@ pub async fn open_file(disk: &FakeDisk) -> FileStore {
     FileStore::open_on(disk.clone(), FileOptions::default().inline(true)).await.unwrap()
 }
 
-/// The file as a power cut leaves it, with some of its index flushed and some in the tail.
+/// The file as a power cut leaves it, with some of its index flushed, some in the tail and some in the ring.
 pub async fn fill(outside: &Outside) -> Vec<u8> {
     let (disk, clock, entropy) = (FakeDisk::new(0), VirtualClock::default(), SeededEntropy::new(1));
-    let open = async || {
-        let builder = outside.builder().clock(clock.clone()).entropy(entropy.clone());
+    let open = async |is_later| {
+        let builder =
+            Depot { is_mended: false, is_later }.register(Vault::default().register(outside.builder()));
+        let builder = builder
+            .attention_after_silence(Duration::from_mins(5))
+            .clock(clock.clone())
+            .entropy(entropy.clone());
         builder.open_store(open_file(&disk).await).await.unwrap()
     };
-    let engine = open().await;
+    let engine = open(false).await;
     engine.saga::<Subscription>("yearly").start(0).await.unwrap();
+    Depot::begin(&engine).await;
     clock.advance(AGE - Duration::from_mins(10)).await;
     fill_entities(&engine, &clock).await;
     fill_timers(&engine).await;
     fill_runs(&engine, &clock).await;
-    clock.advance(Duration::from_mins(10)).await;
+    Depot::fill(&engine, &clock).await;
+    Headers::new().with("by", "ada").scope(Vault::fill(&engine)).await;
+    clock.advance(Duration::from_secs(570)).await;
     engine.shutdown(Duration::ZERO).await.unwrap();
 
     let (admin, paused) = (Admin::of_store(open_file(&disk).await), engine.saga::<Checkout>("paused"));
     admin.act(paused.address(), Action::Pause, Some("left in a closed file")).await.unwrap();
     drop(admin);
-    let engine = open().await;
+    let engine = open(true).await;
     engine.saga::<Checkout>("signalled").signal(NOTE, "in the tail".to_owned()).await.unwrap();
     clock.advance(Duration::from_secs(1)).await;
     let bytes = disk.bytes();

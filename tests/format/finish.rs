@@ -4,26 +4,38 @@ use std::time::Duration;
 
 use redrive::admin::{Action, Filter};
 use redrive::store::Store;
-use redrive::{Engine, Outcome, Status};
+use redrive::{Builder, Engine, Outcome, Status};
 use redrive_testkit::VirtualClock;
 
 use crate::app::{
     APPROVAL, Account, Cart, Checkout, Command, DAY, Event, Outside, Prefs, Subscription, Totals,
 };
+use crate::depot::Depot;
 use crate::fill::{AGE, RUNS};
+use crate::vault::Vault;
 
 pub async fn open_mended(
     store: impl Store,
     outside: &Outside,
 ) -> Result<(Engine, VirtualClock), redrive::Error> {
+    open_later(store, outside.builder()).await
+}
+
+async fn open_later(store: impl Store, builder: Builder) -> Result<(Engine, VirtualClock), redrive::Error> {
     let clock = VirtualClock::at(VirtualClock::default().now() + AGE + Duration::from_mins(1));
-    Ok((outside.builder().clock(clock.clone()).open_store(store).await?, clock))
+    Ok((builder.clock(clock.clone()).open_store(store).await?, clock))
 }
 
 /// `keys` has a line for each call that was made while the store was filled.
-pub async fn finish(store: impl Store, keys: &str) {
+pub async fn finish(store: impl Store, format: u64, keys: &str) {
     let outside = Outside { mended: true, ..Outside::default() };
-    let (engine, clock) = open_mended(store, &outside).await.unwrap();
+    let vault = Vault::default();
+    let builder = Depot { is_mended: true, is_later: true }.register(vault.register(outside.builder()));
+    let (engine, clock) = open_later(store, builder).await.unwrap();
+    if format > 1 {
+        vault.finish(&engine).await;
+        Depot::mend(&engine).await;
+    }
     let (run, admin) = (|id| engine.saga::<Checkout>(id), engine.admin());
     clock.advance(DAY * 2).await;
     assert_eq!(run("paused").view().await.unwrap().status, Status::Paused);
@@ -37,6 +49,9 @@ pub async fn finish(store: impl Store, keys: &str) {
 
     check_runs(&engine).await;
     check_entities(&engine).await;
+    if format > 1 {
+        Depot::check(&engine).await;
+    }
     let calls = outside.calls.lock().unwrap().clone();
     for call in ["mail nightly", "mail often", "mail timed is done", "feed Added(200)"] {
         assert!(calls.contains(call), "{call} is missing from {calls:#?}");

@@ -3,14 +3,17 @@
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use redrive::Status;
 use redrive::admin::{Admin, Filter};
-use redrive_testkit::FakeDisk;
+use redrive::store::FORMAT;
+use redrive::{Engine, Status};
+use redrive_testkit::{FakeDisk, VirtualClock};
 
 use crate::app::Outside;
 use crate::fill::{fill, open_file};
 use crate::finish::finish;
+use crate::vault::{Vault, keyring};
 
 /// The newest format that has golden files.
 const LAST_PINNED: u64 = 1;
@@ -35,12 +38,34 @@ async fn histories(admin: Admin) -> String {
     text
 }
 
+async fn open_sealed(vault: &Vault, disk: &FakeDisk) -> Engine {
+    let builder = vault.builder().sealer(keyring("a")).clock(VirtualClock::default());
+    builder.open_store(open_file(disk).await).await.unwrap()
+}
+
+/// A closed file that has every sort of sealed value.
+async fn fill_sealed() -> Vec<u8> {
+    let disk = FakeDisk::new(0);
+    let engine = open_sealed(&Vault::default(), &disk).await;
+    Vault::fill(&engine).await;
+    engine.shutdown(Duration::ZERO).await.unwrap();
+    disk.bytes()
+}
+
+async fn finish_sealed(bytes: Vec<u8>) {
+    let vault = Vault::default();
+    vault.finish(&open_sealed(&vault, &FakeDisk::holding(0, bytes)).await).await;
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_file_of_each_format_opens_whole_and_its_runs_finish() {
     for format in 1..=LAST_PINNED {
         let read = |name| fs::read_to_string(golden(format, name)).unwrap();
         assert_eq!(histories(Admin::of_store(open_file(&disk(format)).await)).await, read("histories.txt"));
-        finish(open_file(&disk(format)).await, &read("keys.txt")).await;
+        finish(open_file(&disk(format)).await, format, &read("keys.txt")).await;
+        if format > 1 {
+            finish_sealed(fs::read(golden(format, "sealed.redrive")).unwrap()).await;
+        }
     }
 }
 
@@ -56,11 +81,14 @@ async fn a_file_that_this_build_writes_has_runs_in_every_status_and_finishes() {
     for status in Status::ALL {
         assert!(histories.contains(&format!("\": {status}\n")), "no run is {status}");
     }
-    finish(open().await, &keys).await;
+    finish(open().await, FORMAT, &keys).await;
+    let sealed = fill_sealed().await;
+    finish_sealed(sealed.clone()).await;
 
     if let Some(folder) = std::env::var_os("REDRIVE_GOLDEN").map(PathBuf::from) {
         fs::write(folder.join("store.redrive"), &bytes).unwrap();
         fs::write(folder.join("histories.txt"), histories).unwrap();
         fs::write(folder.join("keys.txt"), keys).unwrap();
+        fs::write(folder.join("sealed.redrive"), sealed).unwrap();
     }
 }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod app;
+mod depot;
 mod expiry;
 mod fill;
 mod finish;
@@ -9,3 +10,5 @@ mod fuzz;
 mod golden;
 mod repairs;
 mod upgrade;
+#[path = "../support/vault.rs"]
+mod vault;

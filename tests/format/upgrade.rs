@@ -53,7 +53,7 @@ async fn a_power_cut_at_any_point_of_the_upgrade_leaves_one_format_or_the_other(
         let found = formats(disk.bytes()).await;
         assert!(found == [FORMAT; 2] || (found == [1; 2] && !upgraded), "{found:?} after {operations}");
         seen.push(found[0]);
-        finish(open_file(&disk).await, &keys).await;
+        finish(open_file(&disk).await, 1, &keys).await;
         assert_eq!(formats(disk.bytes()).await, [FORMAT; 2]);
         if upgraded {
             break;

@@ -53,7 +53,7 @@ async fn a_snapshot_of_an_older_fold_is_passed_over_and_replaced() {
     run.signal(ADD, 1).await.unwrap();
     assert_eq!(run.view().await.unwrap().data.n, 21);
     let versions = Vec::from_iter(snapshots(&mut items(&rig).await).map(|row| decode(row).fold_version));
-    assert_eq!(versions, [4]);
+    assert_eq!(versions, [5]);
 }
 
 #[tokio::test(start_paused = true)]

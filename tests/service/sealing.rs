@@ -162,6 +162,31 @@ async fn nodes_with_a_sealer_serve_each_other() {
     vault.finish(&new).await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_node_cannot_join_unless_it_and_the_others_can_open_what_each_seals() {
+    for (first, second, cause) in
+        [("a", "", "key-a"), ("a", "b", "key-a"), ("a", "ba", "key-b"), ("", "a", "key-a")]
+    {
+        for is_client in [false, true] {
+            let memory = MemoryStore::new();
+            let join = async |ids: &str, options| {
+                let builder = Engine::builder().node_options(options);
+                let builder = if ids.is_empty() { builder } else { builder.sealer(keyring(ids)) };
+                builder.join_store(memory.clone()).await
+            };
+            let options = NodeOptions::default().build("one");
+            let elder = join(first, options.clone().name("elder")).await.unwrap();
+            assert_mentions(
+                join(second, options.clone().client(is_client)).await.unwrap_err(),
+                &["elder", cause],
+            );
+            assert_eq!(elder.admin().nodes().await.unwrap().len(), 1);
+            stop(elder).await;
+            join(second, options).await.unwrap();
+        }
+    }
+}
+
 #[test]
 fn a_keyring_opens_a_value_only_unchanged_and_for_its_owner() {
     let (keys, owner) = (keyring("a"), |id| Address::new(Family::Saga, "vault", id));

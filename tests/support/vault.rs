@@ -1,4 +1,5 @@
-//! An application that puts a planted text into every sort of value that the engine stores.
+//! An application that puts a planted text into every sort of value that the engine stores. It wrote golden stores, so
+//! its names and stored types must never change.
 #![allow(dead_code, reason = "no suite uses all of it")]
 
 use std::sync::Arc;
@@ -173,7 +174,11 @@ impl Record for Memo {
 
 impl Vault {
     pub fn builder(&self) -> Builder {
-        Engine::builder()
+        self.register(Engine::builder())
+    }
+
+    pub fn register(&self, builder: Builder) -> Builder {
+        builder
             .saga(self.clone())
             .saga(Inner)
             .entity(Diary(self.clone()))

@@ -87,7 +87,8 @@ pub async fn verify(place: &Place) -> Result<()> {
     let Verification { streams, events, rows, sealed, .. } = found;
     if sealed > 0 {
         terminal::note(format_args!(
-            "{sealed} streams and rows are sealed, and only their checksums were checked; for more, give REDRIVE_KEYS to a check of a backup"
+            "{sealed} streams and rows are sealed with a key that is missing or wrong, so only their checksums were checked; \
+             `show` names a run's key, which goes in REDRIVE_KEYS, or to the engine if one holds the file"
         ));
     }
     let counts = [count(streams, "stream"), count(events, "event"), count(rows, "row")];

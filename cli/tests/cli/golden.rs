@@ -42,7 +42,7 @@ async fn an_export_of_each_format_is_imported_whole_and_its_runs_finish() {
         assert!(site.ok(&["export", FILE]) == export_of_file(format));
         assert!(export_of_file(format).lines().next() == text(format, "export.jsonl").lines().next());
         let store = FileStore::open(site.path(FILE), FileOptions::default().inline(true)).await.unwrap();
-        finish(store, &text(format, "keys.txt")).await;
+        finish(store, format, &text(format, "keys.txt")).await;
     }
 }
 
@@ -76,7 +76,7 @@ fn a_database_of_each_format_opens_whole_and_its_runs_finish() {
         let store = network.block_on(PostgresStore::connect(&server.url(), PostgresOptions::default()));
         let store = Inline(Arc::new(store.unwrap()), network.handle().clone());
         let paused = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        paused.block_on(finish(store, &text(format, "keys.txt")));
+        paused.block_on(finish(store, format, &text(format, "keys.txt")));
     }
 }
 

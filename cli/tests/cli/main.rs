@@ -8,10 +8,14 @@ mod browser;
 #[path = "../../../examples/orders/checkout.rs"]
 mod checkout;
 mod console;
+#[allow(dead_code, reason = "the format's tests use the rest")]
+#[path = "../../../tests/format/depot.rs"]
+mod depot;
 mod desk;
 #[allow(dead_code, reason = "the format's tests use the rest")]
 #[path = "../../../tests/format/fill.rs"]
 mod fill;
+#[allow(dead_code, reason = "the format's tests use the rest")]
 #[path = "../../../tests/format/finish.rs"]
 mod finish;
 mod golden;

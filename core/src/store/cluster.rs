@@ -29,6 +29,11 @@ pub trait Cluster: Send + Sync {
 
     /// Waits for packets that were left for `member`, and takes them, the oldest first.
     fn collect(&self, member: Epoch) -> StoreFuture<'_, Vec<Vec<u8>>>;
+
+    /// Whether it would open a packet that is sealed as a member's [sample](super::Keys::sample) is.
+    fn opens(&self, _sample: &[u8]) -> bool {
+        false
+    }
 }
 
 /// A cluster at one moment.

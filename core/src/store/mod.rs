@@ -28,7 +28,7 @@ pub use self::format::{FIRST_FORMAT, FORMAT, format_of, format_set_by, marker, m
 pub use self::key::{Key, KeyRange, KeyReader};
 pub use self::memory::MemoryStore;
 pub use self::read::{Found, LogFilter, LogPage, Order, PAGE_BYTES, Page, Read};
-pub use self::roster::{Grant, Member, NodePhase, Roster, SHARDS, Shard, Standing, shard_of};
+pub use self::roster::{Grant, Keys, Member, NodePhase, Roster, SHARDS, Shard, Standing, shard_of};
 pub use self::transfer::{copy, dump, load};
 pub use self::write::{RowChange, StreamWrite, Verdicts, Write};
 

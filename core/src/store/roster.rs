@@ -45,6 +45,17 @@ pub struct Member {
     pub phase: NodePhase,
     /// The epochs of shards that it has given up, and under which it began work that is not over.
     pub lingering: BTreeSet<Epoch>,
+    /// How it seals what it stores and sends.
+    pub keys: Keys,
+}
+
+/// What a member tells of its keys, so that none joins which it could not talk to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keys {
+    /// Sealed bytes of its making, unless it has no sealer.
+    pub sample: Option<Vec<u8>>,
+    /// The ids of the keys that it can open, unless its sealer does not say.
+    pub ids: Option<Vec<String>>,
 }
 
 /// One member's ownership of one shard.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::host::behavior::Company;
+use crate::sealed;
 use crate::store::{Cluster, Member, StoreError};
 
 /// Another node's joining mostly takes a few reads and a commit.
@@ -21,6 +22,11 @@ pub(super) async fn enrol(
         if census.is_held_alone {
             return Ok(None);
         }
+        for (id, other) in &census.roster.members {
+            if other.engine != member.engine && !census.has_expired(*id) {
+                check_keys(cluster, member, other)?;
+            }
+        }
         if let Some(next) = census.roster.joined_by(member.clone(), |other| census.has_expired(other))
             && cluster.amend(census.roster.version, next.clone()).await?
         {
@@ -28,6 +34,28 @@ pub(super) async fn enrol(
         }
         sleep(TURN_POLL).await;
     }
+}
+
+/// Nodes that could not open each other's packets would wait for answers for ever.
+fn check_keys(cluster: &dyn Cluster, own: &Member, other: &Member) -> Result<(), StoreError> {
+    let key_of = |member: &Member| Some(sealed::unwrap(member.keys.sample.as_ref()?)?.0.to_owned());
+    let name = &other.name;
+    let detail = if let Some(key) = key_of(other)
+        && !other.keys.sample.as_ref().is_some_and(|sample| cluster.opens(sample))
+    {
+        format!(
+            "the node {name:?} seals with the key {key:?}, which this one lacks or has wrong; give it to the sealer"
+        )
+    } else if let Some(key) = key_of(own)
+        && other.keys.ids.as_ref().is_some_and(|ids| !ids.contains(&key))
+    {
+        format!(
+            "this node seals with the key {key:?}, which the node {name:?} lacks; give it to that node first, or stop it"
+        )
+    } else {
+        return Ok(());
+    };
+    Err(StoreError::Unavailable { place: "the cluster".to_owned(), detail })
 }
 
 /// Spares the others the wait for the lease of a `member` whose tenure has ended, if it is still in the roster.
