@@ -22,18 +22,18 @@ const ADD: Request<String, usize, ()> = Request::new("add");
 
 /// Each run's id, and its log at the end unless it is undone.
 const RUNS: [(&str, Option<&str>); 15] = [
-    ("amended", Some("screened added amended fee 1")),
-    ("claiming", Some("screened fee 1")),
+    ("amended", Some("added amended fee 1 screened")),
+    ("claiming", Some("fee 1 screened")),
     ("direct", Some("fee 3")),
     ("dropped", None),
     ("early", Some("fee 2")),
     ("interrupted", Some("")),
     ("parent", None),
-    ("printing", Some("screened page 7")),
+    ("printing", Some("page 7 screened")),
     ("queued", Some("screened")),
     ("racing", Some("remark screened")),
     ("rekeyed", Some("amended screened")),
-    ("rewinding", Some("")),
+    ("rewinding", Some("screened")),
     ("rewound", Some("")),
     ("skipped", Some("by hand")),
     ("won", Some("offer")),
@@ -119,14 +119,15 @@ impl Saga for Scan {
     type Data = bool;
 
     fn plan(&self, plan: &mut Plan<Self>) {
+        let stamp = |plan: &mut Plan<Self>| {
+            plan.step("stamp", async |_, _, _| Ok(())).undo(async |_, _, _, _| Ok(()));
+        };
         if self.0.is_later {
             plan.required(|plan| plan.set("calibrate", |_| {}));
-        }
-        // A run that has done this can never migrate to the later plan, which cannot undo it.
-        if self.0.is_later {
-            plan.retired(|plan| drop(plan.step("stamp", async |_, _, _| Ok(()))));
+            // A run that has done this can never migrate to a plan that lacks it.
+            plan.retired(stamp);
         } else {
-            plan.step("stamp", async |_, _, _| Ok(())).undo(async |_, _, _, _| Ok(()));
+            stamp(plan);
         }
         plan.when("slow", |is_slow| *is_slow, |plan| plan.sleep("wait", DAY));
     }
@@ -145,13 +146,13 @@ impl Record for Ticket {
 
 impl Depot {
     async fn label(&self, cx: &StepContext, parcel: &Parcel) -> Result<Option<String>, StepError> {
-        if let Some(page) = cx.last_heartbeat::<u32>()? {
+        if let Some(page) = cx.last_heartbeat::<u32>()?.filter(|_| self.is_mended) {
             return Ok(Some(format!("page {page}")));
         }
         match &*parcel.id {
             "printing" => cx.checkpoint(&7).await?,
             "interrupted" if cx.attempt() == 1 => {}
-            "queued" if !self.is_mended => {}
+
             _ => return Ok(None),
         }
         std::future::pending().await

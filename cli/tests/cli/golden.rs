@@ -16,7 +16,7 @@ use crate::server::{Server, program};
 use crate::support::{FILE, Site, assert_has};
 
 /// The newest format that has golden files.
-const LAST_PINNED: u64 = 1;
+const LAST_PINNED: u64 = 2;
 
 fn golden(format: u64, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../tests/format/golden/{format}/{name}"))
