@@ -236,15 +236,13 @@ impl<E: Into<BoxError>> From<E> for StepError {
 /// It is implemented for all of them, and is only there to name that future.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a step",
-    note = "a step is `async fn(&self, cx: &StepContext, data: &{D}) -> Result<_, StepError>`, and its future is `Send`",
-    note = "in place of `anyhow::Result<T>`, write `Result<T, StepError>`: `?` still converts any error"
+    note = "a step is `async fn(&self, cx: &StepContext, data: &{D}) -> Result<_, StepError>`, and its future is `Send`"
 )]
 pub trait StepFn<'a, S: 'a, D: 'a, O>: FnOnce(&'a S, &'a StepContext, &'a D) -> Self::Future {
     /// What the call returns.
     type Future: Future<Output = Result<O, StepError>> + Send + 'a;
 }
 
-#[diagnostic::do_not_recommend]
 impl<'a, S: 'a, D: 'a, O, F, Fut> StepFn<'a, S, D, O> for F
 where
     F: FnOnce(&'a S, &'a StepContext, &'a D) -> Fut,
@@ -265,7 +263,6 @@ pub trait UndoFn<'a, S: 'a, D: 'a, O>:
     type Future: Future<Output = Result<(), StepError>> + Send + 'a;
 }
 
-#[diagnostic::do_not_recommend]
 impl<'a, S: 'a, D: 'a, O, F, Fut> UndoFn<'a, S, D, O> for F
 where
     F: FnOnce(&'a S, &'a StepContext, &'a D, Option<O>) -> Fut,

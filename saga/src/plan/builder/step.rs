@@ -21,8 +21,8 @@ impl<S: Saga, D: Storable> Plan<S, D> {
     pub fn step<O, F>(&mut self, name: &str, step: F) -> StepBuilder<'_, S, D, O>
     where
         O: Storable,
-        // For a step that takes `&mut` data the compiler allows no note of ours, but prints this line.
-        F: AsyncFnOnce(&S, &StepContext, &D) -> Result<O, StepError> // Change data in `.keep`.
+        // For `&mut` data or another error type the compiler shows no note of ours, but prints this line.
+        F: AsyncFnOnce(&S, &StepContext, &D) -> Result<O, StepError> // Change data in `.keep`. Return a `StepError`, which `?` makes of any error.
             + for<'a> StepFn<'a, S, D, O>
             + Clone
             + Send
