@@ -150,6 +150,7 @@ impl Store for PostgresStore {
     }
 }
 
+#[doc(hidden)]
 impl Cluster for PostgresStore {
     fn census(&self) -> StoreFuture<'_, Census> {
         Box::pin(async {

@@ -312,6 +312,7 @@ impl Store for FaultyStore {
 }
 
 /// Only commits meet the faults. What nodes tell each other does not.
+#[doc(hidden)]
 impl Cluster for FaultyStore {
     fn census(&self) -> StoreFuture<'_, Census> {
         self.shared(|cluster| cluster.census())

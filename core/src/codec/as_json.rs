@@ -24,6 +24,7 @@ enum Value<'a> {
     Bytes(&'a Payload),
 }
 
+#[doc(hidden)]
 impl Shown for Payload {
     fn shown(&self) -> impl Serialize {
         let json = (self.codec() == Codec::Json).then(|| serde_json::from_slice(self.bytes()).ok()).flatten();
@@ -49,6 +50,7 @@ impl<Label: Serialize> Shown for (Label, Payload) {
     }
 }
 
+#[doc(hidden)]
 impl Shown for Event {
     fn shown(&self) -> impl Serialize {
         ShownEvent(self)

@@ -70,6 +70,7 @@ impl Drop for Keeping<'_> {
     }
 }
 
+#[doc(hidden)]
 impl Cluster for MemoryStore {
     fn census(&self) -> StoreFuture<'_, Census> {
         Box::pin(ready(Ok(self.content.lock().census())))
