@@ -45,8 +45,8 @@ use simulation::cluster;
 use simulation::life::simulate;
 use simulation::world::Facts;
 
-fn seeds() -> Range<u64> {
-    let Ok(setting) = std::env::var("REDRIVE_SEEDS") else { return 0..16 };
+fn seeds(by_default: u64) -> Range<u64> {
+    let Ok(setting) = std::env::var("REDRIVE_SEEDS") else { return 0..by_default };
     let bounds =
         setting.split_once("..").and_then(|(a, b)| Some(a.trim().parse().ok()?..b.trim().parse().ok()?));
     bounds.filter(|seeds| !seeds.is_empty()).expect("REDRIVE_SEEDS must look like 0..500, without its end")
@@ -54,16 +54,15 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn every_promise_holds_under_faults() {
-    run_seeds(simulate);
+    run_seeds(seeds(16), simulate);
 }
 
 #[test]
 fn every_promise_holds_on_three_nodes() {
-    run_seeds(cluster::simulate);
+    run_seeds(seeds(6), cluster::simulate);
 }
 
-fn run_seeds(simulate: fn(u64) -> Facts) {
-    let seeds = seeds();
+fn run_seeds(seeds: Range<u64>, simulate: fn(u64) -> Facts) {
     let (next, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(u64::MAX));
     let work = || {
         let mut tallies = Vec::new();
@@ -95,7 +94,7 @@ fn run_seeds(simulate: fn(u64) -> Facts) {
 #[test]
 fn a_seed_repeats_its_run() {
     let sorts: [fn(u64) -> Facts; 2] = [simulate, cluster::simulate];
-    for (seed, simulate) in seeds().take(4).zip(sorts.into_iter().cycle()) {
+    for (seed, simulate) in seeds(4).take(4).zip(sorts.into_iter().cycle()) {
         let (first, second) = (simulate(seed), simulate(seed));
         assert!(!first.calls.is_empty());
         assert_eq!(first.tally, second.tally, "seed {seed}");

@@ -9,6 +9,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
+use redrive::NodePhase;
+use redrive::admin::Admin;
 use redrive::store::{self, Epoch, Item};
 use tempfile::TempDir;
 
@@ -72,6 +74,21 @@ impl Shop {
     fn calls(&self) -> Vec<String> {
         let log = fs::read_to_string(self.dir.path().join("world.log")).unwrap();
         log.lines().map(|line| line.split_once(' ').unwrap().1.to_owned()).collect()
+    }
+
+    /// Waits until each of `workers` has joined, which it could not while the database is down.
+    #[tokio::main(flavor = "current_thread")]
+    async fn await_joining(&self, workers: &[Worker]) {
+        let admin = Admin::of_store(connect(&self.server.url()).await.unwrap());
+        let deadline = Instant::now() + Duration::from_mins(1);
+        for name in workers.iter().map(|worker| format!("pid {}", worker.0.id())) {
+            let is_it =
+                |node: &redrive::NodeInfo| node.name.ends_with(&name) && node.phase == NodePhase::Serving;
+            while !admin.nodes().await.unwrap().iter().any(is_it) {
+                assert!(Instant::now() < deadline, "{name} did not join");
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
     }
 
     /// The epochs that wrote the log, in its order. One that wrote after another took over is
@@ -160,6 +177,7 @@ fn three_nodes_finish_every_order_through_kills_a_freeze_and_a_restart_of_the_da
         shop.await_calls(&mut nodes[2], stretch);
         nodes[turn] = node();
     }
+    shop.await_joining(&nodes);
     shop.await_calls(&mut nodes[2], stretch);
     shop.server.stop("immediate");
     shop.server.resume();
