@@ -49,7 +49,7 @@ pub struct Health {
     /// Its role.
     pub role: Role,
     /// Why calls, timers or messages are not being served: a commit or a read has failed, or has had
-    /// no answer for five seconds, or the engine is shutting down. For a standby, why it could not
+    /// no answer for five seconds, or the engine is shutting down, or it is a client and no node serves. For a standby, why it could not
     /// take over. It keeps trying by itself, and this clears when it succeeds.
     pub problem: Option<StoreError>,
     /// The first 100 damaged rows that it has passed over, each named. All else is served.
@@ -92,7 +92,7 @@ impl Engine {
     pub async fn find<S: Saga>(
         &self,
         index: &str,
-        term: impl std::fmt::Display,
+        term: impl ToString,
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<Run<S>>, Error> {

@@ -76,9 +76,11 @@ pub mod postgres {
 /// A store has to honour every read and every field of a write, so these types are exhaustive and
 /// will not grow. Anything new will be a provided method of [`Store`](store::Store).
 pub mod store {
+    #[doc(hidden)]
+    pub use redrive_core::store::format_of;
     pub use redrive_core::store::{
         Disk, Epoch, Event, EventData, FORMAT, FileOptions, FileStore, Found, Head, Item, Key, KeyRange,
         LogFilter, LogPage, Marks, MemoryStore, Offset, Order, PAGE_BYTES, Page, Position, Read, Reader, Row,
-        RowChange, Store, StoreError, StoreFuture, StreamWrite, Verdicts, Write, copy, dump, format_of, load,
+        RowChange, Store, StoreError, StoreFuture, StreamWrite, Verdicts, Write, copy, dump, load,
     };
 }

@@ -89,6 +89,10 @@ pub enum Error {
 
     /// Another engine is active on this store.
     Standby,
+
+    /// A stored value is sealed, and the key that it names is missing or does not open it.
+    #[non_exhaustive]
+    Sealed { subject: String, key_id: String },
 }
 
 impl Display for Error {
@@ -135,6 +139,7 @@ impl Display for Error {
                 "the write may or may not be stored; read back, or repeat it with the same id or key: {cause}"
             ),
             Self::Store(cause) => cause.fmt(f),
+            Self::Sealed { subject, key_id } => f.write_str(&crate::sealed::explain(subject, key_id)),
             Self::ShuttingDown => f.write_str(
                 "the engine is shutting down or has stopped; stored work goes on at the next `open`",
             ),
@@ -155,14 +160,18 @@ pub struct Outage;
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        let lacks_code = matches!(self, Self::NotRegistered { .. } | Self::Recovery { .. });
-        if self.is_outage() || lacks_code { Some(&Outage) } else { None }
+        let lies_with_build =
+            matches!(self, Self::NotRegistered { .. } | Self::Recovery { .. } | Self::Sealed { .. });
+        if self.is_outage() || lies_with_build { Some(&Outage) } else { None }
     }
 }
 
 impl From<StoreError> for Error {
     fn from(cause: StoreError) -> Self {
-        Self::Store(cause)
+        match cause {
+            StoreError::Sealed { subject, key_id } => Self::Sealed { subject, key_id },
+            cause => Self::Store(cause),
+        }
     }
 }
 
@@ -236,9 +245,17 @@ impl Error {
         )
     }
 
-    /// Whether another build's code might not have met it.
+    /// Whether another build's code or keys might not have met it.
     pub fn is_for_want_of_code(&self) -> bool {
-        matches!(self, Self::NotRegistered { .. } | Self::Decode { .. } | Self::Recovery { .. })
+        matches!(
+            self,
+            Self::NotRegistered { .. } | Self::Decode { .. } | Self::Recovery { .. } | Self::Sealed { .. }
+        )
+    }
+
+    /// Whether its target cannot be rebuilt, however often this engine tries.
+    pub fn is_unrecoverable(&self) -> bool {
+        matches!(self, Self::Recovery { .. } | Self::Sealed { .. } | Self::Store(StoreError::Damaged { .. }))
     }
 
     /// Whether the engine or its store failed, rather than the request.

@@ -75,6 +75,9 @@ pub(crate) fn decode<T>(decoder: &Decoder<T>, stored: &Event) -> Result<Vec<Enve
             cause,
             reason: format!("event {} of {}: {reason}", stored.sequence, stored.address),
         }),
+        Err(Error::Sealed { key_id, .. }) => {
+            Err(Error::Sealed { subject: format!("event {} of {}", stored.sequence, stored.address), key_id })
+        }
         other => other.map(|()| envelopes),
     }
 }

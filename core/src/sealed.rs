@@ -2,11 +2,13 @@
 //!
 //! Values are sealed and opened just outside the store. So the engine meets a sealed one only if it has no key for it.
 
-use crate::{Address, Codec, Error, Payload, wire};
+use std::fmt::Display;
+
+use crate::store::StoreError;
+use crate::{Codec, Error, Payload, wire};
 
 /// The first byte of sealed bytes, where one of the engine's records has its version.
 const MARK: u8 = 0xF5;
-const REASON: &str = "it is sealed";
 
 /// What stands in the place of an error's text, for those who have no key.
 pub const PLACEHOLDER: &str = "(sealed)";
@@ -23,30 +25,27 @@ pub fn unwrap(bytes: &[u8]) -> Option<(&str, &[u8])> {
     wire::decode(bytes.strip_prefix(&[MARK])?, "a sealed value").ok()
 }
 
-/// Why `bytes` cannot be read.
-pub(crate) fn reason(bytes: &[u8]) -> Option<String> {
-    let (key_id, _) = unwrap(bytes)?;
-    Some(format!(
-        "{REASON} with the key {key_id:?}, which is missing or does not open it; give that key to the engine's sealer, or to \
-         the command in REDRIVE_KEYS"
-    ))
-}
-
-/// Fails if `value`, which `owner` needs, is sealed.
-pub fn check(owner: &Address, value: &Payload) -> Result<(), Error> {
-    match (value.codec() == Codec::Sealed).then(|| reason(value.bytes())).flatten() {
-        Some(reason) => Err(Error::recovery(owner, reason)),
+/// Fails if `bytes`, which are of `subject`, are sealed.
+pub(crate) fn check_bytes(subject: impl Display, bytes: &[u8]) -> Result<(), StoreError> {
+    match unwrap(bytes) {
+        Some((key_id, _)) => {
+            Err(StoreError::Sealed { subject: subject.to_string(), key_id: key_id.to_owned() })
+        }
         None => Ok(()),
     }
 }
 
-/// The reason in `error`, if that is that something is sealed.
-pub fn reason_of(error: &Error) -> Option<&str> {
-    use crate::store::StoreError::Unavailable;
-    match error {
-        Error::Recovery { reason, .. } | Error::Store(Unavailable { detail: reason, .. }) => {
-            Some(&**reason).filter(|reason| reason.starts_with(REASON))
-        }
-        _ => None,
+/// Fails if `value`, which is of `subject`, is sealed.
+pub(crate) fn check(subject: impl Display, value: &Payload) -> Result<(), Error> {
+    if value.codec() == Codec::Sealed {
+        check_bytes(subject, value.bytes())?;
     }
+    Ok(())
+}
+
+pub(crate) fn explain(subject: &str, key_id: &str) -> String {
+    format!(
+        "{subject} is sealed with the key {key_id:?}, which is missing or does not open it; give that key to the engine's \
+         sealer, or to the command in REDRIVE_KEYS"
+    )
 }

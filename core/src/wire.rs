@@ -35,10 +35,10 @@ fn append_as<T: Serialize + ?Sized>(version: u8, record: &T, bytes: &mut Vec<u8>
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8], what: &str) -> Result<T, StoreError> {
     match bytes.split_first() {
         Some((1, body)) => parse(body, what),
-        Some((version, _)) => Err(match crate::sealed::reason(bytes) {
-            Some(detail) => StoreError::Unavailable { place: what.to_owned(), detail },
-            None => StoreError::damaged(format!("{what} has the unknown version {version}")),
-        }),
+        Some((version, _)) => {
+            crate::sealed::check_bytes(what, bytes)?;
+            Err(StoreError::damaged(format!("{what} has the unknown version {version}")))
+        }
         None => Err(StoreError::damaged(format!("{what} is empty"))),
     }
 }

@@ -31,7 +31,7 @@ pub use crate::inspect::throttles::{
     ThrottleHolder, ThrottleInfo, check_throttle_action, throttles, verify_throttle_row,
 };
 pub use crate::inspect::trend::{Stretch, Trend};
-pub use crate::inspect::{HistoryEntry, PlanNode, RunDetail, inspect};
+pub use crate::inspect::{HistoryEntry, MOST_LISTED, PlanNode, RunDetail, inspect};
 pub use crate::key::family::{Keys, UnclaimedHandler};
 pub use crate::plan::builder::{
     AskBuilder, ChildBuilder, ChoiceBuilder, ForEachBuilder, ParallelBuilder, Plan, RaceBuilder, StepBuilder,

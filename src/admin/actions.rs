@@ -33,7 +33,7 @@ impl Admin {
     /// Carries out `action`, and records it with `reason`. It is on disk when this returns.
     ///
     /// With no engine to reach (see [`health`](Self::health)), it is [checked](Self::check) and
-    /// stored, and takes effect when an engine finds it. While [none runs](Self::has_engine), it is one of the
+    /// stored, and takes effect when an engine finds it. While none runs, it is one of the
     /// [messages](Self::messages), and [`Action::DiscardMessage`] withdraws it at once.
     pub async fn act(&self, address: &Address, action: Action, reason: Option<&str>) -> Result<(), Error> {
         self.check_format(address, &action).await?;

@@ -53,7 +53,7 @@ impl Admin {
                 continue;
             }
             let entries = match narrator.tell(&*store, &stored).await {
-                Err(error) if sealed::reason_of(&error).is_some() => {
+                Err(Error::Sealed { .. }) => {
                     happened.push(activity(sealed::PLACEHOLDER, None, None));
                     continue;
                 }

@@ -51,8 +51,8 @@ impl PendingMessage {
                 Body::Sealed(_) => "sealed".to_owned(),
                 Body::Answer(..) => "answer".to_owned(),
                 Body::Instruction(instruction) => format!("operator: {}", instruction.action),
-                Body::Internal(_) if message.to.kind().family() == Family::Signal => "from a run".to_owned(),
-                Body::Internal(_) => "from its parent, its child or a signal's key".to_owned(),
+                Body::Internal(_) if message.to.kind().family() != Family::Saga => "from a run".to_owned(),
+                Body::Internal(_) => "from its parent, its child, a throttle or a signal's key".to_owned(),
             },
             action: match &message.body {
                 Body::Instruction(instruction) if from.is_none() => Some(instruction.action.plain().clone()),
@@ -86,7 +86,8 @@ impl PendingMessage {
         })
     }
 
-    pub(super) fn is_pending_action(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_pending_action(&self) -> bool {
         self.action.is_some() && self.failures == 0
     }
 

@@ -152,6 +152,7 @@ impl Admin {
     }
 
     /// Whether an engine is running on the store: one that this reaches, or one that holds a lease on it.
+    #[doc(hidden)]
     pub async fn has_engine(&self) -> Result<bool, Error> {
         let Source::Store(store) = &self.source else { return Ok(true) };
         let Some(cluster) = store.cluster() else { return Ok(false) };
@@ -171,6 +172,12 @@ impl Admin {
             Source::Socket(_) => Ok(Vec::new()),
             Source::Store(store) => of(&**store).await,
         }
+    }
+
+    /// The store's format.
+    #[doc(hidden)]
+    pub async fn format(&self) -> Result<u64, Error> {
+        Ok(redrive_core::store::format_of(&*self.reader().await?).await?)
     }
 
     /// A view of this moment, for [`dump`](crate::store::dump) and [`copy`](crate::store::copy).

@@ -11,7 +11,7 @@ use redrive_core::rows::{self, Space};
 use redrive_core::scan::{Cursor, Damage, Scan};
 use redrive_core::snapshot::Snapshot;
 use redrive_core::store::{Head, KeyRange, LogFilter, Marks, Reader, Row, format_of, marker_key};
-use redrive_core::{revision, sealed, wire};
+use redrive_core::{revision, wire};
 use redrive_saga::Summary;
 use serde::de::IgnoredAny;
 
@@ -92,7 +92,7 @@ impl Verifier<'_> {
     ) -> Result<Option<T>, Error> {
         let detail = match result.map_err(Into::into) {
             Ok(value) => return Ok(Some(value)),
-            Err(error) if sealed::reason_of(&error).is_some() => {
+            Err(Error::Sealed { .. }) => {
                 self.found.sealed += 1;
                 return Ok(None);
             }
@@ -173,8 +173,12 @@ impl Verifier<'_> {
                     let is_listed = redrive_saga::has_term(self.store, address, &index, &term).await?;
                     require(is_listed, || format!("the index {index:?} does not list it"))?;
                 }
-                // An engine that had no key lists a run as blocked, and cannot add that to its history.
-                require(listed == replayed || listed == Status::Blocked, || {
+                // An engine that had no key lists a run as blocked, and cannot add that to its history. It marks the run,
+                // so that the next engine wakes it and lists it anew.
+                let awaits_key = listed == Status::Blocked
+                    && head.marks.contains(Marks::UNCONFIRMED)
+                    && !replayed.is_finished();
+                require(listed == replayed || awaits_key, || {
                     format!("it is listed as {listed}, and its history says {replayed}")
                 })?;
             }

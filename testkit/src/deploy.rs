@@ -9,7 +9,6 @@ use redrive::internal::core::host::{Behavior, Factory, HeadNote, Recover, Recove
 use redrive::internal::core::message::{Body, EncodedMessage, StoredMessage, Timer};
 use redrive::internal::core::rows::{self, Space};
 use redrive::internal::core::scan::Scan;
-use redrive::internal::core::sealed;
 use redrive::internal::core::{panic, wire};
 use redrive::internal::saga::{Definition, Keys, check_fit, inspect_key};
 use redrive::store::{Event, Head, KeyRange, Marks, Reader, Row};
@@ -93,7 +92,7 @@ fn guarded(address: &Address, code: impl FnOnce() -> Result<(), Error>) -> Resul
 /// What went wrong, unless it was the store that failed.
 fn problem(result: Result<(), Error>) -> Result<Option<String>, Error> {
     match result {
-        Err(error) if error.is_outage() && sealed::reason_of(&error).is_none() => Err(error),
+        Err(error) if error.is_outage() => Err(error),
         Err(Error::Recovery { reason, .. }) => Ok(Some(reason)),
         other => Ok(other.err().map(|error| error.to_string())),
     }

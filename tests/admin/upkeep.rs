@@ -60,6 +60,20 @@ async fn verification_finds_a_status_that_the_history_does_not_bear_out() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn verification_finds_a_run_that_is_wrongly_listed_as_blocked() {
+    let blocked = Status::ALL.iter().position(|status| *status == Status::Blocked).unwrap();
+    let found = damage(|item| {
+        if let Item::Stream(address, head) = item
+            && address.id() == "order-3"
+        {
+            head.marks = Marks::bit(4 + blocked as u8);
+        }
+        true
+    });
+    assert!(found.await.contains(r#""order-3": it is listed as blocked, and its history says stuck"#));
+}
+
+#[tokio::test(start_paused = true)]
 async fn verification_finds_a_timer_that_would_never_fire() {
     let found = damage(|item| !matches!(item, Item::Row(row) if row.value.is_empty())).await;
     assert!(found.contains(r#""ada": its timer "interest" is not in the schedule"#), "{found}");

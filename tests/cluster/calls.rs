@@ -223,6 +223,7 @@ async fn a_call_that_is_with_a_node_when_that_dies_has_an_unknown_outcome_and_a_
     };
     let (outcome, cancelled, ()) = tokio::join!(run.outcome(), run.cancel(), kill);
     assert!(matches!(cancelled, Err(Error::OutcomeUnknown(_))), "{cancelled:?}");
+    crate::common::assert_mentions(cancelled.unwrap_err(), &["\"owner\"", "lost its lease"]);
     assert!(matches!(outcome.unwrap(), Outcome::Compensated(_)));
 }
 

@@ -79,7 +79,9 @@ async fn a_client_owns_nothing_and_its_calls_wait_a_minute_for_a_node() {
         scores.put("a", &Score(1), 0).await.unwrap_err(),
         &["none has taken the call", "redrive nodes"],
     );
+    assert_mentions(client.health().problem.unwrap(), &["no node", "serves"]);
     let (put, node) = tokio::join!(scores.put("a", &Score(1), 0), site.join("node", Engine::builder()));
+    assert!(client.health().is_healthy());
     assert_eq!((put.unwrap(), client.shards().len(), node.shards().len()), (1, 0, 64));
     let phases = Vec::from_iter(node.health().nodes.iter().map(|node| node.phase));
     assert_eq!(phases, [NodePhase::Client, NodePhase::Serving]);

@@ -1,14 +1,15 @@
 //! Keys that change, go missing or fail.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::TryStreamExt;
 use redrive::admin::{Admin, Filter};
 use redrive::store::{Item, dump};
 use redrive::{
-    Address, BoxError, Engine, Family, Keyring, MemoryStore, NodeOptions, Outcome, Sealer, Status,
+    Address, BoxError, Engine, Family, Keyring, MemoryStore, NodeOptions, Outcome, Plan, Retry, Saga, Sealer,
+    Status,
 };
 use redrive_testkit::{DeployCheck, Rig, VirtualClock};
 
@@ -106,6 +107,55 @@ async fn a_missing_key_blocks_a_run_and_loses_nothing() {
         1
     );
     vault.finish(&engine).await;
+}
+
+/// Reads the memo that its input names.
+struct Reading(Arc<OnceLock<Engine>>);
+
+impl Saga for Reading {
+    const NAME: &str = "reading";
+    type Input = String;
+    type Data = String;
+
+    fn plan(&self, plan: &mut Plan<Self>) {
+        plan.step("read", async |reading: &Self, _, id: &String| {
+            Ok(reading.0.get().unwrap().records::<Memo>().get(id).await?.revision)
+        })
+        .retry(Retry::never());
+    }
+}
+
+async fn open_reading(rig: &Rig, ids: &str) -> Engine {
+    let slot = Arc::new(OnceLock::new());
+    let engine = rig.open(Engine::builder().saga(Reading(slot.clone())).sealer(keyring(ids))).await.unwrap();
+    slot.get_or_init(|| engine).clone()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_reads_what_its_engine_cannot_open_waits_for_the_key_and_is_not_undone() {
+    let rig = Rig::on(MemoryStore::new());
+    let engine = open_reading(&rig, "a").await;
+    engine.records::<Memo>().put("ada", &Memo(String::new()), 0).await.unwrap();
+    stop(engine).await;
+
+    let engine = open_reading(&rig, "b").await;
+    let run = engine.saga::<Reading>("run");
+    run.start("ada".to_owned()).await.unwrap();
+    rig.clock().advance(HOUR).await;
+    assert!(!run.view().await.unwrap().status.is_finished());
+    stop(engine).await;
+    let engine = open_reading(&rig, "ba").await;
+    engine.saga::<Reading>("run").outcome().await.unwrap().into_result().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_outcome_of_a_finished_run_whose_key_is_gone_is_an_error() {
+    let rig = Rig::on(MemoryStore::new());
+    let engine = open_reading(&rig, "a").await;
+    engine.saga::<Reading>("run").start_and_wait("nobody".to_owned()).await.unwrap().into_result().unwrap();
+    stop(engine).await;
+    let error = open_reading(&rig, "b").await.saga::<Reading>("run").outcome().await.unwrap_err();
+    assert_mentions(error, &["reading", "sealed", "key-a"]);
 }
 
 /// It fails, or panics, for one run.

@@ -7,7 +7,6 @@ use axum::Form;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use redrive::admin::{Action, Admin, Filter, Repair, RepairStatus, ThrottleLimits};
-use redrive::store::format_of;
 use redrive::{Error, Family};
 use serde::Deserialize;
 
@@ -128,7 +127,7 @@ impl Actor {
         Ok(Self {
             outcome: console.place.outcome_of_action(&admin).await?,
             is_direct: admin.health().await?.is_none(),
-            is_first_format: format_of(&*admin.freeze().await?).await? < 2,
+            is_first_format: admin.format().await? < 2,
             admin,
             answers,
         })

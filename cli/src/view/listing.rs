@@ -296,7 +296,9 @@ impl Tabular for PendingMessage {
     }
 
     fn offers(&self) -> Vec<Offer> {
-        if let (Some(action), 0) = (&self.action, self.failures) {
+        if let Some(action) = &self.action
+            && self.is_pending_action()
+        {
             return vec![Offer::new(
                 &self.to,
                 Action::DiscardMessage(self.number),

@@ -9,7 +9,6 @@ use redrive::admin::{
     ActionRecord, Admin, EntitySummary, Filter, KeyInfo, PendingMessage, PendingTimer, ProjectionSummary,
     RunSummary, ThrottleInfo,
 };
-use redrive::internal::core::sealed;
 use redrive::internal::saga::Trend;
 use redrive::{Error, Family, Health, Kind, NodeInfo, Role, Status, StoreError, TimerInfo};
 
@@ -81,7 +80,7 @@ impl Survey<'_> {
                 self.damaged.insert(format!("a count or a list here is left out: {detail}"));
                 Ok(T::default())
             }
-            Err(error) if sealed::reason_of(&error).is_some() => {
+            Err(Error::Sealed { .. }) => {
                 self.is_sealed = true;
                 Ok(T::default())
             }

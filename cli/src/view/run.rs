@@ -1,6 +1,7 @@
 //! The sheet and the JSON of one run.
 
 use redrive::admin::{HistoryEntry, NodeState, RunDetail};
+use redrive::internal::saga::MOST_LISTED;
 use redrive::{Address, Family, Heartbeat};
 
 use super::listing::json_of;
@@ -8,9 +9,6 @@ use super::repair::instance;
 use super::{Cell, Sheet, Table, Tabular, Tone, link_about, plan, timeline, title_of_latest};
 use crate::json::{self, Object};
 use crate::text;
-
-/// How many children a `RunDetail` holds.
-const CHILDREN_HELD: usize = 1000;
 
 pub(super) fn event(name: &str) -> Cell {
     let tone = match name {
@@ -138,7 +136,7 @@ pub(super) fn fill(sheet: &mut Sheet, run: &RunDetail) {
     sheet.tables.push(Table::of("Heartbeats", &run.heartbeats));
     let keys = awaited(run, Family::Signal).map(|key| vec![Cell::type_of(key), Cell::id(key)]);
     sheet.tables.push(Table::plain("Awaited keys", &["Signal", "Key"], keys));
-    let all = (run.children.len() == CHILDREN_HELD)
+    let all = (run.children.len() == MOST_LISTED)
         .then(|| ("All of them", link_about("children", &run.address, &[])));
     let title = if all.is_some() { "Children (the first 1,000)" } else { "Children" };
     sheet.tables.push(children(title, run.children.iter()).with_more(all));

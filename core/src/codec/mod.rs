@@ -114,8 +114,7 @@ impl Payload {
     }
 
     fn check_is_open<T>(&self) -> Result<(), Error> {
-        let reason = (self.codec == Codec::Sealed).then(|| crate::sealed::reason(&self.bytes)).flatten();
-        reason.map_or(Ok(()), |reason| Err(Error::decode::<T>(reason)))
+        crate::sealed::check(format_args!("a value of type {}", std::any::type_name::<T>()), self)
     }
 
     fn slot<T: Any>(&self) -> Option<&Slot<T>> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[allow(missing_docs, reason = "each variant's fields are explained by its message")]
 pub enum StoreError {
     /// There is no store, and none was to be made.
-    #[error("there is no store at {place}; check the spelling")]
+    #[error("there is no store at {place}; check the spelling, or open it with the application first")]
     Missing { place: String },
 
     /// The file has no content.
@@ -56,6 +56,11 @@ pub enum StoreError {
     /// The store has been closed.
     #[error("the store is closed")]
     Closed,
+
+    /// One of the engine's own records cannot be opened. Callers see it as `Error::Sealed`.
+    #[doc(hidden)]
+    #[error("{}", crate::sealed::explain(subject, key_id))]
+    Sealed { subject: String, key_id: String },
 }
 
 impl StoreError {

@@ -23,7 +23,7 @@ use crate::stored::shape::StoredShape;
 use crate::{Heartbeat, NodeRole, NodeState, Place, Status, Trigger};
 
 /// How many children, and how many entries of history, a [`RunDetail`] holds at most.
-pub(crate) const MOST_LISTED: usize = 1000;
+pub const MOST_LISTED: usize = 1000;
 
 /// Everything that is known of one run.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]

@@ -70,7 +70,7 @@ impl Repair {
         }
     }
 
-    /// Tries again now what is stuck, or else what waits to be retried.
+    /// Tries again now what is stuck, or else what waits to be retried. It is `Action::Retry`, with a place, a dry run and an answer.
     pub fn retry() -> Self {
         Self::of(Wish::Retry)
     }

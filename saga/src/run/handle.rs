@@ -4,14 +4,14 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use redrive_core::host::{Link, Node};
-use redrive_core::{Address, Error, Format, Payload, Storable, sealed};
+use redrive_core::{Address, Error, Format, Payload, Storable};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::saga::kind_of;
 use crate::run::driver::calls::{Cancel, Look, SendRequest, SendSignal, Start, StartOrSignal};
 use crate::run::news::News;
 use crate::run::watch::{Sighting, Watch};
-use crate::{Heartbeat, Keyed, Outcome, Request, Saga, Sagas, Search, Signal, Status};
+use crate::{Heartbeat, Keyed, Outcome, Request, Saga, Sagas, Search, Signal, Status, Summary};
 
 /// What [`Run::start`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -248,20 +248,22 @@ impl<S: Saga> Run<S> {
     /// While the nodes of a cluster differ in their builds, it waits on through being blocked.
     pub async fn outcome(&self) -> Result<Outcome<S::Data>, Error> {
         match self.await_outcome().await {
-            Err(error) => {
-                sealed::reason_of(&error).map(|reason| Outcome::Blocked(reason.to_owned())).ok_or(error)
+            Err(sealed @ Error::Sealed { .. }) if !self.is_listed_as_finished().await? => {
+                Ok(Outcome::Blocked(sealed.to_string()))
             }
             outcome => outcome,
         }
     }
 
+    async fn is_listed_as_finished(&self) -> Result<bool, Error> {
+        let head = self.link.node().await?.reader().head(&self.address).await?;
+        Ok(head.is_some_and(|head| Summary::status(&head).is_finished()))
+    }
+
     async fn await_outcome(&self) -> Result<Outcome<S::Data>, Error> {
-        let (mut news, mut first) = News::begin(self.node().await?, &self.address, false).await?;
+        let mut news = News::begin(self.node().await?, &self.address, false).await?;
         loop {
-            let report = match first.take() {
-                Some(first) => first,
-                None => news.next(&self.link, &self.address).await?,
-            };
+            let report = news.next(&self.link, &self.address).await?;
             return Ok(match report.outcome.clone() {
                 None => continue,
                 Some(Outcome::Completed(())) => Outcome::Completed(S::options().data.read(&report.data)?),
@@ -274,8 +276,8 @@ impl<S: Saga> Run<S> {
 
     /// Follows the run: first where it stands, then each change.
     pub async fn watch(&self) -> Result<Watch<S>, Error> {
-        let (news, first) = News::begin(self.node().await?, &self.address, true).await?;
-        Ok(Watch::new(self.link.clone(), self.address.clone(), news, first))
+        let news = News::begin(self.node().await?, &self.address, true).await?;
+        Ok(Watch::new(self.link.clone(), self.address.clone(), news))
     }
 }
 

@@ -13,6 +13,8 @@ use crate::run::watchers::{Report, Revision, Subscription};
 pub(crate) struct News {
     source: Source,
     seen: Revision,
+    /// Where the run stood when this began, until that is taken.
+    first: Option<Arc<Report>>,
 }
 
 enum Source {
@@ -24,12 +26,8 @@ enum Source {
 }
 
 impl News {
-    /// Also returns where the run stands, unless only its outcome is wanted and that is sure to be heard of.
-    pub(crate) async fn begin(
-        node: Arc<Node>,
-        run: &Address,
-        every_change: bool,
-    ) -> Result<(Self, Option<Arc<Report>>), Error> {
+    /// The first news is where the run stands, unless only its outcome is wanted and that is sure to be heard of.
+    pub(crate) async fn begin(node: Arc<Node>, run: &Address, every_change: bool) -> Result<Self, Error> {
         let source = match node.company() {
             Some(_) => Source::Cluster { every_change },
             // Subscribed before the first look, so that no change falls between the two.
@@ -46,10 +44,13 @@ impl News {
             }
             _ => Some(Arc::new(node.ask(run, Look).await?)),
         };
-        Ok((Self { source, seen: first.as_ref().map(|first| first.revision).unwrap_or_default() }, first))
+        Ok(Self { source, seen: first.as_ref().map(|first| first.revision).unwrap_or_default(), first })
     }
 
     pub(crate) async fn next(&mut self, link: &Link, run: &Address) -> Result<Arc<Report>, Error> {
+        if let Some(first) = self.first.take() {
+            return Ok(first);
+        }
         let report = match &mut self.source {
             Source::Here(tenure, subscription) => {
                 match tenure.while_serving(subscription.after(self.seen)).await {

@@ -51,15 +51,11 @@ pub struct Watch<S> {
 }
 
 impl<S: Saga> Watch<S> {
-    pub(super) fn new(link: Link, run: Address, news: News, first: Option<Arc<Report>>) -> Self {
-        let sightings =
-            stream::try_unfold((link, run, news, first), |(link, run, mut news, first)| async move {
-                let report = match first {
-                    Some(first) => first,
-                    None => news.next(&link, &run).await?,
-                };
-                Ok(Some((Sighting::of(report, &link, &run).await?, (link, run, news, None))))
-            });
+    pub(super) fn new(link: Link, run: Address, news: News) -> Self {
+        let sightings = stream::try_unfold((link, run, news), |(link, run, mut news)| async move {
+            let report = news.next(&link, &run).await?;
+            Ok(Some((Sighting::of(report, &link, &run).await?, (link, run, news))))
+        });
         Self { sightings: Mutex::new(Some(sightings.boxed())), saga: PhantomData }
     }
 

@@ -60,7 +60,7 @@ struct Offered {
 impl Offered {
     fn shelving_after(&self, error: &Error) -> Duration {
         match error {
-            Error::Recovery { .. } | Error::Store(StoreError::Damaged { .. }) => SHELVING_OF_BROKEN,
+            _ if error.is_unrecoverable() => SHELVING_OF_BROKEN,
             // A commit fails for all who are in it, so that says nothing of this waiter.
             Error::OutcomeUnknown(_) => SHORTEST_SHELVING,
             // One whose recovery times out must leave the permit to others for most of the time.

@@ -78,6 +78,10 @@ enum Mirror {
     Store(StoreError),
     ShuttingDown,
     Standby,
+    Sealed {
+        subject: String,
+        key_id: String,
+    },
 }
 
 /// Each name is kept for good, once. There are no more of them than the application has types.

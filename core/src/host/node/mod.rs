@@ -21,7 +21,7 @@ use super::shared::{Resources, Stage, Subscription, Topic};
 use super::tenure::{Awaits, Tenure};
 use crate::message::{EncodedMessage, Instruction};
 use crate::scan::Damage;
-use crate::store::{NodeInfo, Reader, Store, StoreError};
+use crate::store::{NodeInfo, NodePhase, Reader, Store, StoreError};
 use crate::{Address, Error, Headers, Kind, Limits, Payload, Timestamp};
 
 /// A process's engine. Handles reach every address through it.
@@ -64,11 +64,21 @@ impl Node {
         let is_closing = self
             .tenure()
             .is_ok_and(|tenure| matches!(tenure.term.stage(), Stage::Closing | Stage::GraceOver));
-        let closing = || StoreError::Unavailable {
-            place: "the engine".to_owned(),
-            detail: "it is shutting down, and takes no new calls".to_owned(),
+        let unavailable = |place: &str, detail: &str| StoreError::Unavailable {
+            place: place.to_owned(),
+            detail: detail.to_owned(),
         };
-        self.resources.monitor.problem().or_else(|| is_closing.then(closing))
+        let closing = || unavailable("the engine", "it is shutting down, and takes no new calls");
+        let deserted =
+            || unavailable("the cluster", "it has only clients, and no node that serves; start one");
+        let nodes = self.nodes();
+        let is_deserted = !nodes.is_empty()
+            && nodes.iter().all(|node| node.phase == NodePhase::Client || node.lease_left.is_zero());
+        self.resources
+            .monitor
+            .problem()
+            .or_else(|| is_closing.then(closing))
+            .or_else(|| is_deserted.then(deserted))
     }
 
     /// The damaged rows that this tenure has passed over.

@@ -177,10 +177,10 @@ impl Tenure {
                 }
                 Some(Answer::Failed(CarriedError(error))) => return Err(error),
                 None if !errand.is_repeatable() => {
-                    return Err(Error::OutcomeUnknown(trouble(
-                        address,
-                        "it or this node lost its lease during the call",
-                    )));
+                    let name =
+                        owner.and_then(|owner| roster.members.get(&owner)).map_or("", |member| &member.name);
+                    let detail = format!("the node {name:?}, or this one, lost its lease during the call");
+                    return Err(Error::OutcomeUnknown(trouble(address, detail)));
                 }
                 None | Some(Answer::NotHere) => {
                     let (since, times) = turned_away.get_or_insert((Instant::now(), 0_u32));

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use redrive_core::host::{Behavior, Lifecycle, Parting, Turn};
 use redrive_core::message::{EncodedMessage, Instruction};
-use redrive_core::store::{Head, Marks, StoreError};
-use redrive_core::{Address, Error, Headers, Payload, Timestamp, sealed};
+use redrive_core::store::{Head, Marks};
+use redrive_core::{Address, Error, Headers, Payload, Timestamp};
 use tracing::Span;
 
 use self::calls::Continue;
@@ -354,7 +354,7 @@ impl Behavior for Driver {
 
     /// It is woken at each `open`, in case that engine has the key.
     fn listing_while_unrecoverable(&self, head: &Head, error: &Error) -> Option<(Marks, Vec<u8>)> {
-        let problem = Some(sealed::reason_of(error)?.to_owned());
+        let problem = Some(matches!(error, Error::Sealed { .. }).then(|| error.to_string())?);
         let listed = Summary::of(head).ok().filter(|listed| !listed.status.is_finished())?;
         let blocked = Summary { status: Status::Blocked, problem, ..listed };
         Some((blocked.marks() | Marks::UNCONFIRMED, blocked.detail()))
@@ -423,9 +423,8 @@ impl Behavior for Driver {
 
     /// Whoever waits for a run that cannot be rebuilt would otherwise wait for ever.
     fn notify(&mut self, event: Lifecycle) {
-        if let Lifecycle::RecoveryFailed(
-            error @ (Error::Recovery { .. } | Error::Store(StoreError::Damaged { .. })),
-        ) = event
+        if let Lifecycle::RecoveryFailed(error) = event
+            && error.is_unrecoverable()
         {
             self.runtime.shared.watchers.fail(&self.address, &error);
         }
