@@ -14,6 +14,7 @@ use crate::app::Outside;
 use crate::fill::{fill, open_file};
 use crate::finish::finish;
 use crate::vault::{Vault, keyring};
+use crate::{expiry, relay};
 
 /// The newest format that has golden files.
 const LAST_PINNED: u64 = 2;
@@ -64,7 +65,10 @@ async fn a_file_of_each_format_opens_whole_and_its_runs_finish() {
         assert_eq!(histories(Admin::of_store(open_file(&disk(format)).await)).await, read("histories.txt"));
         finish(open_file(&disk(format)).await, format, &read("keys.txt")).await;
         if format > 1 {
-            finish_sealed(fs::read(golden(format, "sealed.redrive")).unwrap()).await;
+            let bytes = |name| fs::read(golden(format, name)).unwrap();
+            finish_sealed(bytes("sealed.redrive")).await;
+            relay::finish(bytes("cluster.redrive")).await;
+            expiry::finish(bytes("upgraded.redrive")).await;
         }
     }
 }
@@ -84,11 +88,17 @@ async fn a_file_that_this_build_writes_has_runs_in_every_status_and_finishes() {
     finish(open().await, FORMAT, &keys).await;
     let sealed = fill_sealed().await;
     finish_sealed(sealed.clone()).await;
+    let cluster = relay::fill().await;
+    relay::finish(cluster.clone()).await;
+    let upgraded = expiry::fill().await;
+    expiry::finish(upgraded.clone()).await;
 
     if let Some(folder) = std::env::var_os("REDRIVE_GOLDEN").map(PathBuf::from) {
         fs::write(folder.join("store.redrive"), &bytes).unwrap();
         fs::write(folder.join("histories.txt"), histories).unwrap();
         fs::write(folder.join("keys.txt"), keys).unwrap();
         fs::write(folder.join("sealed.redrive"), sealed).unwrap();
+        fs::write(folder.join("cluster.redrive"), cluster).unwrap();
+        fs::write(folder.join("upgraded.redrive"), upgraded).unwrap();
     }
 }

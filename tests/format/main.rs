@@ -8,6 +8,7 @@ mod fill;
 mod finish;
 mod fuzz;
 mod golden;
+mod relay;
 mod repairs;
 mod upgrade;
 #[path = "../support/vault.rs"]

@@ -9,6 +9,7 @@ mod conformance;
 mod connecting;
 mod costs;
 mod failover;
+mod golden;
 mod leases;
 mod like_psql;
 mod network;

@@ -10,16 +10,16 @@ use tokio_postgres::Client;
 use crate::tally::Rare;
 use crate::{Server, connect, eventually, sql};
 
-fn application() -> Builder {
+pub fn application() -> Builder {
     Engine::builder().entity(Rare {}).node_options(NodeOptions::default().build("one"))
 }
 
-async fn send(client: &Client, events: usize) {
+pub async fn send(client: &Client, events: usize) {
     let message = encode(to::entity::<Rare>("a").command((events, 0))).unwrap();
     client.execute("SELECT redrive.redrive_send($1)", &[&message]).await.unwrap();
 }
 
-async fn reaches(engine: &Engine, events: usize) {
+pub async fn reaches(engine: &Engine, events: usize) {
     let count = async || engine.entity::<Rare>("a").inspect(|count, _| *count).await.unwrap();
     assert_eq!(eventually(async || Some(count().await).filter(|count| *count >= events)).await, events);
 }
