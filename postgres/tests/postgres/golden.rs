@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 
 use crate::outbox::{application, reaches, send};
 use crate::server::program;
-use crate::{Server, connect, sql, with_short_lease};
+use crate::{Server, connect, sql};
 
 /// The formats that have such a file.
 const PINNED: [u64; 1] = [2];
@@ -25,9 +25,8 @@ fn fill(server: &Server) {
     let runtime = Runtime::new().unwrap();
     let nodes = runtime.block_on(async {
         let named = |name| NodeOptions::default().build("one").name(name);
-        let join = async |options| {
-            application().node_options(options).join_store(with_short_lease(server).await).await.unwrap()
-        };
+        let join =
+            async |options| application().node_options(options).join_postgres(server.url()).await.unwrap();
         let nodes: [Engine; 2] = [join(named("worker")).await, join(named("web").client(true)).await];
         send(&sql(server, "").await, 1).await;
         reaches(&nodes[1], 1).await;
@@ -40,6 +39,8 @@ fn fill(server: &Server) {
 
 fn finish(server: &Server) {
     Runtime::new().unwrap().block_on(async {
+        // A golden file's leases end by the clock of the machine that made it.
+        sql(server, "UPDATE redrive.redrive_nodes SET expires = now()").await;
         let nodes = Admin::of_store(connect(&server.url()).await.unwrap()).nodes().await.unwrap();
         let listed = Vec::from_iter(nodes.iter().map(|node| (&*node.name, node.shards.len())));
         assert_eq!(listed, [("worker", 64), ("web", 0)]);
@@ -76,9 +77,6 @@ fn a_killed_cluster_of_each_format_is_replaced_and_its_outbox_delivered() {
         let file = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join(format!("../tests/format/golden/{format}/cluster.sql"));
         run(Command::new(program("psql")).args([&server.url(), "--set=ON_ERROR_STOP=1", "--file"]).arg(file));
-        // The file's leases end by the clock of the machine that made it.
-        run(Command::new(program("psql"))
-            .args([&server.url(), "--command=UPDATE redrive.redrive_nodes SET expires = now()"]));
         finish(&server);
     }
 }
